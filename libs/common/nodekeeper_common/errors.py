@@ -1,0 +1,50 @@
+"""One tree of errors. Each reads as a single line that a person can act on."""
+
+
+class NodekeeperError(Exception):
+    """An expected failure: shown as its message, never as a traceback."""
+
+
+class UsageError(NodekeeperError):
+    """A bad setting, flag or kubeconfig. Commands exit with status 2."""
+
+
+class NotLeaderError(NodekeeperError):
+    """A write was stopped because this replica's Lease may have expired."""
+
+
+class ApiError(NodekeeperError):
+    """A request failed. `status` is 0 when no answer arrived."""
+
+    def __init__(self, message: str, *, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class UnreachableError(ApiError):
+    """No answer arrived. A write may have been applied all the same."""
+
+
+class MissingPermissionError(ApiError):
+    """RBAC refused. Other 403s (quota, admission) are plain `ApiError`s."""
+
+
+class NotFoundError(ApiError):
+    """404."""
+
+
+class ConflictError(ApiError):
+    """409: the object changed since it was read, or already exists."""
+
+
+class ExpiredError(ApiError):
+    """410: the resourceVersion or continue token is too old."""
+
+
+class InvalidError(ApiError):
+    """422."""
+
+
+class ThrottledError(ApiError):
+    """429. From the Eviction API it can also be a disruption budget's refusal."""

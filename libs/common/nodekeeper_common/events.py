@@ -1,0 +1,156 @@
+"""Kubernetes Events. Recording one also logs it, and never waits for the API."""
+
+import asyncio
+import secrets
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nodekeeper_common import log
+from nodekeeper_common.backoff import backoff
+from nodekeeper_common.client import Client
+from nodekeeper_common.clock import Clock, format_time
+from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError
+from nodekeeper_common.records import Json, Record
+from nodekeeper_common.resources import EVENTS, Resource
+
+V = TypeVar("V")
+
+# Room for two Events about each of 5,000 nodes at once.
+_CAPACITY = 10_000
+_LONGEST_MESSAGE = 1024
+_FOLD_SECONDS = 60
+# The API server keeps an Event for an hour. A wait that is looked at again shows up again.
+_REMIND_SECONDS = 1800
+_ATTEMPTS = 6
+
+
+@dataclass(slots=True)
+class _Series:
+    suffix: str
+    count: int = 0
+    queued_at: float = float("-inf")
+
+
+@dataclass(frozen=True, slots=True)
+class _Pending:
+    resource: Resource[Any]
+    namespace: str
+    name: str
+    uid: str
+    reason: str
+    message: str
+    warning: bool
+    time: str
+    series: _Series
+
+
+class Events:
+    def __init__(self, client: Client, component: str, instance: str, clock: Clock) -> None:
+        self._client, self._component, self._instance = client, component, instance
+        self._clock = clock
+        self._queue = asyncio.Queue[_Pending](_CAPACITY)
+        self._series = OrderedDict[int, _Series]()
+        self._latest = OrderedDict[str, tuple[int, float]]()
+        self._problems = log.Problems()
+
+    def record(
+        self,
+        resource: Resource[Any],
+        about: Record,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = False,
+        once: bool = False,
+    ) -> None:
+        """Record that something happened. Repeats are folded into one Event with a count.
+
+        With `once`, it describes a state, such as a wait: it is left out if it repeats the last
+        Event about this object, so a reconciler can call it on every pass.
+        """
+        now, identity = time.monotonic(), hash((about.uid, reason, message, warning))
+        last, last_at = self._latest.get(about.uid, (0, 0))
+        if once and last == identity and now - last_at < _REMIND_SECONDS:
+            return
+        _remember(self._latest, about.uid, (identity, now))
+        subject = {resource.kind.lower(): about.key}
+        (log.warning if warning else log.info)(reason, **subject, detail=message)
+
+        series = self._series.get(identity) or _Series(secrets.token_hex(8))
+        _remember(self._series, identity, series)
+        series.count += 1
+        if last == identity and now - series.queued_at < _FOLD_SECONDS:
+            return
+        series.queued_at = now
+        where = (resource, about.namespace, about.name, about.uid)
+        what = (reason, message[:_LONGEST_MESSAGE], warning, format_time(self._clock()))
+        try:
+            self._queue.put_nowait(_Pending(*where, *what, series))
+        except asyncio.QueueFull:
+            self._problems.report("full", "dropping Events", ApiError("too many are waiting"))
+
+    async def run(self) -> None:
+        """One sender, so that in a burst Events take little from the writes that matter."""
+        while True:
+            await self._deliver(await self._queue.get())
+            self._queue.task_done()
+            if self._queue.empty():
+                self._problems.resolve("full")
+
+    async def flush(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._queue.join(), seconds)
+
+    async def _deliver(self, event: _Pending) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                await self._send(event)
+            except ApiError as cause:
+                self._problems.report("send", "cannot record Events", cause)
+                if 400 <= cause.status < 500 and cause.status != 429:
+                    return
+                await asyncio.sleep(max(cause.retry_after, backoff(attempt, first=0.2, longest=8)))
+            else:
+                self._problems.resolve("send")
+                return
+
+    async def _send(self, event: _Pending) -> None:
+        # Events about a Node, or anything else without a namespace, belong in `default`.
+        namespace = event.namespace or "default"
+        name = f"{event.name[:200].rstrip('.-')}.{event.series.suffix}"
+        latest = {"count": event.series.count, "lastTimestamp": event.time}
+        if event.series.count > 1:
+            with suppress(NotFoundError):
+                await self._client.patch(EVENTS, name, latest, namespace=namespace)
+                return
+        with suppress(ConflictError):  # An earlier attempt landed, and its answer was lost.
+            body = {"metadata": {"name": name}, **self._describe(event), **latest}
+            await self._client.create(EVENTS, body, namespace=namespace)
+
+    def _describe(self, event: _Pending) -> Json:
+        return {
+            "involvedObject": {
+                "apiVersion": event.resource.api_version,
+                "kind": event.resource.kind,
+                "namespace": event.namespace,
+                "name": event.name,
+                "uid": event.uid,
+            },
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message,
+            "firstTimestamp": event.time,
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+            "reportingInstance": self._instance,
+        }
+
+
+def _remember(recent: OrderedDict[Any, V], key: object, value: V) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > _CAPACITY:
+        recent.popitem(last=False)

@@ -1,0 +1,13 @@
+"""Labels, annotations and taint keys that more than one controller reads."""
+
+from collections.abc import Mapping
+
+IGNORE_LABEL = "nodekeeper.io/ignore"
+RESTORED_ANNOTATION = "nodetaintpreserver.example.com/taints-restored"
+REFRESHING_ANNOTATION = "nodekeeper.io/refreshing"
+STARTUP_TAINT = "node.vanstee.github.io/daemonset-not-ready"
+OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
+
+
+def is_ignored(labels: Mapping[str, str]) -> bool:
+    return labels.get(IGNORE_LABEL, "").lower() == "true"

@@ -1,0 +1,17 @@
+"""Text for people, made from text that the cluster supplied."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text can neither forge a line nor drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listing(items: Iterable[str], *, limit: int = 5) -> str:
+    """`a, b, c`, or the first few and the count."""
+    names = list(items)
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown}, ... ({len(names)} in all)"

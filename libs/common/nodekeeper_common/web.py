@@ -1,0 +1,99 @@
+"""The HTTP side of a service: probes and metrics, on uvicorn."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.responses import PlainTextResponse, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_fastapi_instrumentator import Instrumentator
+
+from nodekeeper_common.errors import UsageError
+
+Check = Callable[[], str | None]
+"""Returns what is wrong, or None."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, colon, port = text.strip().rpartition(":")
+        if not (colon and port.isascii() and port.isdecimal() and int(port) < 65536):
+            raise ValueError(f"use HOST:PORT or :PORT, such as :8080, not {text!r}")
+        return cls(host.strip("[]"), int(port))
+
+    def listen(self) -> socket.socket:
+        """An empty host means every interface, IPv6 included where there is any."""
+        both = not self.host and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both or ":" in self.host else socket.AF_INET
+        try:
+            listener = socket.create_server(self, family=family, dualstack_ipv6=both)
+        except OSError as cause:
+            where = f"{self.host}:{self.port}"
+            raise UsageError(f"cannot listen on {where}: {cause.strerror}") from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
+
+
+def bare_app() -> FastAPI:
+    return FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
+
+
+def add_probe(app: FastAPI, path: str, check: Check) -> None:
+    async def probe() -> Response:
+        problem = check()
+        return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
+
+    app.add_api_route(path, probe)
+
+
+def probe_app(*, unhealthy: Check, unready: Check) -> FastAPI:
+    app = bare_app()
+    add_probe(app, "/healthz", unhealthy)
+    add_probe(app, "/readyz", unready)
+
+    # On the loop, not in a thread, so that collectors can read the caches.
+    @app.get("/metrics")
+    async def scrape() -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    Instrumentator(should_ignore_untemplated=True).instrument(app)
+    return app
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The runtime handles signals once, for all of its servers.
+
+
+async def serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
+    """Serve until cancelled, then finish the requests that have begun."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=2,
+        # Longer than the API server keeps an idle connection, so no webhook call meets a close.
+        timeout_keep_alive=120,
+    )
+    config.load()
+    config.ssl = tls
+    server = _Server(config)
+    serving = asyncio.ensure_future(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving

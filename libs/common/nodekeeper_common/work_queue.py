@@ -1,0 +1,58 @@
+"""Keys that need a look: each at most once, and never with two workers at a time."""
+
+import asyncio
+from collections import OrderedDict
+
+from nodekeeper_common.backoff import backoff
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self._live = OrderedDict[str, None]()
+        self._backlog = OrderedDict[str, None]()
+        self._waiting = asyncio.Semaphore(0)
+        self._active: dict[str, bool] = {}  # True if it was added again in the meantime.
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._failures: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._live) + len(self._backlog)
+
+    def add(self, key: str, *, backlog: bool = False) -> None:
+        """Live keys go ahead of the backlog, so a restart doesn't delay what happens now."""
+        if key in self._active:
+            self._active[key] = True
+        elif key in self._backlog:
+            if not backlog:
+                self._live[key] = self._backlog.pop(key)
+        elif key not in self._live:
+            (self._backlog if backlog else self._live)[key] = None
+            self._waiting.release()
+
+    async def get(self) -> str:
+        await self._waiting.acquire()
+        key, _ = (self._live or self._backlog).popitem(last=False)
+        self._active[key] = False
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        return key
+
+    def done(self, key: str, *, again_in: float | None = None) -> None:
+        self._failures.pop(key, None)
+        self._release(key, again_in)
+
+    def retry(self, key: str, *, at_least: float = 0) -> None:
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        if at_least:  # The server asked for this pause, so a change doesn't shorten it.
+            self._active[key] = False
+        self._release(key, max(at_least, backoff(failures, first=0.02, longest=30)))
+
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def _release(self, key: str, again_in: float | None) -> None:
+        if self._active.pop(key):
+            self.add(key)
+        elif again_in is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(again_in, self.add, key)
