@@ -1,0 +1,9 @@
+{{ include "nodekeeper.account" . }}
+{{ include "nodekeeper.nodeEvents" . }}
+{{ include "nodekeeper.role" (dict "service" . "rules" (include "ds-taint-manager.clusterRules" .)) }}
+
+{{- define "ds-taint-manager.clusterRules" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch]
+{{- end }}

@@ -1,0 +1,42 @@
+{{/* The ServiceAccount, and its right to one Lease. */}}
+{{- define "nodekeeper.account" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "nodekeeper.metadata" . }}
+{{- $lease := .Values.config.leaseName | default .Chart.Name }}
+{{- $rule := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "resourceNames" (list $lease) "verbs" (list "get" "create" "update") }}
+{{- $namespace := .Values.config.podNamespace | default .Release.Namespace }}
+{{ include "nodekeeper.role" (dict "service" . "namespace" $namespace "purpose" "lease" "rules" (toYaml (list $rule))) }}
+{{- end }}
+
+{{/* Events about objects without a namespace go in `default`. */}}
+{{- define "nodekeeper.nodeEvents" }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "patch") }}
+{{ include "nodekeeper.role" (dict "service" . "namespace" "default" "purpose" "events" "rules" (toYaml (list $rule))) }}
+{{- end }}
+
+{{/*
+A role and its binding to the service's account. Takes a dict: service (the subchart's context),
+rules (YAML), purpose (ends the name), and namespace (without it, a ClusterRole).
+*/}}
+{{- define "nodekeeper.role" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- $name := list .service.Release.Name .service.Chart.Name .purpose | compact | join "-" }}
+{{- $metadata := dict "name" $name "labels" (include "nodekeeper.labels" .service | fromYaml) }}
+{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .service.Chart.Name }}
+    namespace: {{ .service.Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,4 @@
+{{/* What this service adds to the shared Deployment. */}}
+{{- define "taint-preserver.pod" -}}
+metricsPort: 8080
+{{- end }}

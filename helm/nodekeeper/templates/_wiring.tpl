@@ -1,0 +1,23 @@
+{{/* The one startup taint of the release. Any node controller's config may name it. */}}
+{{- define "nodekeeper.taintKey" -}}
+{{- $keys := list }}
+{{- range $name := list "ds-taint-manager" "taint-preserver" "oos-operator" "node-refresh" }}
+  {{- $keys = append $keys (dig "config" "taintKey" "" (get $.Values $name)) }}
+{{- end }}
+{{- $keys = compact $keys | uniq }}
+{{- if gt (len $keys) 1 }}
+  {{- fail (printf "config.taintKey differs between services (%s): set it on ds-taint-manager alone" (join ", " $keys)) }}
+{{- end }}
+{{- first $keys | default "node.vanstee.github.io/daemonset-not-ready" }}
+{{- end }}
+
+{{/* Whether the gate waits for the restore: only for a preserver that will really mark nodes. */}}
+{{- define "nodekeeper.waitForRestore" -}}
+{{- $preserver := get .Values "taint-preserver" }}
+{{- $works := and $preserver.enabled (gt (int $preserver.replicas) 0) (not (include "nodekeeper.isTrue" (dig "config" "dryRun" false $preserver))) }}
+{{- $asked := dig "config" "waitForRestore" "" (get .Values "ds-taint-manager") | toString }}
+{{- if and (include "nodekeeper.isTrue" $asked) (not $works) }}
+  {{- fail "ds-taint-manager.config.waitForRestore needs taint-preserver enabled, with a replica and without dryRun; otherwise no node would ever open" }}
+{{- end }}
+{{- $asked | default $works }}
+{{- end }}

@@ -1,0 +1,46 @@
+# Each service's values are in charts/<service>/values.yaml, and its settings in docs/<service>.md.
+
+global:
+  imageRegistry: localhost/nodekeeper
+  # Default: the chart's appVersion.
+  imageTag: ""
+  imagePullSecrets: []
+
+taint-preserver:
+  enabled: true
+ds-taint-manager:
+  enabled: true
+oos-operator:
+  enabled: true
+node-refresh:
+  enabled: true
+myapp-operator:
+  enabled: true
+
+crds:
+  # false leaves existing CRDs alone.
+  enabled: true
+
+cleanup:
+  # Jobs that remove our finalizers and cordons after an uninstall, or once a service is off.
+  # auto: when Helm talks to a cluster. always: for Argo CD. never: run `cleanup` yourself.
+  hooks: auto
+
+monitoring:
+  # Labels by which your Prometheus selects the ServiceMonitor and the rules.
+  labels: {}
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    # Where docs/runbooks.md is published. Each alert links to its section there.
+    runbookUrl: docs/runbooks.md
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach the metrics port. Empty: any pod in the cluster.
+  metricsFrom: []

@@ -1,0 +1,55 @@
+# Values of the umbrella chart. Each subchart checks its own.
+global:
+  type: object
+  properties:
+    imageRegistry: {type: string, pattern: '^[A-Za-z0-9][-A-Za-z0-9_.:/]*[A-Za-z0-9]$'}
+    imageTag: {type: [string, integer], pattern: '^([A-Za-z0-9_][-A-Za-z0-9_.]*)?$'}
+    imagePullSecrets:
+      type: array
+      items: {type: object, required: [name], additionalProperties: false, properties: {name: {type: string}}}
+  additionalProperties: false
+library: {type: object}
+taint-preserver: &service {type: object, properties: {enabled: {type: boolean}}}
+ds-taint-manager: *service
+oos-operator: *service
+node-refresh: *service
+myapp-operator: *service
+crds:
+  type: object
+  additionalProperties: false
+  properties:
+    enabled: {type: boolean}
+cleanup:
+  type: object
+  additionalProperties: false
+  properties:
+    hooks: {enum: [auto, always, never]}
+monitoring:
+  type: object
+  additionalProperties: false
+  properties:
+    labels: &strings {type: object, additionalProperties: {type: string}}
+    serviceMonitor:
+      type: object
+      additionalProperties: false
+      properties:
+        enabled: {type: boolean}
+        interval: {type: string, pattern: '^([0-9]+(h|m|s))+$'}
+    prometheusRule:
+      type: object
+      additionalProperties: false
+      properties:
+        enabled: {type: boolean}
+        runbookUrl: {type: string}
+    dashboard:
+      type: object
+      additionalProperties: false
+      properties:
+        enabled: {type: boolean}
+        labels: *strings
+networkPolicy:
+  type: object
+  additionalProperties: false
+  properties:
+    enabled: {type: boolean}
+    metricsFrom: {type: array, items: {type: object}}

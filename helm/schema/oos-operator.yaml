@@ -1,0 +1,2 @@
+# Values of this subchart beyond those in service.yaml.
+{}

@@ -1,0 +1,1 @@
+"""Holds a new node until its DaemonSets are ready."""

@@ -1,0 +1,1 @@
+"""Runs MyApp applications, behind admission webhooks."""

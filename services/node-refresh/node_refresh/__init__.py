@@ -1,0 +1,1 @@
+"""Drains and renews nodes on a schedule."""

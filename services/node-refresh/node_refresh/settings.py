@@ -1,0 +1,10 @@
+"""The settings of node-refresh."""
+
+from dataclasses import dataclass
+
+from nodekeeper_common.settings import NodeSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(NodeSettings):
+    pass

@@ -1,0 +1,1 @@
+"""Marks dead nodes out of service, so that stateful pods fail over."""

@@ -1,0 +1,1 @@
+"""Gives a re-created node its custom taints back."""
