@@ -1,0 +1,241 @@
+"""A proxy in front of the real API server that records requests and injects faults."""
+
+import asyncio
+import json
+import math
+import random
+import re
+import socket
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from nodekeeper_sandbox.control_plane import ControlPlane
+
+_FORWARDED = ("Authorization", "Content-Type", "Accept", "User-Agent")
+_EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}}
+
+
+@dataclass
+class Request:
+    method: str
+    """The HTTP method, or WATCH."""
+    path: str
+    """With its query."""
+    body: bytes
+    status: int | None = None
+    """The real server's answer, once it has given one."""
+    refusal: str | None = None
+    """The message, if RBAC refused."""
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+@dataclass(frozen=True)
+class Fail:
+    """Answer with an error; with `applied`, after the real server has taken the request."""
+
+    status: int = 500
+    applied: bool = False
+    retry_after: int | None = None
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Close the connection without an answer."""
+
+    applied: bool = False
+
+
+@dataclass(frozen=True)
+class Before:
+    """Await something, then pass the request on: a rival's write, or a stall."""
+
+    call: Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class After:
+    """Await something once the request was applied, before its sender hears so."""
+
+    call: Callable[[], Awaitable[object]]
+
+
+Fault = Fail | Drop | Before | After
+
+
+@dataclass
+class Rule:
+    fault: Fault
+    method: str
+    path: str
+    when: Callable[[Request], bool]
+    times: float
+    hits: int = 0
+
+    def lift(self) -> None:
+        self.times = 0
+
+    def matches(self, request: Request) -> bool:
+        return bool(
+            self.hits < self.times
+            and re.fullmatch(self.method, request.method)
+            and re.search(self.path, request.path)
+            and self.when(request)
+        )
+
+
+@dataclass(eq=False)
+class _Watch:
+    path: str
+    upstream: aiohttp.ClientResponse
+    silent: bool = False
+    last_words: bytes = b""
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Proxy:
+    def __init__(self, plane: ControlPlane) -> None:
+        self.requests = deque[Request](maxlen=100_000)
+        self._plane = plane
+        self._rules: list[Rule] = []
+        self._watches: set[_Watch] = set()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+
+    async def start(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._plane.tls(), limit=0),
+            timeout=aiohttp.ClientTimeout(total=None),
+            skip_auto_headers=["Accept-Encoding"],
+        )
+        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._listener).start()
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+        await self._session.close()
+
+    def inject(
+        self,
+        fault: Fault,
+        *,
+        method: str = ".*",
+        path: str = "",
+        when: Callable[[Request], bool] = lambda _: True,
+        times: float = math.inf,
+    ) -> Rule:
+        """`method` and `path` are regular expressions. The first rule that matches applies."""
+        self._rules = [rule for rule in self._rules if rule.hits < rule.times]
+        self._rules.append(rule := Rule(fault, method, path, when, times))
+        return rule
+
+    def inject_randomly(self, fault: Fault, chance: float, dice: random.Random) -> Rule:
+        return self.inject(fault, when=lambda _: dice.random() < chance)
+
+    def cut(self) -> Rule:
+        """Make the API server unreachable, until the rule is lifted."""
+        rule = self.inject(Drop())
+        self.close_watches()
+        return rule
+
+    def silence_watches(self, path: str = "") -> None:
+        """The open watches stay open, and never deliver another byte."""
+        for watch in self._matching(path):
+            watch.silent = True
+
+    def close_watches(self, path: str = "", *, expired: bool = False) -> None:
+        """End the open watches; with `expired`, with a 410."""
+        for watch in self._matching(path):
+            watch.last_words = json.dumps(_EXPIRED).encode() + b"\n" if expired else b""
+            watch.over.set()
+            watch.upstream.close()
+
+    def writes(self, path: str = "") -> list[Request]:
+        """The writes so far whose path matches, leaving out those to Leases."""
+        return [
+            request
+            for request in self.requests
+            if request.method not in {"GET", "WATCH"}
+            and "/leases" not in request.path
+            and re.search(path, request.path)
+        ]
+
+    def _matching(self, path: str) -> list[_Watch]:
+        return [watch for watch in self._watches if re.search(path, watch.path)]
+
+    async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        method = "WATCH" if incoming.query.get("watch") == "true" else incoming.method
+        request = Request(method, incoming.raw_path, await incoming.content.read())
+        self.requests.append(request)
+        fault = None
+        if rule := next((rule for rule in self._rules if rule.matches(request)), None):
+            rule.hits += 1
+            fault = rule.fault
+        if isinstance(fault, Before):
+            await asyncio.shield(asyncio.ensure_future(fault.call()))
+        if isinstance(fault, Fail | Drop) and (method == "WATCH" or not fault.applied):
+            return _refuse(incoming, fault)
+        try:
+            response = await self._forward(incoming, request)
+        except (aiohttp.ClientError, OSError):
+            return _refuse(incoming, Drop())
+        if isinstance(fault, After):
+            await asyncio.shield(asyncio.ensure_future(fault.call()))
+        return _refuse(incoming, fault) if isinstance(fault, Fail | Drop) else response
+
+    async def _forward(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
+        # An API server that is starting refuses everyone, until it has read the roles.
+        knows_roles = self._plane.serving
+        async with self._session.request(
+            incoming.method,
+            URL(self._plane.url + request.path, encoded=True),
+            headers={key: incoming.headers[key] for key in _FORWARDED if key in incoming.headers},
+            data=request.body or None,
+        ) as upstream:
+            request.status = upstream.status
+            if request.method == "WATCH" and upstream.ok:
+                return await self._stream(incoming, _Watch(request.path, upstream))
+            body = await upstream.read()
+            if knows_roles and upstream.status == 403 and re.search(rb"cannot \w+ resource", body):
+                request.refusal = json.loads(body)["message"]
+            kept = ("Content-Type", "Retry-After")
+            headers = {key: upstream.headers[key] for key in kept if key in upstream.headers}
+            return web.Response(status=upstream.status, body=body, headers=headers)
+
+    async def _stream(self, incoming: web.BaseRequest, watch: _Watch) -> web.StreamResponse:
+        response = web.StreamResponse()
+        self._watches.add(watch)
+        try:
+            await response.prepare(incoming)
+            rest = b""
+            with suppress(aiohttp.ClientConnectionError):
+                async for chunk in watch.upstream.content.iter_any():
+                    lines, newline, rest = (rest + chunk).rpartition(b"\n")
+                    if not watch.silent:
+                        await response.write(lines + newline)
+            if watch.silent:
+                await watch.over.wait()
+            await response.write(watch.last_words)
+        finally:
+            self._watches.discard(watch)
+        return response
+
+
+def _refuse(incoming: web.BaseRequest, fault: Fail | Drop) -> web.Response:
+    if isinstance(fault, Drop):
+        if incoming.transport:
+            incoming.transport.abort()
+        return web.Response()
+    status = {"kind": "Status", "code": fault.status, "message": f"injected {fault.status}"}
+    headers = {"Retry-After": str(fault.retry_after)} if fault.retry_after else {}
+    return web.json_response(status, status=fault.status, headers=headers)

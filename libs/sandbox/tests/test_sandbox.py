@@ -1,0 +1,31 @@
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.waiting import eventually
+
+
+async def test_a_kubelet_runs_holds_and_ends_pods(sandbox):
+    kubelets = sandbox.kubelets
+    await kubelets.add("worker")
+    web = await sandbox.apply(objects.deployment("web", 2))
+    await eventually(lambda: [pod.ready for pod in kubelets.find(app="web")] == [True, True])
+
+    held = kubelets.decree(Fate.UNREADY)
+    await eventually(lambda: [pod.ready for pod in kubelets.find(app="web")] == [False, False])
+    held.lift()
+    await eventually(lambda: [pod.ready for pod in kubelets.find(app="web")] == [True, True])
+
+    await sandbox.delete(web)
+    await eventually(lambda: not kubelets.find(app="web"))
+
+
+async def test_a_node_dies_and_reboots(sandbox):
+    machine = await sandbox.kubelets.add("worker", taints=["gpu=yes:NoSchedule"])
+    before = await machine.until(lambda node: [*map(str, node.taints)] == ["gpu=yes:NoSchedule"])
+
+    await machine.die()
+    assert (await machine.get()).ready_status == "Unknown"
+    await machine.reboot()
+
+    after = await machine.get()
+    assert (after.ready, after.uid) == (True, before.uid)
+    assert after.boot_id != before.boot_id
