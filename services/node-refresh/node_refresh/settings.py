@@ -2,9 +2,27 @@
 
 from dataclasses import dataclass
 
-from nodekeeper_common.settings import NodeSettings
+from nodekeeper_common import forms
+from nodekeeper_common.errors import UsageError
+from nodekeeper_common.settings import NAMESPACE_OR_OWN, NodeSettings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
-    pass
+    pod_namespace: str = setting(
+        NAMESPACE_OR_OWN,
+        "",
+        "Where the Lease and this pod live. Also read from `CONTROLLER_NAMESPACE` and "
+        "`OPERATOR_NAMESPACE`. Default: the account's namespace, else `default`.",
+        aliases=("CONTROLLER_NAMESPACE", "OPERATOR_NAMESPACE"),
+    )
+    job_namespace: str = setting(
+        forms.NAMESPACE, "nodekeeper-jobs", "Where the PodTemplates are, and where Jobs run."
+    )
+
+    def __post_init__(self) -> None:
+        if self.job_namespace == self.pod_namespace:
+            raise UsageError(
+                f"bad setting JOB_NAMESPACE={self.job_namespace!r}: use a namespace other than "
+                "POD_NAMESPACE, where a Job could use the suite's accounts"
+            )

@@ -1,6 +1,19 @@
 # Settings in camel case. See docs/node-refresh.md.
 config: {}
 
+# Each `enabled` grants permissions and starts nothing: a NodeRefresh still has to ask.
+actions:
+  job:
+    enabled: false
+    # Pod templates by name, for `action.template`. See examples/node-refresh/values-reboot.yaml.
+    templates: {}
+    # Off if config.jobNamespace names a namespace that you manage.
+    createNamespace: true
+  delete:
+    enabled: false
+surge:
+  enabled: false
+
 replicas: 2
 image:
   # Default: <global.imageRegistry>/node-refresh and global.imageTag.

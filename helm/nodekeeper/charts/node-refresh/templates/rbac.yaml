@@ -1,9 +1,63 @@
 {{ include "nodekeeper.account" . }}
 {{ include "nodekeeper.nodeEvents" . }}
 {{ include "nodekeeper.role" (dict "service" . "rules" (include "node-refresh.clusterRules" .)) }}
+{{- if .Values.actions.job.enabled }}
+{{ include "nodekeeper.role" (dict "service" . "purpose" "job" "namespace" (include "node-refresh.jobNamespace" .) "rules" (include "node-refresh.jobRules" .)) }}
+{{- end }}
+{{- if .Values.actions.delete.enabled }}
+{{ include "nodekeeper.role" (dict "service" . "purpose" "delete" "rules" (include "node-refresh.deleteRules" .)) }}
+{{- end }}
+{{- if .Values.surge.enabled }}
+{{ include "nodekeeper.role" (dict "service" . "purpose" "surge" "rules" (include "node-refresh.surgeRules" .)) }}
+{{- end }}
 
 {{- define "node-refresh.clusterRules" }}
+- apiGroups: [stable.example.com]
+  resources: [noderefreshes]
+  verbs: [get, list, watch, patch]
+- apiGroups: [stable.example.com]
+  resources: [noderefreshes/status]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [replicasets]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets]
+  verbs: [get, list, watch]
+{{- end }}
+
+{{- define "node-refresh.jobRules" }}
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [get]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
+
+{{- define "node-refresh.deleteRules" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [delete]
+{{- end }}
+
+{{- define "node-refresh.surgeRules" }}
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get]
 {{- end }}

@@ -1,0 +1,222 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderefreshes.stable.example.com
+spec:
+  group: stable.example.com
+  scope: Cluster
+  names: {kind: NodeRefresh, plural: noderefreshes, singular: noderefresh, shortNames: [nr]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Node, type: string, jsonPath: .status.currentNode}
+        - {name: Progress, type: string, jsonPath: .status.progress}
+        - {name: Last, type: date, jsonPath: .status.lastRefreshTimestamp}
+        # A date column can't show the future.
+        - {name: Next, type: string, jsonPath: .status.nextRefreshTimestamp}
+        - name: Message
+          type: string
+          priority: 1
+          jsonPath: .status.conditions[?(@.type=="Progressing")].message
+      schema:
+        openAPIV3Schema:
+          description: Drains and renews the nodes of a pool on a schedule.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [targetNodeLabels]
+              properties:
+                targetNodeLabels:
+                  description: The pool is the nodes with all of these labels. Empty selects nothing.
+                  type: object
+                  additionalProperties: {type: string}
+                refreshScheduleDays:
+                  description: Days from the end of one cycle to the start of the next.
+                  type: integer
+                  minimum: 1
+                  maximum: 36500
+                  default: 3
+                nodeCooldownSeconds:
+                  description: The pause between one node and the next.
+                  type: integer
+                  minimum: 0
+                  maximum: 999999999
+                  default: 300
+                suspend:
+                  description: Start no further node. A node in progress is finished.
+                  type: boolean
+                  default: false
+                maxUnavailable:
+                  description: >-
+                    How many of the pool's nodes may be down or being refreshed, as a number or a
+                    percentage. Unset, one node in the whole cluster is refreshed at a time.
+                  x-kubernetes-int-or-string: true
+                  x-kubernetes-validations:
+                    - rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
+                      message: use a number of at least 1 without quotes, or a percentage from 1% to 100%
+                workloadReadyTimeoutSeconds:
+                  description: How long moved workloads may take to recover before the cycle fails.
+                  type: integer
+                  minimum: 1
+                  maximum: 999999999
+                  default: 600
+                window:
+                  description: No node is started outside it.
+                  type: object
+                  required: [start, end]
+                  properties:
+                    days:
+                      description: The days on which it opens. Unset, it opens every day.
+                      type: array
+                      minItems: 1
+                      maxItems: 14
+                      items:
+                        type: string
+                        maxLength: 32
+                        x-kubernetes-validations:
+                          - rule: self.matches('^(?i)(mon(day)?|tue(s|sday)?|wed(nesday)?|thu(r|rs|rsday)?|fri(day)?|sat(urday)?|sun(day)?)$')
+                            message: use a day of the week, such as Sat or Saturday
+                    start: &time
+                      description: A time of day. An end that is not after the start is on the next day.
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: self.matches('^([01]?[0-9]|2[0-3]):[0-5][0-9]$')
+                          message: use a time from "00:00" to "23:59"
+                    end: *time
+                    timeZone:
+                      description: An IANA time zone.
+                      type: string
+                      maxLength: 64
+                      default: UTC
+                      x-kubernetes-validations:
+                        - rule: self != '' && !self.contains(':') && timestamp('2025-01-01T00:00:00Z').getHours(self) >= 0
+                          message: use an IANA time zone, such as Europe/Berlin
+                drain:
+                  type: object
+                  default: {}
+                  properties:
+                    timeoutSeconds:
+                      description: A drain that takes longer is undone, and tried again later.
+                      type: integer
+                      minimum: 1
+                      maximum: 999999999
+                      default: 900
+                    evictBarePods:
+                      description: Evict pods that no controller would replace. Otherwise they block their node.
+                      type: boolean
+                      default: false
+                    evictEmptyDir:
+                      description: Evict pods with an emptyDir volume. Otherwise they block their node.
+                      type: boolean
+                      default: true
+                    surge:
+                      description: Move single-replica Deployments by a rolling restart. Needs the chart's surge.enabled.
+                      type: boolean
+                      default: false
+                action:
+                  description: What is done to a node once it is drained.
+                  type: object
+                  default: {type: Uncordon}
+                  x-kubernetes-validations:
+                    - rule: self.type != 'Job' || has(self.template)
+                      message: type Job needs a template, one of the chart's actions.job.templates
+                    - rule: self.type == 'Job' || !(has(self.template) || (has(self.expectReboot) && self.expectReboot))
+                      message: template and expectReboot need type Job
+                  properties:
+                    type:
+                      type: string
+                      enum: [Uncordon, Job, Delete]
+                      default: Uncordon
+                    timeoutSeconds:
+                      description: An action that takes longer has failed, and its node stays cordoned.
+                      type: integer
+                      minimum: 1
+                      maximum: 999999999
+                      default: 1800
+                    template:
+                      description: The name of a PodTemplate in the controller's JOB_NAMESPACE.
+                      type: string
+                      maxLength: 253
+                      x-kubernetes-validations:
+                        - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          message: use the name of a PodTemplate, in lower-case letters, digits, '-' and '.'
+                    expectReboot:
+                      description: Success is a new boot ID, whatever becomes of the Job.
+                      type: boolean
+            status:
+              type: object
+              properties:
+                phase:
+                  description: Idle, FindingNodes, ProcessingNode, WaitingCooldown, Succeeded or Failed.
+                  type: string
+                currentNode:
+                  description: The first of the nodes in progress.
+                  type: string
+                progress:
+                  description: Nodes refreshed, out of those in the cycle.
+                  type: string
+                lastRefreshTimestamp:
+                  description: The end of the last complete cycle.
+                  type: string
+                nextRefreshTimestamp:
+                  description: When the next cycle, retry or window is due.
+                  type: string
+                observedGeneration: {type: integer, format: int64}
+                # Not a map by type: objects from stevenplatt/k8s-controller repeat types.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string}
+                      observedGeneration: {type: integer, format: int64}
+                cycle:
+                  description: The current or latest cycle.
+                  type: object
+                  required: [id, began]
+                  properties:
+                    id: {type: string}
+                    began: {type: string, format: date-time}
+                    ended: {type: string, format: date-time}
+                    request: {type: string, description: The refresh-now annotation that it answers.}
+                    retries: {type: integer}
+                    retryAt: {type: string, format: date-time}
+                    failure: {type: string}
+                    cooldownFrom: {type: string, format: date-time}
+                    deleted: {type: integer, description: Nodes that the Delete action has removed.}
+                nodes:
+                  description: The nodes in progress. Each uses up the budget from before its cordon.
+                  type: array
+                  items:
+                    type: object
+                    required: [name, uid, id, step]
+                    properties:
+                      name: {type: string}
+                      uid: {type: string}
+                      id: {type: string}
+                      step: {type: string, enum: [Cordoning, Draining, Acting, Failed, Settling]}
+                      detail: {type: string}
+                      action: {type: string}
+                      ended: {type: string, format: date-time}
+                      workloads:
+                        description: What lost a pod, and how many were ready before.
+                        type: array
+                        items:
+                          type: object
+                          required: [kind, namespace, name, ready]
+                          properties:
+                            kind: {type: string, enum: [Deployment, StatefulSet]}
+                            namespace: {type: string}
+                            name: {type: string}
+                            ready: {type: integer}
