@@ -153,9 +153,14 @@ class Runtime:
         try:
             async with asyncio.TaskGroup() as group:
                 for work in self._leader_tasks:
-                    group.create_task(work())
+                    group.create_task(_endless(work))
         finally:
             self.leading = False
+
+
+async def _endless(work: Work) -> None:
+    await work()
+    raise NodekeeperError("stopping, because a task ended on the leader")
 
 
 def _first_problem(checks: list[web.Check]) -> str | None:

@@ -25,7 +25,7 @@ class ControlPlane:
         self.parts: dict[str, Process] = {}
         self.serving = False
         self._etcd = f"http://127.0.0.1:{free_port()}"
-        self._token = secrets.token_hex(16)
+        self.admin_token = secrets.token_hex(16)
 
     async def start(self) -> None:
         """Start etcd and the API server."""
@@ -35,8 +35,8 @@ class ControlPlane:
             serialization.NoEncryption(),
         )
         (self.folder / "accounts.key").write_bytes(key)
-        (self.folder / "tokens.csv").write_text(f"{self._token},admin,0,system:masters\n")
-        self.write_kubeconfig(self.kubeconfig, self._token)
+        (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,0,system:masters\n")
+        self.write_kubeconfig(self.kubeconfig, self.admin_token)
         peer = f"http://127.0.0.1:{free_port()}"
         self._launch(
             "etcd",
@@ -139,7 +139,7 @@ class ControlPlane:
             if part.status is not None:
                 last = part.output().strip().rpartition("\n")[2]
                 raise NodekeeperError(f"{name} stopped with status {part.status}: {last}")
-        headers = {"Authorization": f"Bearer {self._token}"}
+        headers = {"Authorization": f"Bearer {self.admin_token}"}
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,

@@ -1,0 +1,119 @@
+"""In virtual time: each test runs on a loop whose clock jumps to the next timer."""
+
+import asyncio
+import functools
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+import looptime
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodekeeper_common.controller import Controller
+from nodekeeper_common.errors import ApiError, ThrottledError
+from nodekeeper_common.work_queue import WorkQueue
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def in_virtual_time(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        def make_loop():
+            return looptime.patch_event_loop(asyncio.new_event_loop(), _enabled=True)
+
+        with asyncio.Runner(loop_factory=make_loop) as runner:
+            runner.run(test(*args, **kwargs))
+
+    return run
+
+
+def seconds():
+    return asyncio.get_running_loop().time()
+
+
+async def control(reconcile, keys=("a",)):
+    def clock():
+        return START + timedelta(seconds=seconds())
+
+    controller = Controller("test", reconcile, keys=lambda: keys, clock=clock, workers=4)
+    controller.task = asyncio.create_task(controller.run())
+    await asyncio.sleep(0)
+    return controller
+
+
+@in_virtual_time
+async def test_live_keys_go_ahead_of_the_backlog_and_each_key_comes_once():
+    queue = WorkQueue()
+    for key in "abc":
+        queue.add(key, backlog=True)
+    for key in "cdc":
+        queue.add(key)
+    assert [await queue.get() for _ in range(len(queue))] == ["c", "d", "a", "b"]
+
+
+@in_virtual_time
+async def test_a_deadline_wakes_its_key_at_that_moment_and_not_before():
+    calls = []
+
+    async def reconcile(key):
+        calls.append(seconds())
+        return START + timedelta(minutes=5) if seconds() < 300 else None
+
+    await control(reconcile)
+    await asyncio.sleep(3000)
+    assert calls == [0, 300]
+
+
+@in_virtual_time
+async def test_backoff_grows_to_a_limit_and_resets_on_success():
+    calls = []
+
+    async def reconcile(key):
+        calls.append(seconds())
+        if len(calls) not in {15, 17}:
+            raise ApiError("no")
+
+    controller = await control(reconcile)
+    await asyncio.sleep(1000)
+    controller.enqueue("a")
+    await asyncio.sleep(1000)
+    gaps = [later - earlier for earlier, later in pairwise(calls)]
+    assert gaps[:11] == sorted(gaps[:11])
+    assert 24 <= gaps[13] <= 30
+    assert gaps[15] < 0.03
+
+
+@in_virtual_time
+async def test_a_retry_waits_as_long_as_the_server_asked():
+    calls = []
+
+    async def reconcile(key):
+        calls.append(seconds())
+        if len(calls) == 1:
+            raise ThrottledError("slow down", retry_after=7)
+
+    await control(reconcile)
+    await asyncio.sleep(100)
+    assert calls == [0, 7]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 3)), max_size=30))
+@in_virtual_time
+async def test_a_key_has_one_worker_and_no_change_goes_unseen(changes):
+    busy, overlaps, latest, seen = set(), [], {}, {}
+
+    async def reconcile(key):
+        overlaps.extend(busy & {key})
+        busy.add(key)
+        seen[key] = latest[key]
+        await asyncio.sleep(2)
+        busy.discard(key)
+
+    controller = await control(reconcile, keys=())
+    for version, (key, pause) in enumerate(changes):
+        latest[key] = version
+        controller.enqueue(key)
+        await asyncio.sleep(pause)
+    await asyncio.sleep(10)
+    assert (overlaps, seen) == ([], latest)
