@@ -21,3 +21,16 @@
 {{- end }}
 {{- $asked | default $works }}
 {{- end }}
+
+{{/* Takes a dict: root (this chart's context) and name. Gives that service's Deployment. */}}
+{{- define "nodekeeper.wiredDeployment" }}
+{{- $taintKey := include "nodekeeper.taintKey" .root }}
+{{- $wiring := dict }}
+{{- if ne .name "myapp-operator" }}
+  {{- $_ := set $wiring "taintKey" $taintKey }}
+{{- end }}
+{{- if eq .name "ds-taint-manager" }}
+  {{- $_ := set $wiring "waitForRestore" (include "nodekeeper.waitForRestore" .root) }}
+{{- end }}
+{{- include "nodekeeper.deployment" (dict "service" (get .root.Subcharts .name) "wiring" $wiring "taintKey" $taintKey) }}
+{{- end }}

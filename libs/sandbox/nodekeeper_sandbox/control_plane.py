@@ -16,9 +16,11 @@ from nodekeeper_sandbox.waiting import eventually
 
 
 class ControlPlane:
-    def __init__(self, binaries: Path, folder: Path) -> None:
+    def __init__(self, binaries: Path, folder: Path, public_port: int | None = None) -> None:
+        """`public_port` is for a container, whose loopback nobody else can reach."""
         self.binaries, self.folder = binaries, folder
-        self.port = free_port()
+        self.port = public_port or free_port()
+        self._address = "0.0.0.0" if public_port else "127.0.0.1"
         self.url = f"https://127.0.0.1:{self.port}"
         self.ca = folder / "certs/apiserver.crt"
         self.kubeconfig = folder / "admin.kubeconfig"
@@ -56,7 +58,7 @@ class ControlPlane:
             "kube-apiserver",
             f"--etcd-servers={self._etcd}",
             f"--secure-port={self.port}",
-            "--bind-address=127.0.0.1",
+            f"--bind-address={self._address}",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--cert-dir=certs",

@@ -7,14 +7,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from nodekeeper_common import resources
-from nodekeeper_common.client import Client, Patch, connect
-from nodekeeper_common.errors import ConflictError, NotFoundError
+from nodekeeper_common.client import Client, connect
 from nodekeeper_common.records import Json
 from nodekeeper_sandbox import binaries, chart, objects, processes
+from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.control_plane import ControlPlane
 from nodekeeper_sandbox.kubelets import Kubelets
 from nodekeeper_sandbox.proxy import Proxy
@@ -32,14 +32,12 @@ _INSTALLED = (
     "RoleBinding",
     "PodTemplate",
 )
-_ACCOUNTS = resources.resource("v1", "ServiceAccount")
 
 
-class Sandbox:
+class Sandbox(Admin):
     def __init__(self, plane: ControlPlane, client: Client) -> None:
+        super().__init__(client)
         self.plane = plane
-        self.client = client
-        """An administrator's."""
         self.kubelets = Kubelets(client)
         self.replicas: list[Replica] = []
         self.manifests: list[Json] = []
@@ -60,56 +58,6 @@ class Sandbox:
                 await asyncio.gather(*(self.delete(each) for each in old if each not in new))
             await asyncio.gather(*(self.apply(each) for each in new if each not in old))
 
-    async def apply(self, manifest: Json, namespace: str = "default") -> Json:
-        """Server-side apply. `namespace` is for a manifest that names none."""
-        metadata = manifest["metadata"]
-        return await self.client.patch(
-            chart.resource_of(manifest),
-            metadata["name"],
-            manifest,
-            namespace=metadata.get("namespace", namespace),
-            how=Patch.APPLY,
-        )
-
-    async def read(self, manifest: Json) -> Json | None:
-        """The object as it is now, or None."""
-        metadata = manifest["metadata"]
-        namespace = metadata.get("namespace", "default")
-        return await self.client.find(
-            chart.resource_of(manifest), metadata["name"], namespace=namespace
-        )
-
-    async def delete(self, manifest: Json) -> None:
-        metadata = manifest["metadata"]
-        namespace = metadata.get("namespace", "default")
-        with suppress(NotFoundError):
-            await self.client.delete(
-                chart.resource_of(manifest), metadata["name"], namespace=namespace
-            )
-
-    async def namespace(self, name: str) -> str:
-        """Create a namespace that takes pods at once."""
-        await self.apply(objects.manifest("v1", "Namespace", name))
-        with suppress(ConflictError):
-            await self.client.create(_ACCOUNTS, {"metadata": {"name": "default"}}, namespace=name)
-        return name
-
-    async def events(self, about: str, reason: str = "") -> list[Json]:
-        """The Events about objects of this name."""
-        fields = f"involvedObject.name={about}" + (f",reason={reason}" if reason else "")
-        return await self.client.list(resources.EVENTS, fields=fields)
-
-    async def event(self, about: str, reason: str, saying: str = "", *, within: float = 60) -> Json:
-        """Wait for an Event whose message contains `saying`."""
-
-        async def recorded() -> Json:
-            events = await self.events(about, reason)
-            matching = [event for event in events if saying in event["message"]]
-            assert matching, [event["message"] for event in events]
-            return matching[-1]
-
-        return await eventually(recorded, f"the Event {reason} about {about}", within=within)
-
     async def kubectl(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         cache = f"--cache-dir={self.plane.folder / 'kubectl'}"
         env = {"KUBECONFIG": str(self.plane.kubeconfig)}
@@ -125,7 +73,7 @@ class Sandbox:
 
     async def kubeconfig(self, service: str, proxy: Proxy | None = None) -> Path:
         """A kubeconfig for the ServiceAccount that the chart gives this service."""
-        path = _ACCOUNTS.path(chart.NAMESPACE, service, "token")
+        path = resources.SERVICE_ACCOUNTS.path(chart.NAMESPACE, service, "token")
         reply = await self.client.request("POST", path, body={"spec": {"expirationSeconds": 10**6}})
         file = self.plane.folder / f"{service}-{next(self._numbers)}.kubeconfig"
         token = json.loads(reply)["status"]["token"]
@@ -190,13 +138,17 @@ class Sandbox:
 
 @asynccontextmanager
 async def open_sandbox(
-    values: Json | None = None, *, controllers: bool = True, node_grace_seconds: int = 50
+    values: Json | None = None,
+    *,
+    controllers: bool = True,
+    node_grace_seconds: int = 50,
+    public_port: int | None = None,
 ) -> AsyncIterator[Sandbox]:
     """Without `controllers` there is only etcd and the API server, as a benchmark wants."""
     programs = await binaries.kubernetes()
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="nodekeeper-sandbox-"))
-        plane = ControlPlane(programs, Path(folder))
+        plane = ControlPlane(programs, Path(folder), public_port)
         stack.callback(plane.stop)
         await plane.start()
         client = await stack.enter_async_context(connect("sandbox", str(plane.kubeconfig)))

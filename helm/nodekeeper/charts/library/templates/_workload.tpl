@@ -1,11 +1,11 @@
 {{/*
-A service's Deployment and disruption budget. Takes a dict: service (the subchart's context),
+A service's Deployment. Takes a dict: service (the subchart's context),
 wiring (settings that follow from the other services' values), and taintKey.
 
 The subchart's template "<service>.pod" adds YAML with any of: metricsPort, config (settings that
 the user's values override), args, ports, volumes, volumeMounts, lifecycle.
 */}}
-{{- define "nodekeeper.workload" }}
+{{- define "nodekeeper.deployment" }}
 {{- $wiring := .wiring }}
 {{- $taintKey := .taintKey }}
 {{- with .service }}
@@ -21,7 +21,6 @@ the user's values override), args, ports, volumes, volumeMounts, lifecycle.
 {{- if and (not $elects) (gt (int .Values.replicas) 1) }}
   {{- fail (printf "%s.config.leaderElect is off, so %s.replicas must be 1" .Chart.Name .Chart.Name) }}
 {{- end }}
----
 apiVersion: apps/v1
 kind: Deployment
 {{ include "nodekeeper.metadata" . }}
@@ -105,7 +104,10 @@ spec:
       {{- with $pod.volumes }}
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
----
+{{- end }}
+{{- end }}
+
+{{- define "nodekeeper.disruptionBudget" }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "nodekeeper.metadata" . }}
@@ -114,5 +116,4 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "nodekeeper.selectorLabels" . | nindent 6 }}
-{{- end }}
 {{- end }}

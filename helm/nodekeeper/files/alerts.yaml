@@ -1,0 +1,48 @@
+# Alerts for `each` enabled service, then for single services. SERVICE stands for its name.
+each:
+  - alert: NodekeeperNoLeader
+    expr: absent(leader_election_master_status{job="SERVICE"} == 1)
+    for: 5m
+    labels: {severity: critical}
+    annotations: {summary: No replica of SERVICE is doing its work.}
+  - alert: NodekeeperWatchStale
+    expr: time() - min by (resource) (nodekeeper_watch_last_contact_timestamp_seconds{job="SERVICE"}) > 120
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "SERVICE hears nothing from its watch on {{ $labels.resource }}."}
+  - alert: NodekeeperReconcileErrors
+    expr: sum(rate(controller_runtime_reconcile_errors_total{job="SERVICE"}[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations: {summary: SERVICE has been failing and retrying for 15 minutes.}
+ds-taint-manager:
+  - alert: NodekeeperNodeGatedTooLong
+    expr: max(node_taint_manager_longest_wait_seconds{job="SERVICE"}) > 600
+    for: 1m
+    labels: {severity: warning}
+    annotations: {summary: A node has been behind the startup taint for over 10 minutes.}
+oos-operator:
+  - alert: NodekeeperOutOfServiceWithheld
+    expr: max by (reason) (nodehealth_nodes_withheld{job="SERVICE"}) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations: {summary: "Nodes are down, and their stateful pods can't fail over ({{ $labels.reason }})."}
+node-refresh:
+  - alert: NodekeeperRefreshFailed
+    # A failed cycle is retried, so its phase comes and goes.
+    expr: max by (name) (max_over_time(node_refresh_phase{job="SERVICE", phase="Failed"}[20m])) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations: {summary: "The NodeRefresh {{ $labels.name }} keeps failing."}
+  - alert: NodekeeperRefreshOverdue
+    # A week and a day, so that a weekly window doesn't set it off.
+    expr: time() - max by (name) (node_refresh_next_due_timestamp_seconds{job="SERVICE"}) > 8 * 86400
+    for: 1h
+    labels: {severity: warning}
+    annotations: {summary: "The NodeRefresh {{ $labels.name }} has been due for over eight days."}
+myapp-operator:
+  - alert: NodekeeperCertificateExpiring
+    expr: min(myapp_webhook_certificate_expiry_timestamp_seconds{job="SERVICE"}) - time() < 7 * 86400
+    for: 1h
+    labels: {severity: warning}
+    annotations: {summary: The webhook certificate ends within seven days.}

@@ -1,0 +1,13 @@
+# What `<service> cleanup` needs. The services that are missing here hold nothing to remove.
+taint-preserver:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  records:
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, patch]}
+node-refresh:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+    - {apiGroups: [stable.example.com], resources: [noderefreshes], verbs: [get, list, patch]}
+myapp-operator:
+  cluster:
+    - {apiGroups: [example.com], resources: [myapps], verbs: [get, list, patch]}
