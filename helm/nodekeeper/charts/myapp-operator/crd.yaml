@@ -1,0 +1,167 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: myapps.example.com
+spec:
+  group: example.com
+  scope: Namespaced
+  names:
+    kind: MyApp
+    listKind: MyAppList
+    plural: myapps
+    singular: myapp
+    shortNames: [ma]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+        scale:
+          specReplicasPath: .spec.replicas
+          statusReplicasPath: .status.replicas
+          labelSelectorPath: .status.selector
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Image, type: string, jsonPath: .spec.image}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - name: Message
+          type: string
+          priority: 1
+          jsonPath: '.status.conditions[?(@.type=="Ready")].message'
+      schema:
+        # Images, quantities and names are left to the webhook, which judges only what an update
+        # changes. Kubernetes 1.29 would hold every update of an older object to a rule written here.
+        openAPIV3Schema:
+          description: A MyApp runs a web application as a Deployment behind a Service.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              description: The application to run.
+              type: object
+              required: [replicas, image]
+              properties:
+                replicas:
+                  description: How many pods to run, from 1 to 100.
+                  type: integer
+                  format: int32
+                  minimum: 1
+                  maximum: 100
+                image:
+                  description: The container image, with a digest or a tag other than latest.
+                  type: string
+                port:
+                  description: >-
+                    The port that the container listens on. Defaults to 80. The Service is always
+                    on port 80.
+                  type: integer
+                  format: int32
+                  minimum: 1
+                  maximum: 65535
+                  nullable: true
+                healthPath:
+                  description: >-
+                    An HTTP path, such as /healthz, for the startup, readiness and liveness probes.
+                    Without it, a pod is ready as soon as it runs.
+                  type: string
+                  nullable: true
+                envVars:
+                  description: The container's environment variables, by name.
+                  type: object
+                  nullable: true
+                  additionalProperties: {type: string}
+                resources:
+                  description: >-
+                    What each pod needs. If left out, the webhook sets 100m of CPU and 128Mi of
+                    memory.
+                  type: object
+                  nullable: true
+                  properties:
+                    cpu:
+                      description: The CPU request, such as 250m.
+                      x-kubernetes-int-or-string: true
+                      nullable: true
+                    memory:
+                      description: The memory request, such as 256Mi.
+                      x-kubernetes-int-or-string: true
+                      nullable: true
+                    memoryLimit:
+                      description: The memory limit, no less than the request. Defaults to none.
+                      x-kubernetes-int-or-string: true
+                      nullable: true
+                scheduling:
+                  description: Where the pods run.
+                  type: object
+                  nullable: true
+                  properties:
+                    nodeSelector:
+                      description: Labels that a node must have.
+                      type: object
+                      nullable: true
+                      additionalProperties: {type: string}
+                    priorityClass:
+                      description: The name of the pods' PriorityClass.
+                      type: string
+                      nullable: true
+                    schedulerName:
+                      description: The scheduler that places the pods.
+                      type: string
+                      nullable: true
+            status:
+              description: What the operator last saw.
+              type: object
+              nullable: true
+              properties:
+                state:
+                  description: >-
+                    Pending until the first rollout is complete, then Running, or Degraded while
+                    ready pods are missing.
+                  type: string
+                observedGeneration:
+                  description: The generation that this status describes.
+                  type: integer
+                  format: int64
+                  nullable: true
+                lastUpdated:
+                  description: When this status last changed.
+                  type: string
+                  nullable: true
+                replicas:
+                  description: How many pods exist.
+                  type: integer
+                  format: int32
+                readyReplicas:
+                  description: How many pods are ready.
+                  type: integer
+                  format: int32
+                  nullable: true
+                selector:
+                  description: The pods' label selector, for autoscalers.
+                  type: string
+                conditions:
+                  description: >-
+                    Ready is true when this generation has rolled out and all its pods are ready.
+                    Progressing is true while a rollout is under way.
+                  type: array
+                  nullable: true
+                  items:
+                    type: object
+                    properties:
+                      type: {description: Ready or Progressing., type: string}
+                      status: {description: True or False., type: string}
+                      reason: {description: The cause in one word., type: string, nullable: true}
+                      message: {description: The cause in full., type: string, nullable: true}
+                      observedGeneration:
+                        description: The generation that this condition describes.
+                        type: integer
+                        format: int64
+                      lastTransitionTime:
+                        description: When the condition's status last changed.
+                        type: string
+                        nullable: true
