@@ -1,10 +1,67 @@
 """The settings of ds-taint-manager."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 
-from nodekeeper_common.settings import NodeSettings
+from nodekeeper_common import forms
+from nodekeeper_common.labels import NAME_PATTERN, SUBDOMAIN_PATTERN, Selector
+from nodekeeper_common.nodes import Node
+from nodekeeper_common.settings import NodeSettings, setting
+
+_DAEMON_SET = forms.matching(
+    f"{NAME_PATTERN}/{SUBDOMAIN_PATTERN}", "write each as namespace/name, such as kube-system/cni"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
-    pass
+    custom_labels: Mapping[str, str] = setting(
+        forms.LABELS, "", "Labels to set in the write that lifts the taint: `key=value,key=value`."
+    )
+    required_daemonsets: tuple[str, ...] = setting(
+        forms.list_of(_DAEMON_SET),
+        "",
+        "Wait for these DaemonSets (`namespace/name`) instead of discovering them.",
+    )
+    required_daemonset_selector: Selector | None = setting(
+        forms.optional(forms.SELECTOR),
+        "",
+        "Wait for the DaemonSets with these labels instead of discovering them.",
+    )
+    daemonset_namespaces: tuple[str, ...] = setting(
+        forms.list_of(forms.NAMESPACE),
+        "",
+        "Discover or select DaemonSets only in these namespaces. Default: all.",
+    )
+    wait_for_restore: bool = setting(
+        forms.SWITCH,
+        "false",
+        "Release a node only after taint-preserver has restored it. The chart turns this on "
+        "together with the preserver.",
+    )
+    max_wait: timedelta = setting(
+        forms.POSITIVE_DURATION, "10m", "A longer wait is reported as a Warning."
+    )
+    release_after_max_wait: bool = setting(
+        forms.SWITCH, "false", "Give up on DaemonSets after `MAX_WAIT`, and release the node."
+    )
+    inherited_pod_grace: timedelta = setting(
+        forms.DURATION,
+        "60s",
+        "How long a node must be Ready before a pod from its earlier life is believed.",
+    )
+    min_ready_duration: timedelta = setting(
+        forms.DURATION, "0s", "How long each pod must have stayed Ready."
+    )
+    rearm_on_reboot: bool = setting(
+        forms.SWITCH, "false", "Put the taint back when a released node reboots."
+    )
+
+    @property
+    def discovers(self) -> bool:
+        return not self.required_daemonsets and self.required_daemonset_selector is None
+
+    def selects(self, node: Node) -> bool:
+        """The taint is the opt-in here: honouring the ignore label would strand the node."""
+        return self.node_selector.matches(node.labels)

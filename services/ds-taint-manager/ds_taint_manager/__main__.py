@@ -1,0 +1,3 @@
+from ds_taint_manager.main import main
+
+main()

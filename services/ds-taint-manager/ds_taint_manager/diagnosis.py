@@ -1,0 +1,214 @@
+"""Read-only answers for the `nodekeeper` command, from the controller's own decision."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+from ds_taint_manager.daemon_sets import DAEMON_SETS, DaemonSet
+from ds_taint_manager.decision import Leave, Rearm, Release, Verdict, View, Wait, decide
+from ds_taint_manager.needs import Lack, Need, is_candidate
+from ds_taint_manager.pods import POD_SELECTOR, PODS, Pod
+from ds_taint_manager.settings import Settings
+from nodekeeper_common import marks
+from nodekeeper_common.clock import format_duration
+from nodekeeper_common.diagnosis import Cluster, Explanation, Finding
+from nodekeeper_common.nodes import Node
+from nodekeeper_common.store import Store
+from nodekeeper_common.taints import Taint
+from nodekeeper_common.text import listing
+
+# Beyond this many nodes, one list of all DaemonSet pods costs less than a list for each.
+_FEW_NODES = 8
+_WAYS_OUT = {
+    Lack.SETTLING: "wait until the pod of {name} has been Ready for MIN_READY_DURATION",
+    Lack.INHERITED: (
+        "wait until the pod of {name} restarts or the node has been Ready for "
+        "INHERITED_POD_GRACE, or delete that pod"
+    ),
+    Lack.NOT_READY: "mend the pod of {name} (kubectl describe node {node} lists it)",
+    Lack.UNSCHEDULABLE: "make room for the pending pod of {name}, whose Events say what it lacks",
+    Lack.TERMINATING: "wait until {name} has replaced its pod",
+    Lack.NO_POD: "see why {name} has no pod here: kubectl -n {namespace} describe daemonset {bare}",
+    Lack.NODE_SILENT: "bring the node's kubelet back",
+    Lack.INTOLERANT: "give {name} the toleration {{key: {key}, operator: Exists}}",
+    Lack.DELETING: "create {name} again, or take it out of REQUIRED_DAEMONSETS",
+    Lack.MISSING: "create {name}, or take it out of REQUIRED_DAEMONSETS",
+}
+_RESTORE = "get taint-preserver to restore the node: check that it runs and can read its record"
+
+
+async def explain(
+    cluster: Cluster, settings: Settings, only: str | None = None
+) -> list[Explanation]:
+    nodes = [node for node in cluster.nodes if only in {None, node.name}]
+    gated = [node.name for node in nodes if node.has_taint(settings.taint_key)]
+    daemon_sets = await cluster.client.list(DAEMON_SETS) if gated else []
+    pods_on = Store(await _pods(cluster, gated)).index(lambda pod: (pod.node,))
+    explanations = []
+    for node in nodes:
+        view = View(daemon_sets=daemon_sets, pods=pods_on[node.name])
+        verdict = decide(node, view, cluster.now, settings)
+        if only or not isinstance(verdict, Leave) or node.has_taint(settings.taint_key):
+            explanations.append(_explanation(node, verdict, settings))
+    return explanations
+
+
+async def _pods(cluster: Cluster, nodes: list[str]) -> list[Pod]:
+    find = partial(cluster.client.list, PODS, labels=POD_SELECTOR)
+    if len(nodes) > _FEW_NODES:
+        return await find()
+    places = [*nodes, ""] if nodes else []  # A pod that fits nowhere has no node name.
+    found = await asyncio.gather(*(find(fields=f"spec.nodeName={name}") for name in places))
+    return [pod for pods in found for pod in pods]
+
+
+def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanation:
+    taints = [f"the startup taint {t}" for t in node.taints if t.key == settings.taint_key]
+    sees = taints or ["no startup taint"]
+    if isinstance(verdict, Wait | Release):
+        sees += map(str, verdict.needs)
+    about = partial(Explanation, node=node.name, sees=tuple(sees))
+    by_hand = f"kubectl taint node {node.name} {settings.taint_key}-"
+    match verdict:
+        case Wait():
+            return about(
+                state="overdue" if verdict.overdue else "gated",
+                since=verdict.since,
+                will=_outlook(verdict, settings),
+                at=verdict.until,
+                held_by=f"waiting for {verdict.reason}",
+                way_out="; ".join(dict.fromkeys(_ways_out(node, verdict, settings))),
+            )
+        case Release() if settings.dry_run:
+            return about(
+                state="gated",
+                since=verdict.since,
+                will=f"only report that it would remove the startup taint: {verdict.reason}",
+                held_by="DRY_RUN",
+                way_out=f"turn DRY_RUN off, or run {by_hand}",
+            )
+        case Release():
+            will = f"remove the startup taint: {verdict.reason}"
+            return about(state="opening", since=verdict.since, will=will)
+        case Rearm():
+            deed = "only report that it would put" if settings.dry_run else "put"
+            return about(state="rebooted", will=f"{deed} the startup taint back: {verdict.reason}")
+    if not taints:
+        watched = verdict.memo.boot_id and settings.selects(node) and not node.deleted
+        return about(state="ok", will="close the node if it reboots" if watched else "do nothing")
+    mend = "let the deletion finish" if node.deleted else "widen NODE_SELECTOR"
+    return about(
+        state="unmanaged",
+        will="leave the startup taint alone",
+        held_by=verdict.reason,
+        way_out=f"{mend}, or run {by_hand}",
+    )
+
+
+def _outlook(wait: Wait, settings: Settings) -> str:
+    usual = "remove the startup taint once nothing holds the node"
+    if wait.overdue:
+        return usual
+    then = "give up on its DaemonSets" if settings.release_after_max_wait else "warn"
+    return f"{usual}, and {then} when it has waited {format_duration(settings.max_wait)}"
+
+
+def _ways_out(node: Node, wait: Wait, settings: Settings) -> Iterator[str]:
+    if wait.for_restore:
+        yield _RESTORE
+    for need in wait.awaited:
+        yield _way_out(need, settings, node.name)
+    if wait.awaited and settings.discovers:
+        yield f"or label a DaemonSet {marks.IGNORE_LABEL}=true, and no node waits for it"
+
+
+def _way_out(need: Need, settings: Settings, node: str = "") -> str:
+    namespace, _, bare = need.daemon_set.partition("/")
+    return _WAYS_OUT[need.lack or Lack.NO_POD].format(
+        name=need.daemon_set, namespace=namespace, bare=bare, node=node, key=settings.taint_key
+    )
+
+
+async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> list[Finding]:
+    daemon_sets = await cluster.client.list(DAEMON_SETS)
+    gated = [n for n in cluster.nodes if n.has_taint(settings.taint_key) and not n.deleted]
+    return [
+        *_check_required(daemon_sets, gated, settings),
+        *_check_filters(daemon_sets, settings),
+        *_check_gated(gated, cluster, settings, running=running),
+    ]
+
+
+def _check_required(
+    daemon_sets: list[DaemonSet], gated: list[Node], settings: Settings
+) -> Iterator[Finding]:
+    if settings.discovers:
+        return
+    required = {each.key: each for each in daemon_sets if is_candidate(each, settings)}
+    for key in sorted({*required, *settings.required_daemonsets}):
+        if key not in required:
+            lack = Lack.MISSING
+        elif required[key].deleting:
+            lack = Lack.DELETING
+        elif _is_intolerant(required[key], gated, settings.taint_key):
+            lack = Lack.INTOLERANT
+        else:
+            continue
+        yield Finding(
+            subject=f"DaemonSet {key}",
+            problem=f"it is required but {lack.value}, so new nodes stay closed",
+            fix=_way_out(Need(key, lack), settings),
+        )
+
+
+def _is_intolerant(daemon_set: DaemonSet, gated: list[Node], key: str) -> bool:
+    its_nodes = (node for node in gated if daemon_set.is_meant_for(node, key))
+    if seen := {taint for node in its_nodes for taint in node.taints if taint.key == key}:
+        return any(map(daemon_set.kept_away_by, seen))
+    # No node shows the taint's value and effect, so any toleration of its key may be right.
+    return not any(
+        each.tolerates(Taint(key=key, value=each.value, effect=effect))
+        for each in daemon_set.tolerations
+        for effect in ("NoSchedule", "NoExecute")
+    )
+
+
+def _check_filters(daemon_sets: list[DaemonSet], settings: Settings) -> Iterator[Finding]:
+    """A misspelt filter fails silently, and in the unsafe direction."""
+    selector = settings.required_daemonset_selector
+    if selector and not any(
+        selector.matches(each.labels) and is_candidate(each, settings) for each in daemon_sets
+    ):
+        yield Finding(
+            subject="REQUIRED_DAEMONSET_SELECTOR",
+            problem="it selects no DaemonSet, so it holds no node",
+            fix="correct the selector, or label the DaemonSets that nodes need",
+        )
+    if empty := set(settings.daemonset_namespaces) - {each.namespace for each in daemon_sets}:
+        yield Finding(
+            subject="DAEMONSET_NAMESPACES",
+            problem=f"there is no DaemonSet in {listing(sorted(empty))}",
+            fix="name the namespaces of the DaemonSets that nodes need",
+        )
+
+
+def _check_gated(
+    gated: list[Node], cluster: Cluster, settings: Settings, *, running: bool
+) -> Iterator[Finding]:
+    def finding(nodes: list[str], problem: str, fix: str) -> Finding:
+        subject = f"Node{'s' if len(nodes) > 1 else ''} {listing(sorted(nodes))}"
+        return Finding(subject=subject, problem=f"behind the startup taint, {problem}", fix=fix)
+
+    by_hand = f"kubectl taint node NODE {settings.taint_key}-"
+    if gated and (settings.dry_run or not running):
+        state = "is in a dry run" if running else "is not running"
+        fix = f"{'turn DRY_RUN off' if running else 'start it'}, or run {by_hand}"
+        yield finding([node.name for node in gated], f"and ds-taint-manager {state}", fix)
+        return
+    # With a stale view every node that the controller looks after waits, and shows its age.
+    verdicts = {node.name: decide(node, View(stale=True), cluster.now, settings) for node in gated}
+    if left := [name for name, each in verdicts.items() if isinstance(each, Leave)]:
+        yield finding(left, "but outside NODE_SELECTOR", f"widen the selector, or run {by_hand}")
+    if late := [name for name, each in verdicts.items() if isinstance(each, Wait) and each.overdue]:
+        problem = f"and waiting for over {format_duration(settings.max_wait)}"
+        yield finding(late, problem, f"nodekeeper explain {min(late)} names the cause")

@@ -1,0 +1,44 @@
+"""What the controller remembers about a Node. It is kept on the Node, so a restart loses none."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+
+from nodekeeper_common.nodes import Node
+
+ANNOTATION = "nodekeeper.io/startup-gate"
+
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Memo(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    uid: str
+    """The Node's. A Node re-created from a saved manifest must not inherit the memo."""
+    released: bool = False
+    """Whether we have ever lifted this Node's taint."""
+    boot_id: str = msgspec.field(default="", name="bootID")
+    """The latest boot that we know of. Kept only with REARM_ON_REBOOT."""
+    closed_at: _Time | None = None
+    """When the present wait began, if later than the Node's creation."""
+    rebooted_at: _Time | None = None
+    """When `boot_id` was first seen, if the node has not opened since."""
+    rearmed: bool = False
+    """Whether the present taint is ours."""
+
+    @classmethod
+    def of(cls, node: Node) -> "Memo":
+        """A memo that is unreadable, or another Node's, counts as blank."""
+        if text := node.annotations.get(ANNOTATION):
+            with suppress(msgspec.DecodeError):
+                if (memo := _decode(text)).uid == node.uid:
+                    return memo
+        return cls(uid=node.uid)
+
+    def as_annotation(self) -> dict[str, str | None]:
+        blank = self == Memo(uid=self.uid)
+        return {ANNOTATION: None if blank else msgspec.json.encode(self).decode()}
+
+
+_decode = msgspec.json.Decoder(Memo).decode

@@ -1,0 +1,83 @@
+"""Gathers, decides and writes, for one node."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ds_taint_manager.caches import Caches
+from ds_taint_manager.decision import Rearm, Release, Verdict, Wait, change_for, decide
+from ds_taint_manager.memo import Memo
+from ds_taint_manager.metrics import Metrics
+from ds_taint_manager.settings import Settings
+from ds_taint_manager.waits import Waits
+from nodekeeper_common.clock import Clock
+from nodekeeper_common.errors import ApiError
+from nodekeeper_common.events import Events
+from nodekeeper_common.node_writes import NodeChange, write_node
+from nodekeeper_common.nodes import NODES, Node
+
+
+@dataclass
+class Reconciler:
+    caches: Caches
+    waits: Waits
+    metrics: Metrics
+    events: Events
+    clock: Clock
+    settings: Settings
+    _unanswered: dict[str, Release | Rearm] = field(default_factory=dict)
+
+    async def reconcile(self, name: str) -> datetime | None:
+        node, now = self.caches.nodes.get(name), self.clock()
+        if node is None:
+            self.waits.end(name)
+            self._unanswered.pop(name, None)
+            return None
+        verdict = decide(node, self.caches.view(node, now), now, self.settings)
+        self._settle_unanswered(node, verdict)
+        wake = None
+        if isinstance(verdict, Wait):
+            event_due = self.waits.show(node, verdict, now)
+            moments = (verdict.until, event_due, self.caches.catching_up_until(now))
+            wake = min(filter(None, moments), default=None)
+        else:
+            self.waits.end(name)
+        if self.settings.dry_run:
+            self._rehearse(node, verdict)
+        elif change := change_for(node, verdict, self.settings):
+            await self._write(node, verdict, change)
+        return wake
+
+    async def _write(self, node: Node, verdict: Verdict, change: NodeChange) -> None:
+        try:
+            await write_node(self.caches.nodes, node, change)
+        except ApiError as cause:
+            if isinstance(verdict, Release | Rearm) and not 400 <= cause.status < 500:
+                self._unanswered[node.name] = verdict
+            raise
+        self._unanswered.pop(node.name, None)
+        self._report(node, verdict)
+
+    def _settle_unanswered(self, node: Node, verdict: Verdict) -> None:
+        """A write can land although its answer is lost. It is then reported from its effect."""
+        sent = self._unanswered.get(node.name)
+        if sent and type(sent) is not type(verdict):
+            del self._unanswered[node.name]
+            if Memo.of(node) == sent.memo:
+                self._report(node, sent)
+
+    def _report(self, node: Node, verdict: Verdict) -> None:
+        if isinstance(verdict, Release):
+            self.metrics.count(verdict, (self.clock() - node.created).total_seconds())
+            message, forced = f"Removed the startup taint: {verdict.reason}", bool(verdict.awaited)
+            if forced:
+                self.waits.give_up(node, verdict)
+            self.events.record(NODES, node, "StartupTaintRemoved", message, warning=forced)
+        elif isinstance(verdict, Rearm):
+            message = f"Put the startup taint back: {verdict.reason}"
+            self.events.record(NODES, node, "StartupTaintRearmed", message)
+
+    def _rehearse(self, node: Node, verdict: Verdict) -> None:
+        if isinstance(verdict, Release | Rearm):
+            deed = "put back" if isinstance(verdict, Rearm) else "remove"
+            message = f"Would {deed} the startup taint: {verdict.reason}"
+            self.events.record(NODES, node, "DryRun", message, once=True)
