@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -21,7 +21,7 @@ _MARKS = (
 )
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-_JSON_PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"|[{}\n]')
+_JSON_PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"|[{}:\n]')
 _SPACE = re.compile(r"\s*")
 _TAG = "tag:yaml.org,2002:"
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -33,6 +33,16 @@ class Manifest:
     """Has a `kind`, and holds only what JSON can."""
     line: int
     """Where the object starts, counting from 1."""
+    _parsed: object = field(default=None, repr=False, compare=False)
+
+    def line_of(self, *keys: str) -> int:
+        """The line of a nested key, or of as much of its path as the file has."""
+        line, value = self.line, self._parsed
+        for key in keys:
+            if not (isinstance(value, _Object) and key in value.lines):
+                break
+            line, value = value.lines[key], value[key]
+        return line
 
 
 class _Mistake(Exception):  # noqa: N818
@@ -42,15 +52,15 @@ class _Mistake(Exception):  # noqa: N818
 
 
 class _Object(Json):
-    """A mapping that remembers its line."""
+    """A mapping that remembers its line, and those of its keys."""
 
     def __init__(self, line: int, fields: Iterable[tuple[str, Any, int]]) -> None:
-        self.line = line
+        self.line, self.lines = line, dict[str, int]()
         for key, value, at in fields:
             if key in self:
                 # A parser would keep the last one, and so lose a whole object in silence.
                 raise _Mistake(at, f"{key!r} appears twice; separate objects with a --- line")
-            self[key] = value
+            self[key], self.lines[key] = value, at
 
 
 def read_manifests(data: bytes, source: str) -> list[Manifest]:
@@ -103,11 +113,12 @@ def _json_documents(text: str) -> Iterator[tuple[Any, int]]:
     starts = _object_lines(text)
 
     def build(pairs: list[tuple[str, Any]]) -> _Object:
-        line = next(starts)
-        for _, value in pairs:
+        line, *key_lines = next(starts)
+        fields = [(*pair, at) for pair, at in zip(pairs, key_lines, strict=True)]
+        for _, value, at in fields:
             if isinstance(value, str):
-                _check_decoded(value, line)
-        return _Object(line, ((key, value, line) for key, value in pairs))
+                _check_decoded(value, at)
+        return _Object(line, fields)
 
     decoder, position, line = json.JSONDecoder(object_pairs_hook=build), 0, 1
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
@@ -116,14 +127,16 @@ def _json_documents(text: str) -> Iterator[tuple[Any, int]]:
         position, line = end, line + text.count("\n", position, end)
 
 
-def _object_lines(text: str) -> Iterator[int]:
-    """The line of each `{`, in the order in which the objects end, as the decoder builds them."""
+def _object_lines(text: str) -> Iterator[list[int]]:
+    """The lines of each `{` and of its keys, in the order in which the decoder ends objects."""
     line, opened = 1, []
     for piece in _JSON_PIECE.finditer(text):
         if piece[0] == "\n":
             line += 1
         elif piece[0] == "{":
-            opened.append(line)
+            opened.append([line])
+        elif piece[0] == ":":
+            opened[-1].append(line)
         elif piece[0] == "}":
             yield opened.pop()
 
@@ -208,7 +221,7 @@ def _manifests_in(document: Any, line: int, implied: Json | None = None) -> Iter
         typed = {"apiVersion": body.get("apiVersion"), "kind": kind.removesuffix("List")}
         yield from _manifests_in(items, document.line, typed if typed["kind"] else None)
     else:
-        yield Manifest(_plain(body), document.line)
+        yield Manifest(_plain(body), document.line, document)
 
 
 def _plain(value: Any) -> Any:

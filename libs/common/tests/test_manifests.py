@@ -65,6 +65,14 @@ def test_a_file_may_hold_nothing(data):
     assert bodies(data) == []
 
 
+@pytest.mark.parametrize(
+    ("text", "lines"), [(DOCUMENTS, (7, 6)), (json.dumps(A, indent=1), (8, 7))]
+)
+def test_a_key_has_its_own_line_and_a_missing_one_its_parents(text, lines):
+    manifest = read_manifests(text.encode(), "in.yaml")[0]
+    assert (manifest.line_of("data", "k"), manifest.line_of("data", "other")) == lines
+
+
 def test_the_items_of_a_typed_list_get_their_kind():
     served = {"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "b"}}]}
     assert bodies(json.dumps(served).encode()) == [B]
