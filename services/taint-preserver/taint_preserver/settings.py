@@ -1,10 +1,58 @@
 """The settings of taint-preserver."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
-from nodekeeper_common.settings import NodeSettings
+from nodekeeper_common import forms
+from nodekeeper_common.labels import Selector
+from nodekeeper_common.settings import NodeSettings, setting
+from nodekeeper_common.taints import is_temporary
+
+_PREFIXES = forms.list_of(forms.KEY_PREFIX)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
-    pass
+    node_selector: Selector = setting(
+        forms.SELECTOR,
+        "!karpenter.sh/nodepool",
+        "A label selector. Other nodes are only marked as restored.",
+    )
+    configmap_namespace: str = setting(
+        forms.NAMESPACE,
+        "default",
+        "Where the records live. The chart's default is the release's namespace.",
+    )
+    use_finalizer: bool = setting(
+        forms.SWITCH, "true", "Hold each Node's deletion until its record is saved."
+    )
+    finalizer_timeout: timedelta = setting(
+        forms.DURATION, "1h", "How long a failing save may hold a deletion."
+    )
+    extra_protected_taint_prefixes: tuple[str, ...] = setting(
+        _PREFIXES, "", "Taints whose keys start so are neither saved nor restored."
+    )
+    preserve_taint_prefixes: tuple[str, ...] = setting(
+        _PREFIXES, "", "If set, only taints whose keys start so are kept."
+    )
+    preserve_label_prefixes: tuple[str, ...] = setting(
+        _PREFIXES, "", "Labels whose keys start so are kept too."
+    )
+    identity_labels: tuple[str, ...] = setting(
+        forms.list_of(forms.KEY),
+        "eks.amazonaws.com/nodegroup,cloud.google.com/gke-nodepool,kubernetes.azure.com/agentpool",
+        "Restore only onto a node on which these labels are as they were.",
+    )
+    record_ttl: timedelta = setting(
+        forms.DURATION, "30d", "How long a record outlives its node. `0` keeps all for ever."
+    )
+
+    def preserves_taint(self, key: str) -> bool:
+        if is_temporary(key, self.taint_key) or key.startswith(self.extra_protected_taint_prefixes):
+            return False
+        if self.preserve_taint_prefixes:
+            return key.startswith(self.preserve_taint_prefixes)
+        return key != "CriticalAddonsOnly" and not key.startswith("node-role.kubernetes.io/")
+
+    def preserves_label(self, key: str) -> bool:
+        return key.startswith(self.preserve_label_prefixes)

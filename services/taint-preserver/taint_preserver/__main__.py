@@ -1,0 +1,3 @@
+from taint_preserver.main import main
+
+main()
