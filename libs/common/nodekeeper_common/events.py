@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import time
-from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,6 +19,7 @@ V = TypeVar("V")
 
 # Room for two Events about each of 5,000 nodes at once.
 _CAPACITY = 10_000
+_SERIES_PER_OBJECT = 8
 _LONGEST_MESSAGE = 1024
 _FOLD_SECONDS = 60
 # The API server keeps an Event for an hour. A wait that is looked at again shows up again.
@@ -52,8 +52,7 @@ class Events:
         self._client, self._component, self._instance = client, component, instance
         self._clock = clock
         self._queue = asyncio.Queue[_Pending](_CAPACITY)
-        self._series = OrderedDict[int, _Series]()
-        self._latest = OrderedDict[str, tuple[int, float]]()
+        self._histories: dict[str, dict[int, _Series]] = {}  # By UID; the latest comes last.
         self._problems = log.Problems()
 
     def record(
@@ -71,18 +70,19 @@ class Events:
         With `once`, it describes a state, such as a wait: it is left out if it repeats the last
         Event about this object, so a reconciler can call it on every pass.
         """
-        now, identity = time.monotonic(), hash((about.uid, reason, message, warning))
-        last, last_at = self._latest.get(about.uid, (0, 0))
-        if once and last == identity and now - last_at < _REMIND_SECONDS:
+        now, identity = time.monotonic(), hash((reason, message, warning))
+        history = self._histories.get(about.uid, {})
+        repeat = next(reversed(history), None) == identity
+        series = history.get(identity) or _Series(secrets.token_hex(8))
+        if once and repeat and now - series.queued_at < _REMIND_SECONDS:
             return
-        _remember(self._latest, about.uid, (identity, now))
+        _remember(self._histories, about.uid, history, _CAPACITY)
+        _remember(history, identity, series, _SERIES_PER_OBJECT)
         subject = {resource.kind.lower(): about.key}
         (log.warning if warning else log.info)(reason, **subject, detail=message)
 
-        series = self._series.get(identity) or _Series(secrets.token_hex(8))
-        _remember(self._series, identity, series)
         series.count += 1
-        if last == identity and now - series.queued_at < _FOLD_SECONDS:
+        if repeat and now - series.queued_at < _FOLD_SECONDS:
             return
         series.queued_at = now
         where = (resource, about.namespace, about.name, about.uid)
@@ -91,6 +91,11 @@ class Events:
             self._queue.put_nowait(_Pending(*where, *what, series))
         except asyncio.QueueFull:
             self._problems.report("full", "dropping Events", ApiError("too many are waiting"))
+
+    def forget_deleted(self, old: Record | None, new: Record | None) -> None:
+        """A change handler that keeps memory flat while objects come and go."""
+        if old and not new:
+            self._histories.pop(old.uid, None)
 
     async def run(self) -> None:
         """One sender, so that in a burst Events take little from the writes that matter."""
@@ -149,8 +154,8 @@ class Events:
         }
 
 
-def _remember(recent: OrderedDict[Any, V], key: object, value: V) -> None:
+def _remember(recent: dict[Any, V], key: object, value: V, capacity: int) -> None:
+    recent.pop(key, None)
     recent[key] = value
-    recent.move_to_end(key)
-    if len(recent) > _CAPACITY:
-        recent.popitem(last=False)
+    if len(recent) > capacity:
+        del recent[next(iter(recent))]

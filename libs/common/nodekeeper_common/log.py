@@ -2,12 +2,11 @@
 
 import json
 import logging
-import sys
 import traceback
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from loguru import logger
 
@@ -66,7 +65,7 @@ class Problems:
         return next(iter(self._holders), None)
 
 
-def configure(level: str, style: str) -> None:
+def configure(level: str, style: str, stream: TextIO | None = None) -> None:
     def write(message: "Message") -> None:
         record = message.record
         head = {
@@ -77,8 +76,7 @@ def configure(level: str, style: str) -> None:
         fields = {key: value for key, value in record["extra"].items() if key not in head}
         line = _as_json(head, fields) if style == "json" else _as_text(head, fields)
         with suppress(BrokenPipeError):
-            sys.stdout.write(line + "\n")
-            sys.stdout.flush()
+            print(line + "\n", end="", file=stream, flush=True)
 
     logger.remove()
     logger.add(write, level=level.upper(), format="{message}", backtrace=False, diagnose=False)

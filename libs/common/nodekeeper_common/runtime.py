@@ -66,6 +66,7 @@ class Runtime:
             fields=fields,
             clock=self.clock,
         )
+        informer.on_change(self.events.forget_deleted)
         self.spawn(f"watch on {resource.plural}", informer.run)
         self.ready_unless(lambda: informer.problem)
         self._synced.append(informer.synced)

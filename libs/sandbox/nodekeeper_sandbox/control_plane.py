@@ -26,7 +26,7 @@ class ControlPlane:
         self.kubeconfig = folder / "admin.kubeconfig"
         self.parts: dict[str, Process] = {}
         self.serving = False
-        self._etcd = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self.admin_token = secrets.token_hex(16)
 
     async def start(self) -> None:
@@ -45,8 +45,8 @@ class ControlPlane:
             "--data-dir=etcd",
             "--unsafe-no-fsync",
             f"--quota-backend-bytes={8 * 2**30}",
-            f"--listen-client-urls={self._etcd}",
-            f"--advertise-client-urls={self._etcd}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
@@ -56,7 +56,7 @@ class ControlPlane:
     async def start_api_server(self) -> None:
         self._launch(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self.port}",
             f"--bind-address={self._address}",
             "--advertise-address=127.0.0.1",
@@ -104,7 +104,7 @@ class ControlPlane:
 
     async def compact(self) -> None:
         """Drop etcd's history, so that old versions and continue tokens expire."""
-        etcdctl = (self.binaries / "etcdctl", f"--endpoints={self._etcd}")
+        etcdctl = (self.binaries / "etcdctl", f"--endpoints={self.etcd_url}")
         status = await processes.run(*etcdctl, "endpoint", "status", "--write-out=json")
         revision = json.loads(status.stdout)[0]["Status"]["header"]["revision"]
         await processes.run(*etcdctl, "compact", str(revision))

@@ -64,6 +64,11 @@ class Process:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
+    def memory(self, field: str = "VmHWM") -> float:
+        """Resident memory in MiB: the peak, or with `VmRSS` the present. Linux only."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
 

@@ -114,6 +114,11 @@ class Sandbox(Admin):
         module, settings = service.replace("-", "_"), await self._env(service, None, env)
         return await processes.run(sys.executable, "-m", module, *arguments, env=settings)
 
+    async def declare(self, service: str) -> Json:
+        """Apply the chart's Deployment without pods, so that `nodekeeper` finds the settings."""
+        deployment = chart.find(self.manifests, "Deployment", service)
+        return await self.apply({**deployment, "spec": {**deployment["spec"], "replicas": 0}})
+
     async def aim_webhooks(self, port: int) -> None:
         for configuration in chart.webhooks_at(self.manifests, port):
             await self.apply(configuration)
