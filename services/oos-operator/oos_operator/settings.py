@@ -1,10 +1,104 @@
 """The settings of oos-operator."""
 
+import re
 from dataclasses import dataclass
+from datetime import timedelta
+from fractions import Fraction
+from pathlib import Path
+from urllib.parse import urlsplit
 
-from nodekeeper_common.settings import NodeSettings
+from nodekeeper_common import forms
+from nodekeeper_common.settings import NodeSettings, setting
+
+_LIMIT_PATTERN = r"[0-9]{1,9}|(100(\.0+)?|[0-9]{1,2}(\.[0-9]+)?) ?%"
+_URL_PATTERN = r"(?i:https?)://[^\s/?#@]+([/?][^\s#]*)?"
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A number of nodes, or a percentage of them."""
+
+    amount: Fraction
+    percent: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Limit":
+        if not re.fullmatch(_LIMIT_PATTERN, text):
+            raise ValueError("use a count such as 5, or a percentage from 0% to 100%")
+        return cls(Fraction(text.rstrip(" %")), text.endswith("%"))
+
+    def is_exceeded(self, count: int, total: int) -> bool:
+        return count * 100 > self.amount * total if self.percent else count > self.amount
+
+    def __str__(self) -> str:
+        return f"{float(self.amount):.10g}{'%' if self.percent else ''}"
+
+
+def _url(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        if re.fullmatch(_URL_PATTERN, text) and url.hostname and url.port != 0:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("use a URL such as https://fence.example.com/off, without user or password")
+
+
+_LIMIT = forms.Form(
+    Limit.parse, {**forms.text_schema(_LIMIT_PATTERN), "type": ["integer", "string"], "minimum": 0}
+)
+_URL = forms.Form(_url, forms.text_schema(_URL_PATTERN))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
-    pass
+    not_ready_threshold: timedelta = setting(
+        forms.DURATION, "300s", "How long a node must be not Ready before it is tainted."
+    )
+    recovery_threshold: timedelta = setting(
+        forms.DURATION, "60s", "How long a node must be back before the taint is removed."
+    )
+    require_stale_lease: bool = setting(
+        forms.SWITCH, "true", "Never taint a node whose kubelet still renews its Lease."
+    )
+    max_unhealthy: Limit = setting(
+        _LIMIT,
+        "49%",
+        "More nodes not Ready than this count or share, in the cluster or a zone, is a mass "
+        "outage. `100%` turns the guard off.",
+    )
+    storm_cooldown: timedelta | None = setting(
+        forms.optional(forms.DURATION),
+        "",
+        "How long to keep withholding after a mass outage. Default: `NOT_READY_THRESHOLD`.",
+    )
+    max_unfenced: int = setting(
+        forms.COUNT,
+        "3",
+        "How many nodes are tainted without proof in one `NOT_READY_THRESHOLD`. `0`: no limit.",
+    )
+    shutdown_threshold: timedelta = setting(
+        forms.DURATION, "10s", "The threshold for a node that its cloud reports as shut down."
+    )
+    planned_reboot_grace: timedelta = setting(
+        forms.DURATION, "15m", "The threshold during a planned reboot, if it is the longer one."
+    )
+    fence_url: str | None = setting(
+        forms.optional(_URL),
+        "",
+        "An endpoint that powers a machine off. If set, the taint waits for its confirmation.",
+        secret=True,
+    )
+    fence_token_file: Path | None = setting(
+        forms.optional(forms.PATH), "", "A file with the endpoint's bearer token."
+    )
+    fence_ca_file: Path | None = setting(
+        forms.optional(forms.PATH), "", "The endpoint's CA, as PEM. Default: the system's CAs."
+    )
+    fence_timeout: timedelta = setting(
+        forms.POSITIVE_DURATION, "20s", "How long the endpoint may take to answer one request."
+    )
+
+    @property
+    def cooldown(self) -> timedelta:
+        return self.not_ready_threshold if self.storm_cooldown is None else self.storm_cooldown

@@ -1,6 +1,16 @@
 # Settings in camel case. See docs/oos-operator.md.
 config: {}
 
+# For the endpoint in config.fenceUrl. All of these are in the release's namespace.
+fence:
+  # A Secret with the bearer token in the key `token`.
+  secretName: ""
+  # The CA of an https:// endpoint, from a Secret or a ConfigMap. Default: the system's CAs.
+  ca:
+    secretName: ""
+    configMapName: ""
+    key: ca.crt
+
 replicas: 2
 image:
   # Default: <global.imageRegistry>/oos-operator and global.imageTag.

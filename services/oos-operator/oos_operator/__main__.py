@@ -1,0 +1,3 @@
+from oos_operator.main import main
+
+main()

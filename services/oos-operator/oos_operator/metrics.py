@@ -1,0 +1,77 @@
+"""The service's metrics. Those about nodes are worked out from the cache at each scrape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from prometheus_client import Counter
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nodekeeper_common.clock import Clock
+from nodekeeper_common.nodes import Node
+from nodekeeper_common.store import Store
+from oos_operator import marks
+from oos_operator.verdicts import Hold
+from oos_operator.withheld import Withheld
+
+FENCE_REQUESTS = Counter(
+    "nodehealth_fence_requests_total", "Requests to the fence endpoint.", ["result"]
+)
+for _result in ("off", "pending", "error"):
+    FENCE_REQUESTS.labels(_result)
+
+
+@dataclass(slots=True)
+class _Downtime:
+    counted_to: datetime
+    seconds: float = 0
+
+    def count_to(self, moment: datetime) -> None:
+        # Nodes stamp their own conditions, and a counter must never go back.
+        if moment > self.counted_to:
+            self.seconds += (moment - self.counted_to).total_seconds()
+            self.counted_to = moment
+
+
+class NodeHealth(Collector):
+    def __init__(self, nodes: Store[Node], withheld: Withheld, clock: Clock) -> None:
+        self._nodes, self._withheld, self._clock = nodes, withheld, clock
+        self._downtimes: dict[str, _Downtime] = {}
+        nodes.on_change(self._changed)
+
+    def _changed(self, old: Node | None, new: Node | None) -> None:
+        if new is None:
+            self._downtimes.pop(old.name if old else "", None)
+            return
+        was_down, since = old is not None and not old.ready, min(new.status_since, self._clock())
+        if new.ready and was_down:
+            self._downtimes[new.name].count_to(since)
+        elif not new.ready and not was_down:
+            downtime = self._downtimes.setdefault(new.name, _Downtime(since))
+            downtime.counted_to = max(downtime.counted_to, since)
+
+    def collect(self) -> Iterator[Metric]:
+        now, label = self._clock(), ["node"]
+        seconds = CounterMetricFamily(
+            "nodehealth_node_not_ready_seconds", "Time spent not Ready.", labels=label
+        )
+        down = GaugeMetricFamily(
+            "nodehealth_node_currently_not_ready", "1 while not Ready.", labels=label
+        )
+        tainted = GaugeMetricFamily(
+            "nodehealth_node_tainted", "1 while it has our out-of-service taint.", labels=label
+        )
+        for node in self._nodes:
+            downtime = self._downtimes.get(node.name)
+            if downtime and not node.ready:
+                downtime.count_to(now)
+            seconds.add_metric([node.name], downtime.seconds if downtime else 0)
+            down.add_metric([node.name], not node.ready)
+            tainted.add_metric([node.name], marks.our_taint(node) is not None)
+        withheld = GaugeMetricFamily(
+            "nodehealth_nodes_withheld", "Nodes whose taint a guard holds back.", labels=["reason"]
+        )
+        for hold in Hold:
+            withheld.add_metric([hold], len(self._withheld[hold]))
+        yield from (seconds, down, tainted, withheld)
