@@ -21,3 +21,13 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+
+webhook:
+  timeoutSeconds: 10
+  # Serve tls.crt and tls.key from your own Secret, named by config.webhookSecret, and leave
+  # caBundle to you. By default the service issues and renews its own certificates.
+  existingSecret: false
+  certManager:
+    enabled: false
+    # Default: a CA of its own, which the chart has cert-manager create.
+    issuerRef: {}

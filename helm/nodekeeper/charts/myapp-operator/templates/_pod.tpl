@@ -1,4 +1,30 @@
 {{/* What this service adds to the shared Deployment. */}}
 {{- define "myapp-operator.pod" -}}
+{{- $webhook := include "myapp-operator.webhook" . | fromYaml }}
 metricsPort: 8080
+{{- if $webhook.enabled }}
+ports:
+  - {name: webhook, containerPort: 8443}
+# Keeps answering until the pod has left the Service. Kubernetes 1.29 has no sleep action yet.
+lifecycle:
+  preStop:
+    exec: {command: [sleep, "5"]}
+config:
+  webhookEnabled: true
+  {{- if ne (.Values.config.podNamespace | default .Release.Namespace) .Release.Namespace }}
+  {{- if not (contains $webhook.host (toString (.Values.config.webhookHosts | default $webhook.host))) }}
+    {{- fail (printf "myapp-operator.config.podNamespace is not the Service's namespace, so config.webhookHosts must include %s" $webhook.host) }}
+  {{- end }}
+  webhookHosts: {{ $webhook.host | quote }}
+  {{- end }}
+{{- if $webhook.mountsSecret }}
+  tlsCertFile: /etc/myapp-operator/tls/tls.crt
+  tlsKeyFile: /etc/myapp-operator/tls/tls.key
+volumeMounts:
+  - {name: tls, mountPath: /etc/myapp-operator/tls, readOnly: true}
+volumes:
+  - name: tls
+    secret: {secretName: {{ $webhook.secret | quote }}, defaultMode: 288}
+{{- end }}
+{{- end }}
 {{- end }}

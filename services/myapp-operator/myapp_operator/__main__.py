@@ -1,0 +1,3 @@
+from myapp_operator.main import main
+
+main()

@@ -1,0 +1,138 @@
+"""Gathers a MyApp's children, decides, and writes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from myapp_operator import metrics
+from myapp_operator.apps import FINALIZER, MY_APPS, MyApp
+from myapp_operator.children import Child, Kind
+from myapp_operator.decision import (
+    Create,
+    Delete,
+    Halt,
+    Obstacle,
+    Release,
+    Run,
+    Update,
+    decide,
+    owned,
+)
+from myapp_operator.pods import TroubledPod
+from myapp_operator.status import ROLLED_OUT, ROLLING_OUT, assess, refusal
+from nodekeeper_common import log
+from nodekeeper_common.client import Client
+from nodekeeper_common.clock import Clock, format_time
+from nodekeeper_common.errors import ApiError, ConflictError, MissingPermissionError, NotFoundError
+from nodekeeper_common.events import Events
+from nodekeeper_common.informer import Informer
+from nodekeeper_common.store import Index
+
+
+@dataclass(frozen=True)
+class Reconciler:
+    client: Client
+    apps: Informer[MyApp]
+    children: Mapping[Kind, Informer[Child]]
+    troubled_pods: Index[str, TroubledPod]
+    events: Events
+    clock: Clock
+
+    async def reconcile(self, key: str) -> None:
+        if app := self.apps.get(key):
+            with metrics.reconciling(app, self.apps):
+                await self._reconcile(app)
+
+    async def _reconcile(self, app: MyApp) -> None:
+        found = {kind: cache.get(kind.key_for(app)) for kind, cache in self.children.items()}
+        verdict = decide(app, found)
+        if isinstance(verdict, Release):
+            # The caches may not show a child yet whose creation was never answered.
+            for kind, cache in self.children.items():
+                found[kind] = await cache.refresh(kind.name_for(app), app.namespace)
+            verdict = decide(app, found)
+        match verdict:
+            case Run():
+                await self._run(app, verdict, found[Kind.DEPLOYMENT])
+            case Halt(obstacle):
+                await self._report(app, found[Kind.DEPLOYMENT], obstacle)
+            case Delete(children):
+                for child in children:
+                    await self._delete(child)
+            case Release(reason):
+                rest = [each for each in app.finalizers if each != FINALIZER]
+                await self.apps.patch(app, {"metadata": {"finalizers": rest}})
+                log.info("released", myapp=app.key, reason=reason)
+
+    async def _run(self, app: MyApp, verdict: Run, deployment: Child | None) -> None:
+        if FINALIZER not in app.finalizers:
+            decided_on = app.generation
+            finalizers = [*app.finalizers, FINALIZER]
+            app = await self.apps.patch(app, {"metadata": {"finalizers": finalizers}})
+            if app.generation != decided_on:
+                return  # A webhook changed the spec in passing, which has queued another look.
+        refused: ApiError | None = None
+        for write in verdict.writes:
+            try:
+                child = await self._write(app, write)
+            except ApiError as cause:
+                if cause.status not in {400, 403, 422} or isinstance(cause, MissingPermissionError):
+                    raise
+                refused = refused or cause
+            else:
+                deployment = child if child and child.kind is Kind.DEPLOYMENT else deployment
+        await self._report(app, deployment, refusal(str(refused)) if refused else verdict.obstacle)
+        if refused:
+            # Or a refusal that is worded anew each time would wake us through our own status.
+            refused.retry_after = 1
+            raise refused
+
+    async def _write(self, app: MyApp, write: Create | Update) -> Child | None:
+        if isinstance(write, Update):
+            kind, done = write.child.kind, "Updated"
+            child: Child | None = await self.children[kind].patch(write.child, write.patch)
+            if child and child.resource_version == write.child.resource_version:
+                return child  # An admission policy put its own values back.
+        else:
+            kind, done, cache = write.kind, "Created", self.children[write.kind]
+            try:
+                child = await self.client.create(
+                    cache.resource, write.manifest, namespace=app.namespace
+                )
+            except ConflictError:
+                await cache.refresh(kind.name_for(app), app.namespace)
+                raise
+            cache.absorb(child)
+        self.events.record(MY_APPS, app, done, f"{done} {kind.title()} {kind.name_for(app)}")
+        return child
+
+    async def _delete(self, child: Child) -> None:
+        cache = self.children[child.kind]
+        try:
+            # Only this version: an orphaning delete may have taken our owner reference off since.
+            with suppress(NotFoundError):
+                await self.client.delete(
+                    cache.resource,
+                    child.name,
+                    namespace=child.namespace,
+                    uid=child.uid,
+                    resource_version=child.resource_version,
+                )
+                log.info("deleted", myapp=child.app_key, **{child.kind.value: child.name})
+        except ConflictError:
+            await cache.refresh(child.name, child.namespace)
+            raise
+
+    async def _report(self, app: MyApp, deployment: Child | None, why: Obstacle | None) -> None:
+        now = self.clock()
+        status = assess(app, owned(app, deployment), self.troubled_pods[app.key], why, now)
+        if status == app.status:
+            return
+        body = {**msgspec.to_builtins(status), "lastUpdated": format_time(now)}
+        await self.apps.patch(app, {"status": body}, subresource="status")
+        ready = status.condition("Ready")
+        if ready.reason not in {app.status.condition("Ready").reason, ROLLING_OUT}:
+            reason, message = str(ready.reason), str(ready.message)
+            self.events.record(MY_APPS, app, reason, message, warning=reason != ROLLED_OUT)

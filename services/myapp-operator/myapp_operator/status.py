@@ -1,0 +1,117 @@
+"""The status that a MyApp should show."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from myapp_operator.apps import Condition, MyApp, Status, pod_labels
+from myapp_operator.children import Child, Rollout
+from myapp_operator.decision import Obstacle
+from myapp_operator.pods import TroubledPod
+from nodekeeper_common.clock import format_time
+
+ROLLED_OUT, ROLLING_OUT = "RolledOut", "RollingOut"
+
+_LONGEST_MESSAGE = 1024
+
+
+def assess(
+    app: MyApp,
+    deployment: Child | None,
+    pods: Collection[TroubledPod],
+    obstacle: Obstacle | None,
+    now: datetime,
+) -> Status:
+    """`deployment` is the MyApp's own. Without an `obstacle`, it holds this generation's spec."""
+    rollout = deployment.rollout if deployment else Rollout()
+    wanted = app.spec.replicas if app.spec else app.status.replicas or 1
+    seen = deployment is not None and rollout.observed_generation >= deployment.generation
+    all_new = seen and rollout.replicas == rollout.updated_replicas == wanted
+    complete = all_new and rollout.available_replicas == wanted and not obstacle
+    trouble = obstacle or (None if complete else _trouble(app, rollout, pods, seen=seen))
+    # Pods that are lost after this generation has rolled out are no new rollout.
+    before = app.status.condition("Progressing")
+    was_complete = (before.reason, before.observed_generation) == (ROLLED_OUT, app.generation)
+
+    count = f"{rollout.ready_replicas} of {wanted} pods are ready"
+    done = Obstacle(ROLLED_OUT, f"Generation {app.generation} has rolled out")
+    under_way = Obstacle(ROLLING_OUT, f"Generation {app.generation} is rolling out")
+    if complete:
+        ready, progress = Obstacle(ROLLED_OUT, count), done
+    elif obstacle:
+        ready = progress = obstacle
+    elif was_complete and all_new:
+        ready, progress = trouble or Obstacle("PodsNotReady", count), done
+    else:
+        ready = trouble or Obstacle(ROLLING_OUT, f"{under_way.message}: {count}")
+        progress = (_stall(rollout) if seen else None) or under_way
+    return Status(
+        state=_state(app, rollout, wanted, complete=complete, troubled=trouble is not None),
+        observed_generation=app.generation,
+        replicas=rollout.replicas,
+        ready_replicas=rollout.ready_replicas,
+        selector=",".join(f"{key}={value}" for key, value in pod_labels(app.name).items()),
+        conditions=(
+            _condition(app, "Ready", complete, ready, now),
+            _condition(app, "Progressing", progress is under_way, progress, now),
+        ),
+    )
+
+
+def refusal(message: str) -> Obstacle:
+    """The API server would not take a child or a pod."""
+    quota = "exceeded quota" in message or "failed quota" in message
+    return Obstacle("QuotaExceeded" if quota else "Refused", message)
+
+
+def _state(app: MyApp, rollout: Rollout, wanted: int, *, complete: bool, troubled: bool) -> str:
+    before = app.status
+    # The original controller said Running without looking, and never counted ready pods.
+    has_run = before.state in {"Running", "Degraded"} and before.ready_replicas is not None
+    if not (complete or has_run):
+        adopted = before.state and before.ready_replicas is None
+        if not (adopted and rollout.condition("Progressing").reason == "NewReplicaSetAvailable"):
+            return "Pending"
+    if rollout.ready_replicas >= wanted:
+        return "Running"
+    # A rolling update takes some pods away on purpose, and scaling up loses none.
+    replacing = rollout.updated_replicas < rollout.replicas or _is_mid_rollout(rollout)
+    planned = replacing and rollout.condition("Available").status == "True"
+    lost = rollout.ready_replicas < (before.ready_replicas or wanted) and not planned
+    return "Degraded" if lost or troubled or before.state == "Degraded" else "Running"
+
+
+def _is_mid_rollout(rollout: Rollout) -> bool:
+    return rollout.condition("Progressing").reason in {"NewReplicaSetCreated", "ReplicaSetUpdated"}
+
+
+def _trouble(
+    app: MyApp, rollout: Rollout, pods: Collection[TroubledPod], *, seen: bool
+) -> Obstacle | None:
+    if not seen:
+        return None  # What is known is about an earlier spec.
+    if pods:
+        image = app.spec.image if app.spec else ""
+        pod = min(pods, key=lambda pod: (pod.image != image, pod.name))
+        return Obstacle(pod.reason, f"Pod {pod.name} {pod.trouble}")
+    if (failure := rollout.condition("ReplicaFailure")).status == "True":
+        return refusal(failure.message)
+    return _stall(rollout)
+
+
+def _stall(rollout: Rollout) -> Obstacle | None:
+    progress = rollout.condition("Progressing")
+    stalled = progress.status in {"False", "Unknown"} and progress.reason != "DeploymentResumed"
+    return Obstacle(progress.reason, progress.message) if stalled else None
+
+
+def _condition(app: MyApp, kind: str, holds: bool, why: Obstacle, now: datetime) -> Condition:
+    before = app.status.condition(kind)
+    since = before.last_transition_time if before.status == str(holds) else None
+    return Condition(
+        type=kind,
+        status=str(holds),
+        reason=why.reason,
+        message=why.message[:_LONGEST_MESSAGE],
+        observed_generation=app.generation,
+        last_transition_time=since or format_time(now),
+    )
