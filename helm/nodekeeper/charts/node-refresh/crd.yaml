@@ -192,7 +192,7 @@ spec:
                     request: {type: string, description: The refresh-now annotation that it answers.}
                     retries: {type: integer}
                     retryAt: {type: string, format: date-time}
-                    failure: {type: string}
+                    summary: {type: string}
                     cooldownFrom: {type: string, format: date-time}
                     deleted: {type: integer, description: Nodes that the Delete action has removed.}
                 nodes:

@@ -1,0 +1,4 @@
+# For delete.yaml.
+node-refresh:
+  actions:
+    delete: {enabled: true}

@@ -1,0 +1,3 @@
+from node_refresh.main import main
+
+main()

@@ -1,0 +1,122 @@
+"""The Job of a node.
+
+It is created suspended, its UID is stored on the Node, and only then is it started. So a Job that
+is missing before that write has never run, and one that is missing after it is never made again.
+"""
+
+import hashlib
+import re
+from contextlib import suppress
+
+from node_refresh.progress import JobRef, Progress
+from node_refresh.refresh import Refresh
+from nodekeeper_common import resources
+from nodekeeper_common.client import Client
+from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.marks import REFRESHING_ANNOTATION
+from nodekeeper_common.nodes import Node
+from nodekeeper_common.records import Json, Metadata, Record, Wire
+
+_STARTED_ANNOTATION = "nodekeeper.io/started"
+_KEPT_SECONDS = 3 * 24 * 3600
+
+
+class Job(Record, frozen=True, kw_only=True):
+    started: bool = False
+    """Ours to say, since resuming a Job that a person has suspended would run it again."""
+    complete: bool = False
+    failure: str | None = None
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.namespace, self.name, self.uid)
+
+
+def job_name(node: Node, progress: Progress) -> str:
+    digest = hashlib.sha256(f"{node.uid}/{progress.cycle}".encode()).hexdigest()[:10]
+    return f"refresh-{re.sub('[^a-z0-9]+', '-', node.name)[:38].rstrip('-')}-{digest}"
+
+
+def manifest(template: Json, node: Node, progress: Progress, refresh: Refresh) -> Json:
+    pod = {
+        **template["spec"],
+        "nodeName": node.name,
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # It has to run on this node, whatever taints the node has or gets as it reboots.
+        "tolerations": [{"operator": "Exists"}],
+    }
+    return {
+        "metadata": {
+            "name": job_name(node, progress),
+            "labels": {"app.kubernetes.io/managed-by": "node-refresh"},
+            "annotations": {REFRESHING_ANNOTATION: refresh.name},
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+            ],
+        },
+        "spec": {
+            "suspend": True,
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": refresh.spec.action.timeout_seconds,
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": {**template, "spec": pod},
+        },
+    }
+
+
+async def prepare(
+    client: Client, namespace: str, node: Node, progress: Progress, refresh: Refresh
+) -> Job:
+    name = refresh.spec.action.template
+    stored = await client.get(resources.POD_TEMPLATES, name, namespace=namespace)
+    try:
+        body = manifest(stored["template"], node, progress, refresh)
+        return await client.create(JOBS, body, namespace=namespace)
+    except ConflictError:
+        return await client.get(JOBS, job_name(node, progress), namespace=namespace)
+
+
+async def start(client: Client, job: JobRef) -> None:
+    body = {
+        "metadata": {"uid": job.uid, "annotations": {_STARTED_ANNOTATION: "true"}},
+        "spec": {"suspend": False},
+    }
+    await client.patch(JOBS, job.name, body, namespace=job.namespace)
+
+
+async def discard_unstarted(client: Client, namespace: str, name: str) -> None:
+    """A suspended Job never expires. It is harmless too, so no error here holds a node."""
+    with suppress(ApiError):
+        job = await client.find(JOBS, name, namespace=namespace)
+        if job and not job.started:
+            await client.delete(JOBS, name, namespace=namespace, uid=job.uid)
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class _Status(Wire):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Job(Wire):
+    metadata: Metadata
+    status: _Status = _Status()
+
+
+def _record(job: _Job) -> Job:
+    met = {each.type: each.reason for each in job.status.conditions if each.status == "True"}
+    return Job(
+        **job.metadata.identity(),
+        started=_STARTED_ANNOTATION in job.metadata.annotations,
+        complete="Complete" in met,
+        failure=(met["Failed"] or "no reason given") if "Failed" in met else None,
+    )
+
+
+JOBS = resources.JOBS.decoded(_Job, _record)

@@ -1,0 +1,186 @@
+"""Pods and disruption budgets: what a drain moves, what it leaves, and what forbids it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from sys import intern
+
+from msgspec import Raw
+
+from node_refresh.settings import Settings
+from node_refresh.spec import Spec
+from nodekeeper_common import resources
+from nodekeeper_common.labels import Selector
+from nodekeeper_common.records import Condition, Metadata, Owner, Record, Wire, find_condition
+
+RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
+_PROTECTIONS = ("nodekeeper.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+
+
+class Pod(Record, frozen=True, kw_only=True):
+    node: str = ""
+    labels: Mapping[str, str] = {}
+    created: datetime | None = None
+    owner: Owner | None = None
+    ready: bool = False
+    finished: bool = False
+    terminating: bool = False
+    mirror: bool = False
+    ignores_cordon: bool = False
+    empty_dir: bool = False
+    volume_claims: tuple[str, ...] = ()
+    protection: str | None = None
+    restarted_at: str | None = None
+
+
+class DisruptionBudget(Record, frozen=True, kw_only=True):
+    selector: Selector | None = None
+    allowed: int = 0
+
+    def covers(self, pod: Pod) -> bool:
+        return (
+            self.namespace == pod.namespace
+            and self.selector is not None
+            and self.selector.matches(pod.labels)
+        )
+
+
+def on_node(name: str) -> str:
+    return f"spec.nodeName={name}"
+
+
+def leaving(pods: Iterable[Pod], settings: Settings, *, since: datetime | None = None) -> list[Pod]:
+    """The pods that must be gone for the node to count as drained. `since` is the cordon's time."""
+
+    def stays(pod: Pod) -> bool:
+        # One that came despite the cordon would come again after each eviction.
+        came_back = pod.ignores_cordon and since and pod.created and pod.created > since
+        return bool(
+            pod.finished
+            or pod.mirror
+            or came_back
+            or (pod.owner and pod.owner.kind == "DaemonSet")
+            or (pod.namespace, pod.name) == (settings.pod_namespace, settings.pod_name)
+        )
+
+    return sorted((pod for pod in pods if not stays(pod)), key=lambda pod: pod.key)
+
+
+def blockers(
+    pods: Iterable[Pod],
+    spec: Spec,
+    settings: Settings,
+    *,
+    budgets: Iterable[DisruptionBudget] = (),
+    since: datetime | None = None,
+) -> list[str]:
+    """Why the node must not be drained at all."""
+    running = sorted((p for p in pods if not (p.finished or p.terminating)), key=lambda p: p.key)
+    evicted = leaving(running, settings, since=since)
+    found = [
+        f"pod {pod.key} is annotated {pod.protection}"
+        for pod in (running if spec.action.disrupts else evicted)
+        if pod.protection
+    ]
+    for pod in evicted:
+        if not pod.owner and not spec.drain.evict_bare_pods:
+            found.append(f"pod {pod.key} has no controller, and drain.evictBarePods is off")
+        if pod.empty_dir and not spec.drain.evict_empty_dir:
+            found.append(f"pod {pod.key} has an emptyDir, and drain.evictEmptyDir is off")
+        if len(covering := [budget.name for budget in budgets if budget.covers(pod)]) > 1:
+            found.append(f"pod {pod.key} is under more than one budget: {' and '.join(covering)}")
+    return found
+
+
+def closed_budgets(pods: Iterable[Pod], budgets: Iterable[DisruptionBudget]) -> list[str]:
+    """Worth a warning and no more: some storage systems open theirs in answer to a drain."""
+    return [
+        f"budget {budget.key} allows no disruption of {covered[0].key}"
+        for budget in budgets
+        if budget.allowed < 1
+        and (covered := [pod for pod in pods if budget.covers(pod) and not pod.terminating])
+    ]
+
+
+class _VolumeClaim(Wire):
+    claim_name: str = ""
+
+
+class _Volume(Wire):
+    empty_dir: Raw = Raw()
+    persistent_volume_claim: _VolumeClaim | None = None
+
+
+class _Toleration(Wire):
+    key: str = ""
+    effect: str = ""
+
+
+class _Spec(Wire):
+    node_name: str = ""
+    volumes: tuple[_Volume, ...] = ()
+    tolerations: tuple[_Toleration, ...] = ()
+
+
+class _Status(Wire):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Pod(Wire):
+    metadata: Metadata
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def _pod(pod: _Pod) -> Pod:
+    metadata, volumes = pod.metadata, pod.spec.volumes
+    annotations, ready = metadata.annotations, find_condition(pod.status.conditions, "Ready")
+    protections = (key for key in _PROTECTIONS if annotations.get(key, "false").lower() != "false")
+    return Pod(
+        **metadata.identity(),
+        node=intern(pod.spec.node_name),
+        labels={intern(key): intern(value) for key, value in metadata.labels.items()},
+        created=metadata.creation_timestamp,
+        owner=metadata.controller,
+        ready=ready is not None and ready.status == "True",
+        finished=pod.status.phase in {"Succeeded", "Failed"},
+        terminating=metadata.deletion_timestamp is not None,
+        mirror="kubernetes.io/config.mirror" in annotations,
+        ignores_cordon=any(
+            each.key in {"", "node.kubernetes.io/unschedulable"}
+            and each.effect in {"", "NoSchedule"}
+            for each in pod.spec.tolerations
+        ),
+        empty_dir=any(len(volume.empty_dir) for volume in volumes),
+        volume_claims=tuple(
+            claim.claim_name for volume in volumes if (claim := volume.persistent_volume_claim)
+        ),
+        protection=next(protections, None),
+        restarted_at=annotations.get(RESTARTED_ANNOTATION),
+    )
+
+
+class _BudgetSpec(Wire):
+    selector: Selector | None = None
+
+
+class _BudgetStatus(Wire):
+    disruptions_allowed: int = 0
+
+
+class _Budget(Wire):
+    metadata: Metadata
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+
+def _budget(budget: _Budget) -> DisruptionBudget:
+    return DisruptionBudget(
+        **budget.metadata.identity(),
+        selector=budget.spec.selector,
+        allowed=budget.status.disruptions_allowed,
+    )
+
+
+PODS = resources.PODS.decoded(_Pod, _pod)
+DISRUPTION_BUDGETS = resources.DISRUPTION_BUDGETS.decoded(_Budget, _budget)

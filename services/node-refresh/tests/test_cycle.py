@@ -1,0 +1,356 @@
+"""Whole cycles on the sandbox."""
+
+import json
+from datetime import timedelta
+
+from node_refresh_builders import (
+    LAST_REFRESHED,
+    POOL,
+    add_nodes,
+    apply_refresh,
+    close_budget,
+    conditions_of,
+    cordons,
+    counting_cordons,
+    hold_drain,
+    message_of,
+    refreshed,
+    released,
+    run_on,
+    start,
+    status_of,
+    uncordon,
+    until_status,
+)
+from nodekeeper_common import resources
+from nodekeeper_common.clock import format_time, parse_time, utc_now
+from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.proxy import Before, Fail
+from nodekeeper_sandbox.waiting import consistently, eventually
+
+
+def evicted(replica):
+    return [each.path.split("/")[-2] for each in replica.proxy.writes("/eviction")]
+
+
+async def annotate(sandbox, name, value):
+    body = {"metadata": {"annotations": {"nodekeeper.io/refresh-now": value}}}
+    await sandbox.client.patch(resources.NODE_REFRESHES, name, body)
+
+
+async def test_a_cycle_refreshes_each_node_once_and_then_writes_nothing(sandbox):
+    a, b, c, admins = await add_nodes(sandbox, "a", "b", "c", "admins")
+    await add_nodes(sandbox, "ignored", labels={**POOL, "nodekeeper.io/ignore": "true"})
+    await add_nodes(sandbox, "outside", labels={})
+    await c.edit(NodeChange(annotations={LAST_REFRESHED: "2020-01-01T00:00:00Z"}))
+    await admins.edit(NodeChange(cordoned=True))
+    await run_on(sandbox, a, objects.deployment("web", 2))
+    replica = await start(sandbox)
+
+    async with counting_cordons(sandbox) as counts:
+        manifest = await apply_refresh(sandbox)
+        status = await until_status(sandbox, "Succeeded")
+
+    assert cordons(replica) == ["c", "a", "b"]
+    assert max(counts) == 2
+    assert (await admins.get()).cordoned
+    assert all([refreshed(await node.get()) for node in (a, b, c)])
+    assert status["progress"] == "3/4"
+    assert "admins (cordoned by someone else)" in message_of(status)
+    assert conditions_of(status) == {"Ready": "True", "Progressing": "False", "Degraded": "False"}
+    assert status["observedGeneration"] == 1
+    assert "currentNode" not in status
+    last = parse_time(status["lastRefreshTimestamp"])
+    assert parse_time(status["nextRefreshTimestamp"]) == last + timedelta(days=3)
+
+    cordon, release = (it.json() for it in replica.proxy.writes("/nodes/c") if it.status == 200)
+    assert cordon["spec"] == {"unschedulable": True}
+    assert cordon["metadata"]["annotations"]["nodekeeper.io/refreshing"] == "workers"
+    assert release["spec"] == {"unschedulable": False}
+    assert release["metadata"]["annotations"]["nodekeeper.io/refreshing"] is None
+    assert parse_time(release["metadata"]["annotations"][LAST_REFRESHED]) <= last
+
+    for reason in ("NodeCordoned", "NodeRefreshed"):
+        await sandbox.event("a", reason)
+        await sandbox.event("workers", reason, "b:")
+    await sandbox.event("admins", "NodePassedOver")
+    await sandbox.event("workers", "CycleStarted")
+    await sandbox.event("workers", "CycleSucceeded", "3 of 4")
+    writes = len(replica.proxy.writes())
+    await consistently(lambda: len(replica.proxy.writes()) == writes)
+
+    async def metric(name, **labels):
+        return await replica.metric(f"node_refresh_{name}", name="workers", **labels)
+
+    assert await metric("phase", phase="Succeeded") == await metric("phase") == 1
+    assert await metric("nodes_total", result="success") == 3
+    assert await metric("evictions_total", result="evicted") >= 2
+    assert await metric("drain_duration_seconds_count") == 3
+    assert await metric("last_success_timestamp_seconds") == last.timestamp()
+    assert await metric("next_due_timestamp_seconds") == last.timestamp() + 3 * 86400
+    contact = "nodekeeper_watch_last_contact_timestamp_seconds"
+    assert await replica.metric(contact, resource="pods") is None
+    table = (await sandbox.kubectl("get", "nr")).stdout.split()
+    assert table[:6] == ["NAME", "PHASE", "NODE", "PROGRESS", "LAST", "NEXT"]
+    assert table[6:9] == ["workers", "Succeeded", "3/4"]
+
+    await annotate(sandbox, "workers", "again")
+    await eventually(lambda: len(cordons(replica)) == 6)
+    await until_status(sandbox, "Succeeded")
+
+    async def no_series():
+        return not [each for each in await replica.samples() if "node_refresh_" in each.name]
+
+    await sandbox.delete(manifest)
+    await eventually(no_series)
+    assert (await admins.get()).cordoned
+
+
+async def test_a_drain_leaves_daemons_mirrors_finished_pods_and_the_controller(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    mirror = objects.bare_pod("mirror", nodeName="a")
+    mirror["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "x"}
+    sandbox.kubelets.decree(Fate.SUCCEED, lambda pod: pod.name == "finished")
+    await sandbox.apply(objects.bare_pod("finished", nodeName="a"))
+    await sandbox.apply(objects.bare_pod("me", nodeName="a"), "nodekeeper")
+    await sandbox.apply(objects.daemon_set("agent"))
+    await run_on(sandbox, a, mirror, objects.bare_pod("bare"), objects.stateful_set("db"))
+    await eventually(lambda: len(sandbox.kubelets.find(app="agent")) == 2)
+    (first,) = sandbox.kubelets.find(app="db")
+    replica = await start(sandbox, POD_NAME="me")
+
+    async def moved_meanwhile():
+        await sandbox.client.delete(resources.PODS, "db-0", namespace="default")
+        await eventually(lambda: sandbox.kubelets.find(node="b", app="db"))
+
+    replica.proxy.inject(Before(moved_meanwhile), path="db-0/eviction", times=1)
+    await apply_refresh(sandbox, nodeCooldownSeconds=600, drain={"evictBarePods": True})
+    await until_status(sandbox, "WaitingCooldown", "cooling down")
+
+    assert set(evicted(replica)) == {"bare", "db-0"}
+    for attempt in replica.proxy.writes("db-0/eviction"):
+        assert attempt.json()["deleteOptions"] == {"preconditions": {"uid": first.uid}}
+        assert attempt.status == 409
+    assert [pod.terminating for pod in sandbox.kubelets.find(node="b", app="db")] == [False]
+    assert not [each for each in replica.proxy.requests if each.method == "DELETE"]
+    assert cordons(replica) == ["a"]
+
+
+async def test_a_drain_that_times_out_is_undone_and_the_others_go_on(sandbox):
+    a, b, admins = await add_nodes(sandbox, "a", "b", "z")
+    await admins.edit(NodeChange(cordoned=True))
+    budget = await hold_drain(sandbox, a)
+    (pod,) = sandbox.kubelets.find(app="guarded")
+    replica = await start(sandbox)
+
+    await apply_refresh(sandbox, drain={"timeoutSeconds": 3})
+    status = await until_status(sandbox, "Failed")
+
+    assert pod.key in message_of(status)
+    assert "budget guarded" in message_of(status)
+    assert conditions_of(status) == {"Ready": "False", "Progressing": "False", "Degraded": "True"}
+    assert "lastRefreshTimestamp" not in status
+    assert parse_time(status["nextRefreshTimestamp"]) <= utc_now() + timedelta(minutes=1)
+    await a.until(lambda node: released(node) and not refreshed(node))
+    assert refreshed(await b.get())
+    assert (await admins.get()).cordoned
+    assert [each.uid for each in sandbox.kubelets.find(app="guarded")] == [pod.uid]
+    await sandbox.event("a", "BudgetClosed", "default/guarded")
+    await sandbox.event("a", "DrainTimedOut", pod.name)
+    assert await replica.metric("node_refresh_nodes_total", result="timeout") == 1
+
+    # The retry's own timer is brought forward, rather than waited out.
+    await sandbox.delete(budget)
+    soon = {"status": {"cycle": {"retryAt": format_time(utc_now() + timedelta(seconds=2))}}}
+    await sandbox.client.patch(resources.NODE_REFRESHES, "workers", soon, subresource="status")
+    await until_status(sandbox, "Succeeded", "2 of 3")
+    assert cordons(replica) == ["a", "b", "a"]
+
+
+async def test_pods_that_must_not_move_keep_their_nodes_from_being_cordoned(sandbox):
+    names = ["bare", "scratch", "twice", "ours", "karpenter"]
+    await add_nodes(sandbox, *names, "zz")
+    volumes = [{"name": "tmp", "emptyDir": {}}]
+    await sandbox.apply(objects.bare_pod("bare", nodeName="bare"))
+    await sandbox.apply(objects.deployment("scratch", nodeName="scratch", volumes=volumes))
+    await sandbox.apply(objects.deployment("twice", nodeName="twice"))
+    await sandbox.apply(objects.deployment("bystander", nodeName="twice"))
+    for name in ("one", "two"):
+        await sandbox.apply(objects.disruption_budget(name, "twice", maxUnavailable=1))
+    for name, domain in (("ours", "nodekeeper.io"), ("karpenter", "karpenter.sh")):
+        app = objects.deployment(name, nodeName=name)
+        app["spec"]["template"]["metadata"]["annotations"] = {f"{domain}/do-not-disrupt": "true"}
+        await sandbox.apply(app)
+    await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.find()) == 6)
+    replica = await start(sandbox)
+
+    await apply_refresh(sandbox, drain={"evictEmptyDir": False})
+    message = message_of(await until_status(sandbox, "Failed", "1 of 6"))
+
+    assert cordons(replica) == ["zz"]
+    assert not evicted(replica)
+    for name in names:
+        assert sandbox.kubelets.find(app=name)[0].key in message
+        await sandbox.event(name, "NodeBlocked")
+    assert "one and two" in message
+
+
+async def test_an_error_is_not_taken_for_an_empty_node(sandbox):
+    a, b = await add_nodes(sandbox, "a", "b")
+    replica = await start(sandbox)
+    replica.proxy.inject(Fail(), path="nodeName%3Da", when=lambda _: bool(cordons(replica)))
+
+    await apply_refresh(sandbox, drain={"timeoutSeconds": 2})
+    await until_status(sandbox, "Failed", "injected 500")
+
+    await a.until(lambda node: released(node) and not refreshed(node))
+    assert refreshed(await b.get())
+
+
+async def test_a_node_that_is_taken_from_us_in_mid_drain_is_let_go(sandbox):
+    nodes = await add_nodes(sandbox, "a", "b", "c", "d", "e", "y", "z")
+    uncordoned, dead, vanished, replaced, scrubbed, *_ = nodes
+    for node in nodes[:5]:
+        await sandbox.apply(objects.bare_pod(f"on-{node.name}", nodeName=node.name))
+    sandbox.kubelets.decree(Fate.IGNORED)
+    replica = await start(sandbox)
+    await apply_refresh(sandbox, drain={"evictBarePods": True})
+
+    await until_status(sandbox, "ProcessingNode", "draining a")
+    await add_nodes(sandbox, "latecomer")
+    await uncordon(uncordoned)
+    await until_status(sandbox, "ProcessingNode", "draining b")
+    await dead.die()
+    await until_status(sandbox, "ProcessingNode", "draining c")
+    await vanished.delete()
+    await until_status(sandbox, "ProcessingNode", "draining d")
+    await replaced.delete()
+    await replaced.register(labels=POOL)
+    await until_status(sandbox, "ProcessingNode", "draining e")
+    marks = dict.fromkeys((await scrubbed.get()).annotations)
+    await scrubbed.edit(NodeChange(cordoned=False, annotations=marks))
+    status = await until_status(sandbox, "Succeeded")
+
+    assert cordons(replica) == ["a", "b", "c", "d", "e", "y", "z"]
+    assert status["progress"] == "2/5"
+    for node in (uncordoned, dead, replaced, scrubbed):
+        await node.until(lambda node: released(node) and not refreshed(node))
+    assert await replica.metric("node_refresh_nodes_total", result="success") == 2
+    assert await replica.metric("node_refresh_nodes_total", result="gone") == 2
+
+
+async def test_deleting_the_refresh_removes_its_cordon_even_if_no_controller_saw_it(sandbox):
+    a, _, admins = await add_nodes(sandbox, "a", "b", "z")
+    await admins.edit(NodeChange(cordoned=True))
+    await hold_drain(sandbox, a)
+    replica = await start(sandbox)
+
+    manifest = await apply_refresh(sandbox)
+    await a.until(lambda node: node.cordoned)
+    await sandbox.delete(manifest)
+    assert not (await a.until(released)).annotations
+
+    await apply_refresh(sandbox)
+    await a.until(lambda node: node.cordoned)
+    replica.kill()
+    await sandbox.delete(manifest)
+    await apply_refresh(sandbox, suspend=True)
+    await start(sandbox)
+    await a.until(lambda node: released(node) and not refreshed(node))
+    assert (await admins.get()).cordoned
+
+
+async def test_the_next_node_waits_until_the_applications_are_ready_again(sandbox):
+    a, b = await add_nodes(sandbox, "a", "b")
+    await run_on(sandbox, a, objects.deployment("web", 2), objects.stateful_set("db"))
+    stuck = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.node == "b")
+    replica = await start(sandbox)
+
+    await apply_refresh(sandbox, workloadReadyTimeoutSeconds=2)
+    await until_status(sandbox, "Failed", "Deployment default/web has 0 of 2 ready")
+    await until_status(sandbox, "Failed", "StatefulSet default/db has 0 of 1 ready")
+    assert refreshed(await a.get())
+
+    await sandbox.apply(objects.deployment("web", 0))
+    replica.kill()
+    successor = await start(sandbox)
+    await until_status(sandbox, "Failed", "a: StatefulSet default/db has 0 of 1 ready")
+    assert not cordons(successor)
+    stuck.lift()
+    await until_status(sandbox, "Succeeded")
+    assert refreshed(await b.get())
+
+
+async def test_a_budget_lets_several_nodes_go_at_once_and_holds_across_objects(sandbox):
+    a, b, *_ = await add_nodes(sandbox, "a", "b", "c", "d")
+    await add_nodes(sandbox, "x", "y", labels={"pool": "other"})
+    budgets = [await hold_drain(sandbox, node, f"on-{node.name}") for node in (a, b)]
+    await start(sandbox)
+
+    async with counting_cordons(sandbox) as counts:
+        await apply_refresh(sandbox, maxUnavailable="50%")
+        await until_status(sandbox, "ProcessingNode", "draining b")
+        await apply_refresh(sandbox, "overlapping", maxUnavailable=2)
+        await apply_refresh(sandbox, "alone", {"pool": "other"})
+        await until_status(sandbox, "FindingNodes", "a is held by workers", "overlapping")
+        await until_status(sandbox, "FindingNodes", "one node is refreshed at a time", "alone")
+        assert [each["name"] for each in (await status_of(sandbox))["nodes"]] == ["a", "b"]
+        for budget in budgets:
+            await sandbox.delete(budget)
+        for name, summary in (("workers", "4 of 4"), ("overlapping", "4 of 4"), ("alone", "2 of")):
+            await until_status(sandbox, "Succeeded", summary, name)
+
+    assert max(counts) == 2
+    outcomes = json.loads((await a.get()).annotations["nodekeeper.io/refresh-outcomes"])
+    assert outcomes.keys() == {"workers", "overlapping"}
+
+
+async def test_nothing_starts_while_suspended_outside_the_window_alone_or_unselected(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    await add_nodes(sandbox, "only", labels={"pool": "single"})
+    replica = await start(sandbox)
+    opens = (utc_now() + timedelta(hours=2)).replace(second=0, microsecond=0)
+    window = {"start": f"{opens:%H:%M}", "end": f"{opens + timedelta(hours=1):%H:%M}"}
+
+    await apply_refresh(sandbox, "suspended", suspend=True)
+    await apply_refresh(sandbox, "empty", {})
+    await apply_refresh(sandbox, "typo", {"pool": "b"})
+    await apply_refresh(sandbox, "single", {"pool": "single"})
+    await apply_refresh(sandbox, "zone", window={**window, "timeZone": "Local"})
+    await apply_refresh(sandbox, window=window)
+
+    await until_status(sandbox, "Idle", "suspended", "suspended")
+    await until_status(sandbox, "Idle", "targetNodeLabels is empty", "empty")
+    await until_status(sandbox, "Idle", "pool=b", "typo")
+    await until_status(sandbox, "FindingNodes", "no other available node", "single")
+    await until_status(sandbox, "Failed", "'Local' is not an IANA time zone", "zone")
+    status = await until_status(sandbox, "Idle", "the window opens")
+    assert parse_time(status["nextRefreshTimestamp"]) == opens
+    due = "node_refresh_next_due_timestamp_seconds"
+    assert await replica.metric(due, name="workers") == opens.timestamp()
+    assert await replica.metric(due, name="suspended") is None
+    assert not replica.proxy.writes("/nodes/")
+
+    days = [f"{utc_now() + timedelta(days=shift):%A}".upper() for shift in (-1, 0)]
+    await apply_refresh(
+        sandbox, window={"days": days, "start": window["end"], "end": window["start"]}
+    )
+    await until_status(sandbox, "Succeeded")
+
+
+async def test_a_dry_run_says_what_it_would_do_and_changes_nothing(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    await sandbox.apply(objects.bare_pod("precious", nodeName="b"))
+    await sandbox.apply(objects.deployment("web", nodeName="a"))
+    await eventually(lambda: sandbox.kubelets.find(app="web"))
+    await close_budget(sandbox, "web")
+    replica = await start(sandbox, DRY_RUN="true")
+
+    await apply_refresh(sandbox)
+
+    await sandbox.event("a", "DryRun", "would be cordoned, drained of default/web-")
+    await sandbox.event("workers", "DryRun", "default/precious has no controller")
+    assert replica.proxy.writes() == replica.proxy.writes("/events")
+    assert await status_of(sandbox) == {}
