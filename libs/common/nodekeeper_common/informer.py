@@ -133,6 +133,8 @@ class Informer(Store[R]):
                 if not listed:
                     await self.load()
                     listed = True
+                    if not self._failures:  # A fresh list is as good as a watch that is up.
+                        self.problem = None
                 await self._watch()
             except (ApiError, msgspec.DecodeError) as cause:
                 # A 504 means that the server is behind our version, as after a restore.

@@ -46,7 +46,15 @@ class Watched:
         await eventually(lambda: {each.name: each.count for each in self.informer} == counts)
 
     async def watching(self):
-        await eventually(lambda: self.informer.problem is None)
+        def connected():
+            last = self.proxy.requests and self.proxy.requests[-1]
+            return last and (last.method, last.status, self.informer.problem) == (
+                "WATCH",
+                200,
+                None,
+            )
+
+        await eventually(connected)
 
 
 @pytest.fixture
