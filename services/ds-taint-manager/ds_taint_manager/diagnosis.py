@@ -117,12 +117,12 @@ def _ways_out(node: Node, wait: Wait, settings: Settings) -> Iterator[str]:
     if wait.for_restore:
         yield _RESTORE
     for need in wait.awaited:
-        yield _way_out(need, settings, node.name)
+        yield way_out(need, settings, node.name)
     if wait.awaited and settings.discovers:
         yield f"or label a DaemonSet {marks.IGNORE_LABEL}=true, and no node waits for it"
 
 
-def _way_out(need: Need, settings: Settings, node: str = "") -> str:
+def way_out(need: Need, settings: Settings, node: str = "") -> str:
     namespace, _, bare = need.daemon_set.partition("/")
     return _WAYS_OUT[need.lack or Lack.NO_POD].format(
         name=need.daemon_set, namespace=namespace, bare=bare, node=node, key=settings.taint_key
@@ -157,7 +157,7 @@ def _check_required(
         yield Finding(
             subject=f"DaemonSet {key}",
             problem=f"it is required but {lack.value}, so new nodes stay closed",
-            fix=_way_out(Need(key, lack), settings),
+            fix=way_out(Need(key, lack), settings),
         )
 
 

@@ -32,7 +32,10 @@ class Memo(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
         """A memo that is unreadable, or another Node's, counts as blank."""
         if text := node.annotations.get(ANNOTATION):
             with suppress(msgspec.DecodeError):
-                if (memo := _decode(text)).uid == node.uid:
+                memo = _decode(text)
+                times = filter(None, (memo.closed_at, memo.rebooted_at))
+                # A deadline can't be added to a time at the end of the calendar.
+                if memo.uid == node.uid and all(1970 <= time.year < 9000 for time in times):
                     return memo
         return cls(uid=node.uid)
 
