@@ -22,6 +22,12 @@ _MARKS = (
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _JSON_PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"|[{}:\n]')
+_JSON_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|/\*(?s:.*?)\*/')
+_HINTS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "replace its non-breaking space with a plain one",
+    "^```": "remove the Markdown fence",
+}
 _SPACE = re.compile(r"\s*")
 _TAG = "tag:yaml.org,2002:"
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -95,10 +101,12 @@ def _decode(data: bytes) -> str:
 
 
 def _documents(text: str) -> list[tuple[Any, int]]:
-    if not text.lstrip().startswith(("{", "[")):
+    # Editors allow comments in JSON. Their line breaks stay, so that lines keep their numbers.
+    bare = _JSON_COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    if not bare.lstrip().startswith(("{", "[")):
         return list(_yaml_documents(text))
     try:
-        return list(_json_documents(text))
+        return list(_json_documents(bare))
     except json.JSONDecodeError as cause:
         as_json = _Mistake(cause.lineno, f"not valid JSON: {cause.msg.removesuffix(' at')}")
     # YAML's flow style also starts so. The parser that gets further knows the real mistake.
@@ -155,8 +163,12 @@ def _syntax_mistake(cause: yaml.MarkedYAMLError, lines: list[str]) -> _Mistake:
     if cause.context in {"while scanning a quoted scalar", "while scanning a simple key"}:
         mark = cause.context_mark
     index = min(mark.line if mark else 0, len(lines) - 1)
-    problem = "indent with spaces, not tabs" if re.match(r" *\t", lines[index]) else cause.problem
-    return _Mistake(index + 1, f"not valid YAML: {problem}")
+    # A line that lost its `: ` runs on into the next, where the parser stops.
+    for at in (index, max(index - 1, 0)):
+        for pattern, hint in _HINTS.items():
+            if re.search(pattern, lines[at]):
+                return _Mistake(at + 1, f"not valid YAML: {hint}")
+    return _Mistake(index + 1, f"not valid YAML: {cause.problem}")
 
 
 def _line(node: yaml.Node) -> int:

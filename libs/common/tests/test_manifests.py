@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.manifests import read_manifests
 
-A = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "é{\n"}}
+A = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "é{//\n"}}
 B = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}
 LIST = {"apiVersion": "v1", "kind": "List", "items": [A, B]}
 DOCUMENTS = """\
@@ -20,7 +20,7 @@ kind: ConfigMap
 metadata: {name: 'a'}
 data:
   k: |
-    é{
+    é{//
 ---
 ---
 apiVersion: "v1"
@@ -32,6 +32,7 @@ SHAPES = {
     "documents": (DOCUMENTS, [3, 11]),
     "a YAML List": (yaml.safe_dump(LIST, sort_keys=False, default_flow_style=None), [4, 8]),
     "a JSON List with tabs": (json.dumps(LIST, indent="\t"), [5, 15]),
+    "JSON with comments": (f"/* A\n*/ {json.dumps(A)} // a: {{\n{json.dumps(B)}", [2, 3]),
     "a JSON array": (json.dumps([A, B]), [1, 1]),
     "JSON values in a row": (f"\n{json.dumps(A)}\n\n{json.dumps(B)}\n", [2, 4]),
     "JSON documents with a comment": (f"{json.dumps(A)} # a\n---\n{json.dumps(B)}", [1, 3]),
@@ -99,6 +100,8 @@ def test_anchors_and_merges_give_plain_data():
     [
         (b"kind: A\nspec:\n\tsize: 1", "line 3: not valid YAML: indent with spaces"),
         (b"kind: A\r\nname: 'open\r\nsize: 1\r\n", "line 2: not valid YAML"),
+        (b"kind:\xc2\xa0A\nname: a", "line 1: not valid YAML: replace its non-breaking space"),
+        (b"```yaml\nkind: A\n```", "line 1: not valid YAML: remove the Markdown fence"),
         (b"kind: A\nspec:\n  a: 1\n b: 2", "line 4: not valid YAML"),
         (b"kind: A\nname: a\nkind: A\nname: b", "line 3: 'kind' appears twice"),
         (b'{\n"kind": "A",\n"a": 1\n"b": 2}', "line 4: not valid JSON"),
