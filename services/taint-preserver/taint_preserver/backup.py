@@ -200,7 +200,7 @@ def _parse_record(manifest: Manifest, source: str) -> tuple[str, Contents] | str
 
     body = manifest.body
     if body["kind"] != "ConfigMap":
-        raise mistake(f"records are ConfigMaps, and this is a {body['kind']}", ["kind"])
+        raise mistake(f"records are ConfigMaps, and its kind is {body['kind']!r}", ["kind"])
     # A misspelt `data` would otherwise give a record with nothing in it.
     if unknown := sorted(body.keys() - _CONFIG_MAP_FIELDS):
         raise mistake(
