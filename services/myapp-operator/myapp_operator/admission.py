@@ -36,6 +36,11 @@ class Request(Wire):
     object: Raw = Raw(b"null")
     old_object: Raw = Raw(b"null")
 
+    @property
+    def writes_a_myapp(self) -> bool:
+        writes = self.operation in {"CREATE", "UPDATE"}
+        return writes and self.kind.kind == "MyApp" and not self.sub_resource
+
 
 class _Review(Wire):
     request: Request
@@ -76,11 +81,10 @@ def review(judge: Judge, body: bytes) -> tuple[Answer, bytes]:
     """Raises MalformedReviewError unless there is a uid to answer to."""
     try:
         asked = _decode_review(body)
-    except (ValueError, RecursionError) as cause:
+        request = asked.request
+        answer = judge(request) if request.writes_a_myapp else Answer()
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as cause:
         raise MalformedReviewError(f"not an AdmissionReview: {str(cause)[:200]}") from None
-    request = asked.request
-    ours = request.kind.kind == "MyApp" and not request.sub_resource
-    answer = judge(request) if ours and request.operation in {"CREATE", "UPDATE"} else Answer()
     response: Json = {"uid": request.uid, "allowed": answer.refusal is None}
     if answer.refusal:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": answer.refusal}

@@ -50,7 +50,8 @@ class CertificateKeeper:
         runtime.ready_unless(self._controller.why_unready)
 
     async def run(self) -> None:
-        for informer in (self._secrets, *self._configurations):
+        await self._secrets.synced.wait()
+        for informer in self._configurations:
             await informer.synced.wait()
         await self._controller.run()
 
@@ -114,7 +115,7 @@ class CertificateKeeper:
         if self._bundle_changed:
             settling = _FIRST_SETTLING
             if current and keyring.vouches_for(current):
-                settling = min(_LONGEST_SETTLING, (current.not_valid_after_utc - now) / 2)
+                settling = min(_LONGEST_SETTLING, (current.not_valid_after_utc - now) / 3)
             if now < (settled := self._bundle_changed + settling):
                 return min(settled, now + _FIRST_SETTLING)
         self._served.load(as_pem(wanted.certificate), wanted.key_pem)

@@ -15,7 +15,9 @@ Children = Mapping[Kind, Child | None]
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class Cause:
+    """The reason and message of a condition."""
+
     reason: str
     message: str
 
@@ -37,14 +39,14 @@ class Run:
     """Hold the finalizer, make these writes, and report the rollout or what is in its way."""
 
     writes: tuple[Create | Update, ...]
-    obstacle: Obstacle | None = None
+    obstacle: Cause | None = None
 
 
 @dataclass(frozen=True)
 class Halt:
     """Change nothing, and say why."""
 
-    obstacle: Obstacle
+    obstacle: Cause
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,11 @@ def decide(app: MyApp, children: Children) -> Verdict:
     if app.terminating:
         return _decide_deletion(app, children)
     if app.spec is None:
-        return Halt(Obstacle("InvalidSpec", app.invalid))
+        return Halt(Cause("InvalidSpec", app.invalid))
     steps = [_decide_child(app, app.spec, kind, children[kind]) for kind in Kind]
     return Run(
         writes=tuple(step for step in steps if isinstance(step, Create | Update)),
-        obstacle=next((step for step in steps if isinstance(step, Obstacle)), None),
+        obstacle=next((step for step in steps if isinstance(step, Cause)), None),
     )
 
 
@@ -85,17 +87,17 @@ def owned(app: MyApp, child: Child | None) -> Child | None:
 
 def _decide_child(
     app: MyApp, spec: Spec, kind: Kind, child: Child | None
-) -> Create | Update | Obstacle | None:
+) -> Create | Update | Cause | None:
     if child is None:
         return Create(kind, shape(kind, app, spec, {"metadata": {"name": kind.name_for(app)}}))
     if not owned(app, child):
-        return Obstacle(
+        return Cause(
             "NameClash",
             f"{kind.title()} {child.name} exists and is not owned by this MyApp: "
             "delete it, or give the MyApp another name",
         )
     if child.terminating:
-        return Obstacle("ChildTerminating", _held(child))
+        return Cause("ChildTerminating", _held(child))
     patch = difference(child.manifest(), shape(kind, app, spec, child.manifest()))
     return Update(child, patch) if patch else None
 
@@ -110,7 +112,7 @@ def _decide_deletion(app: MyApp, children: Children) -> Verdict:
         return Release("no child is left")
     if living := tuple(child for child in ours if not child.terminating):
         return Delete(living)
-    return Halt(Obstacle("Terminating", "; ".join(map(_held, ours))))
+    return Halt(Cause("Terminating", "; ".join(map(_held, ours))))
 
 
 def _held(child: Child) -> str:

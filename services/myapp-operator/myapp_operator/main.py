@@ -52,7 +52,8 @@ def _add_controller(runtime: Runtime) -> None:
                 controller.enqueue(record.app_key)
 
     apps.on_change(controller.enqueue_changed)
-    for informer in (*children.values(), pods):
+    pods.on_change(enqueue_app)
+    for informer in children.values():
         informer.on_change(enqueue_app)
     metrics.Inventory(apps, children, lambda: runtime.leading)
 

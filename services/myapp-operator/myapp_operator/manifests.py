@@ -70,17 +70,19 @@ def difference(old: Json, new: Json) -> Json:
 
 def _shape_service(service: Json, app: MyApp, spec: Spec) -> None:
     service.update(type="ClusterIP", selector=pod_labels(app.name))
-    service.pop("externalName", None)
-    # A port without a name, or with ours, is our port after an edit. Any other is someone else's.
+    # What only other types of Service may have, and the API server doesn't drop by itself.
+    for field in ("externalName", "loadBalancerSourceRanges"):
+        service.pop(field, None)
+    ours = {"port": _SERVICE_PORT, "protocol": "TCP"}
     ports = service["ports"] = [
         {key: value for key, value in port.items() if key != "nodePort"}
         for port in service.get("ports", ())
-        if port["port"] == _SERVICE_PORT or port.get("name", _PORT_NAME) != _PORT_NAME
+        # A port with our name or with none is ours after an edit. The rest are someone else's.
+        if ours.items() <= port.items() or port.get("name", _PORT_NAME) != _PORT_NAME
     ]
-    ours = _entry(ports, "port", _SERVICE_PORT)
-    if "protocol" not in ours:
-        ours["name"] = _PORT_NAME
-    ours.update(protocol="TCP", targetPort=spec.port or _DEFAULT_PORT)
+    if not (http := next((port for port in ports if ours.items() <= port.items()), None)):
+        ports.insert(0, http := {"name": _PORT_NAME, **ours})
+    http["targetPort"] = spec.port or _DEFAULT_PORT
 
 
 def _shape_deployment(deployment: Json, app: MyApp, spec: Spec, claims: _Claims) -> None:

@@ -14,6 +14,7 @@ _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"}
 
 class TroubledPod(Record, frozen=True, kw_only=True):
     app_key: str
+    replica_set: str
     image: str
     reason: str
     trouble: str
@@ -94,6 +95,7 @@ def _record(pod: _Pod) -> TroubledPod | None:
     return TroubledPod(
         **metadata.identity(),
         app_key=intern(key_of(metadata.namespace, metadata.labels.get("app", ""))),
+        replica_set=intern(owner.name if (owner := metadata.controller) else ""),
         image=intern(next((each.image for each in pod.spec.containers if each.name == "app"), "")),
         reason=intern(found[0]),
         trouble=found[1][:500],

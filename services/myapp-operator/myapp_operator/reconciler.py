@@ -10,10 +10,10 @@ from myapp_operator import metrics
 from myapp_operator.apps import FINALIZER, MY_APPS, MyApp
 from myapp_operator.children import Child, Kind
 from myapp_operator.decision import (
+    Cause,
     Create,
     Delete,
     Halt,
-    Obstacle,
     Release,
     Run,
     Update,
@@ -105,6 +105,9 @@ class Reconciler:
                 await cache.refresh(kind.name_for(app), app.namespace)
                 raise
             cache.absorb(child)
+            if not app.status.state:  # Routine for a new MyApp, so not worth a further write.
+                log.info("created", myapp=app.key, **{kind.value: kind.name_for(app)})
+                return child
         self.events.record(MY_APPS, app, done, f"{done} {kind.title()} {kind.name_for(app)}")
         return child
 
@@ -125,7 +128,7 @@ class Reconciler:
             await cache.refresh(child.name, child.namespace)
             raise
 
-    async def _report(self, app: MyApp, deployment: Child | None, why: Obstacle | None) -> None:
+    async def _report(self, app: MyApp, deployment: Child | None, why: Cause | None) -> None:
         now = self.clock()
         status = assess(app, owned(app, deployment), self.troubled_pods[app.key], why, now)
         if status == app.status:

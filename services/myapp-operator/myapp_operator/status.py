@@ -5,7 +5,7 @@ from datetime import datetime
 
 from myapp_operator.apps import Condition, MyApp, Status, pod_labels
 from myapp_operator.children import Child, Rollout
-from myapp_operator.decision import Obstacle
+from myapp_operator.decision import Cause
 from myapp_operator.pods import TroubledPod
 from nodekeeper_common.clock import format_time
 
@@ -18,7 +18,7 @@ def assess(
     app: MyApp,
     deployment: Child | None,
     pods: Collection[TroubledPod],
-    obstacle: Obstacle | None,
+    obstacle: Cause | None,
     now: datetime,
 ) -> Status:
     """`deployment` is the MyApp's own. Without an `obstacle`, it holds this generation's spec."""
@@ -33,16 +33,16 @@ def assess(
     was_complete = (before.reason, before.observed_generation) == (ROLLED_OUT, app.generation)
 
     count = f"{rollout.ready_replicas} of {wanted} pods are ready"
-    done = Obstacle(ROLLED_OUT, f"Generation {app.generation} has rolled out")
-    under_way = Obstacle(ROLLING_OUT, f"Generation {app.generation} is rolling out")
+    done = Cause(ROLLED_OUT, f"Generation {app.generation} has rolled out")
+    under_way = Cause(ROLLING_OUT, f"Generation {app.generation} is rolling out")
     if complete:
-        ready, progress = Obstacle(ROLLED_OUT, count), done
+        ready, progress = Cause(ROLLED_OUT, count), done
     elif obstacle:
         ready = progress = obstacle
     elif was_complete and all_new:
-        ready, progress = trouble or Obstacle("PodsNotReady", count), done
+        ready, progress = trouble or Cause("PodsNotReady", count), done
     else:
-        ready = trouble or Obstacle(ROLLING_OUT, f"{under_way.message}: {count}")
+        ready = trouble or Cause(ROLLING_OUT, f"{under_way.message}: {count}")
         progress = (_stall(rollout) if seen else None) or under_way
     return Status(
         state=_state(app, rollout, wanted, complete=complete, troubled=trouble is not None),
@@ -57,10 +57,10 @@ def assess(
     )
 
 
-def refusal(message: str) -> Obstacle:
+def refusal(message: str) -> Cause:
     """The API server would not take a child or a pod."""
     quota = "exceeded quota" in message or "failed quota" in message
-    return Obstacle("QuotaExceeded" if quota else "Refused", message)
+    return Cause("QuotaExceeded" if quota else "Refused", message)
 
 
 def _state(app: MyApp, rollout: Rollout, wanted: int, *, complete: bool, troubled: bool) -> str:
@@ -86,25 +86,32 @@ def _is_mid_rollout(rollout: Rollout) -> bool:
 
 def _trouble(
     app: MyApp, rollout: Rollout, pods: Collection[TroubledPod], *, seen: bool
-) -> Obstacle | None:
+) -> Cause | None:
     if not seen:
         return None  # What is known is about an earlier spec.
-    if pods:
-        image = app.spec.image if app.spec else ""
-        pod = min(pods, key=lambda pod: (pod.image != image, pod.name))
-        return Obstacle(pod.reason, f"Pod {pod.name} {pod.trouble}")
+    if current := [pod for pod in pods if _is_current(pod, app, rollout)]:
+        pod = min(current, key=lambda pod: pod.name)
+        return Cause(pod.reason, f"Pod {pod.name} {pod.trouble}")
     if (failure := rollout.condition("ReplicaFailure")).status == "True":
         return refusal(failure.message)
     return _stall(rollout)
 
 
-def _stall(rollout: Rollout) -> Obstacle | None:
+def _is_current(pod: TroubledPod, app: MyApp, rollout: Rollout) -> bool:
+    """A pod with a mistyped image lingers after the correction, and explains nothing any more."""
+    if rollout.updated_replicas == rollout.replicas or (app.spec and pod.image == app.spec.image):
+        return True
+    # Admission may have pointed the image at a mirror. The Deployment names its new ReplicaSet.
+    return f'"{pod.replica_set}"' in rollout.condition("Progressing").message
+
+
+def _stall(rollout: Rollout) -> Cause | None:
     progress = rollout.condition("Progressing")
     stalled = progress.status in {"False", "Unknown"} and progress.reason != "DeploymentResumed"
-    return Obstacle(progress.reason, progress.message) if stalled else None
+    return Cause(progress.reason, progress.message) if stalled else None
 
 
-def _condition(app: MyApp, kind: str, holds: bool, why: Obstacle, now: datetime) -> Condition:
+def _condition(app: MyApp, kind: str, holds: bool, why: Cause, now: datetime) -> Condition:
     before = app.status.condition(kind)
     since = before.last_transition_time if before.status == str(holds) else None
     return Condition(
