@@ -20,7 +20,6 @@ from oos_operator.outage_record import OUTAGE_RECORDS, OutageRecord
 from oos_operator.outages import Outages, place_of, zones_of
 from oos_operator.settings import Settings
 from oos_operator.verdicts import (
-    WITHHELD_EVENT,
     AddTaint,
     Adopt,
     ClearMark,
@@ -54,6 +53,7 @@ class _Subject(Wire):
 
 class _Event(Wire):
     involved_object: _Subject
+    type: str = ""
     message: str = ""
     last_timestamp: datetime | None = None
 
@@ -102,9 +102,9 @@ async def explain(
     survey.heartbeats = await _heartbeats(cluster, unread)
     verdicts = [(node, survey.verdict(node)) for node in nodes]
     due = any(isinstance(verdict, Fence | AddTaint) for _, verdict in verdicts)
-    warnings = await _last_warnings(cluster, only) if due else {}
+    events = await _last_events(cluster, only) if due else {}
     explanations = (
-        _explanation(node, _as_reported(node, verdict, warnings.get(node.uid)), survey)
+        _explanation(node, _as_reported(node, verdict, events.get(node.uid)), survey)
         for node, verdict in verdicts
     )
     return [each for each in explanations if only or each.state != "ok"]
@@ -140,22 +140,23 @@ async def _heartbeats(cluster: Cluster, names: list[str]) -> dict[str, Heartbeat
     return {name: Heartbeat.of(by_name.get(name), cluster.now) for name in names}
 
 
-async def _last_warnings(cluster: Cluster, only: str | None) -> dict[str, _Event]:
-    fields = f"reason={WITHHELD_EVENT}" + (f",involvedObject.name={only}" if only else "")
+async def _last_events(cluster: Cluster, only: str | None) -> dict[str, _Event]:
+    fields = "source=oos-operator" + (f",involvedObject.name={only}" if only else "")
     dated = resources.EVENTS.decoded(_Event, lambda event: event if event.last_timestamp else None)
     events = await cluster.client.list(dated, namespace="default", fields=fields)
-    events.sort(key=lambda event: event.last_timestamp or cluster.now)
+    # Within one second, a Warning is the one to hear.
+    events.sort(key=lambda event: (event.last_timestamp, event.type == "Warning"))
     return {event.involved_object.uid: event for event in events}
 
 
-def _as_reported(node: Node, verdict: Verdict, warning: _Event | None) -> Verdict:
+def _as_reported(node: Node, verdict: Verdict, event: _Event | None) -> Verdict:
     """Only the operator knows about its own view and the fence endpoint. Its Events tell."""
     if not isinstance(verdict, Fence | AddTaint):
         return verdict
-    if warning and warning.last_timestamp and warning.last_timestamp >= node.status_since:
+    if event and event.last_timestamp and event.last_timestamp >= node.status_since:
         for hold in (Hold.STALE_VIEW, Hold.FENCING):
-            if warning.message.startswith(lead_in := hold.message("")):
-                return Withhold(hold, warning.message.removeprefix(lead_in))
+            if event.message.startswith(lead_in := hold.message("")):
+                return Withhold(hold, event.message.removeprefix(lead_in))
     return verdict
 
 

@@ -47,6 +47,11 @@ class Reconciler:
 
     async def reconcile(self, name: str) -> datetime | None:
         node, verdict = self._decide(name, None)
+        if node and self._may_fence(node, verdict):
+            # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
+            if await self.nodes.refresh(name) is None:
+                return None
+            node, verdict = self._decide(name, None)
         if node and isinstance(verdict, ReadLease):
             # Anything may change during the read, so everything is gathered again after it.
             node, verdict = self._decide(name, await self.leases.read(node))
@@ -64,7 +69,7 @@ class Reconciler:
         recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
         presumed = chain(self.writer.presumed(), self.fencer.presumed(now))
         situation = Situation(
-            out_of_touch=self._watch_is_down() or self.leases.problem is not None,
+            out_of_touch=bool(self.nodes.problem or self.leases.problem),
             back_in_touch=max(recoveries, default=None),
             heartbeat=heartbeat,
             outages=self.outages.around(node),
@@ -74,9 +79,9 @@ class Reconciler:
         )
         return node, decide(node, situation, now, self.settings)
 
-    def _watch_is_down(self) -> bool:
-        # Not so in the moment between the first list and the first watch.
-        return (self.nodes.problem or "").startswith("cannot watch")
+    def _may_fence(self, node: Node, verdict: Verdict) -> bool:
+        due = isinstance(verdict, ReadLease | Fence) and not marks.is_marked(node)
+        return due and self.settings.fence_url is not None
 
     def _track(self, name: str, node: Node | None, verdict: Verdict) -> None:
         hold = verdict.hold if isinstance(verdict, Withhold) else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nodekeeper_common.nodes import Node
 from nodekeeper_common.taints import Taint
-from nodekeeper_sandbox.waiting import consistently
+from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator.heartbeats import Heartbeat
 from oos_operator.settings import Settings
 
@@ -99,6 +99,13 @@ async def stay_untainted(machines, seconds=0.5):
 
 async def withheld(sandbox, machine, guard):
     return await sandbox.event(machine.name, "OutOfServiceWithheld", f"({guard})")
+
+
+async def until_withheld(replica, guard, count):
+    async def reached():
+        return await replica.metric("nodehealth_nodes_withheld", reason=guard) == count
+
+    await eventually(reached, f"{count} withheld for {guard}")
 
 
 def lease_reads(replica, name=""):

@@ -1,0 +1,285 @@
+"""The decision, in virtual time. `at(0)` is now."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodekeeper_common.taints import Taint
+from oos_operator import marks
+from oos_operator.decision import Situation, decide
+from oos_operator.heartbeats import Heartbeat
+from oos_operator.limits import Limits
+from oos_operator.marks import Grounds
+from oos_operator.outages import Outage
+from oos_operator.verdicts import (
+    AddTaint,
+    Adopt,
+    ClearMark,
+    Fence,
+    Hold,
+    Leave,
+    ReadLease,
+    RemoveTaint,
+    Wait,
+    Withhold,
+)
+from oos_operator_builders import (
+    CLOUD,
+    CONTROL_PLANE,
+    EXCLUDED,
+    KEY,
+    MARK,
+    NOW,
+    TAINT,
+    a_heartbeat,
+    a_node,
+    at,
+    configured,
+)
+
+STALE, LIVE = a_heartbeat(-100), a_heartbeat(-5)
+STORM = (Outage(began=at(-500)),)
+FENCE = {"FENCE_URL": "http://127.0.0.1/"}
+OURS = {"taints": [TAINT], "annotations": {MARK: "unfenced"}}
+
+
+def verdict(node, env=None, *, now=NOW, heartbeat=STALE, **situation):
+    return decide(node, Situation(heartbeat=heartbeat, **situation), now, configured(**env or {}))
+
+
+def held(outcome):
+    assert isinstance(outcome, Withhold), outcome
+    return outcome.hold, outcome.until
+
+
+@pytest.mark.parametrize("status", ["False", "Unknown", None])
+def test_the_taint_is_due_exactly_at_the_threshold(status):
+    node = a_node(status=status, since=-299, created=-299 if status is None else -9999)
+    assert verdict(node, heartbeat=None).until == at(1)
+    assert verdict(node, now=at(1)).grounds is Grounds.UNFENCED
+
+
+def test_the_lease_is_asked_for_only_when_the_answer_depends_on_it():
+    unguarded = {"REQUIRE_STALE_LEASE": "false"}
+    assert verdict(a_node(), heartbeat=None) == ReadLease()
+    assert isinstance(verdict(a_node(), unguarded, heartbeat=None), AddTaint)
+    assert verdict(a_node(taints=[CLOUD]), unguarded, heartbeat=None) == ReadLease()
+
+
+def test_a_lease_is_judged_as_of_the_moment_it_was_asked_for():
+    slow_answer = a_heartbeat(-45, read=-8)
+    assert held(verdict(a_node(), heartbeat=slow_answer)) == (Hold.LIVE_LEASE, at(-5))
+    assert isinstance(verdict(a_node(), heartbeat=Heartbeat.of(None, NOW)), AddTaint)
+
+
+def test_the_guards_speak_in_their_order():
+    node = a_node(labels=CONTROL_PLANE)
+    objections = {
+        "out_of_touch": (True, Hold.STALE_VIEW),
+        "heartbeat": (LIVE, Hold.LIVE_LEASE),
+        "other_control_plane": ("other", Hold.CONTROL_PLANE),
+        "outages": (STORM, Hold.MASS_OUTAGE),
+        "pace_slots": ((at(1), at(2), at(3)), Hold.PACE),
+    }
+    situation = {name: value for name, (value, _) in objections.items()}
+    assert isinstance(verdict(a_node(labels=EXCLUDED), **situation), Leave)
+    for name, (_, hold) in objections.items():
+        assert verdict(node, **situation).hold is hold
+        del situation[name]
+    assert isinstance(verdict(node, **situation), AddTaint)
+
+
+def test_nothing_is_added_for_forty_seconds_after_the_api_server_returns():
+    assert held(verdict(a_node(), back_in_touch=at(-39))) == (Hold.STALE_VIEW, at(1))
+    assert isinstance(verdict(a_node(), back_in_touch=at(-40)), AddTaint)
+
+
+def test_proof_from_the_cloud_outranks_outage_pace_fence_and_planned_reboot():
+    node = a_node(since=-9, taints=[CLOUD], annotations={"nodekeeper.io/refreshing": "pool"})
+    against = {"outages": STORM, "pace_slots": (at(99),) * 3}
+    assert verdict(node, FENCE, **against).until == at(1)
+    assert verdict(node, FENCE, now=at(1), **against).grounds is Grounds.CLOUD
+
+
+def test_the_clouds_report_is_no_proof_while_the_lease_is_live_even_with_the_guard_off():
+    node, env = a_node(since=-20, taints=[CLOUD]), {"REQUIRE_STALE_LEASE": "false"}
+    outcome = verdict(node, env, heartbeat=LIVE)
+    assert (type(outcome), outcome.until) == (Wait, at(35))
+
+
+def test_a_node_withheld_before_its_shutdown_threshold_is_looked_at_again_then():
+    node, env = a_node(since=-5, taints=[CLOUD]), {"NOT_READY_THRESHOLD": "2s"}
+    assert held(verdict(node, env, outages=STORM)) == (Hold.MASS_OUTAGE, at(5))
+
+
+def test_a_planned_reboot_never_shortens_the_threshold():
+    node = a_node(since=0, annotations={"weave.works/kured-reboot-in-progress": ""})
+    assert verdict(node).until == at(900)
+    assert verdict(node, {"NOT_READY_THRESHOLD": "1h"}).until == at(3600)
+
+
+@pytest.mark.parametrize(
+    ("env", "until"),
+    [({}, 290), ({"NOT_READY_THRESHOLD": "1m"}, 50), ({"STORM_COOLDOWN": "20s"}, 10)],
+)
+def test_the_cooldown_runs_from_the_later_of_two_outages(env, until):
+    ended = (Outage(began=at(-99), ended=at(-15)), Outage(zone="a", began=at(-99), ended=at(-10)))
+    assert held(verdict(a_node(), env, outages=ended)) == (Hold.COOLDOWN, at(until))
+    assert isinstance(verdict(a_node(), env, outages=ended, now=at(until)), AddTaint)
+
+
+def test_the_pace_frees_a_place_when_enough_taints_have_aged():
+    slots = (at(-1), at(40), at(10), at(30), at(20))
+    assert held(verdict(a_node(), pace_slots=slots)) == (Hold.PACE, at(20))
+    assert isinstance(verdict(a_node(), pace_slots=slots, now=at(20)), AddTaint)
+    assert isinstance(verdict(a_node(), {"MAX_UNFENCED": "0"}, pace_slots=slots), AddTaint)
+
+
+def test_fencing_takes_the_place_of_the_pace():
+    full = (at(99),) * 3
+    assert isinstance(verdict(a_node(), FENCE, pace_slots=full), Fence)
+    assert verdict(a_node(), FENCE, pace_slots=full, fenced=True).grounds is Grounds.FENCED
+
+
+def test_only_our_recent_taints_without_proof_count_against_the_pace():
+    def taint(added, value="shutdown"):
+        return [Taint(key=KEY, value=value, effect="NoExecute", time_added=added)]
+
+    recent, limits = "2030-01-01T11:59:00Z", Limits(configured())
+    for node in [
+        a_node("unfenced", taints=taint(recent), annotations={MARK: "unfenced"}),
+        a_node("unknown-grounds", taints=taint(recent), annotations={MARK: "true"}),
+        a_node("to-adopt", taints=taint(recent)),
+        a_node("fenced", taints=taint(recent), annotations={MARK: "fenced"}),
+        a_node("cloud", taints=taint(recent), annotations={MARK: "cloud-shutdown"}),
+        a_node("old", taints=taint("2030-01-01T11:00:00Z"), annotations={MARK: "unfenced"}),
+        a_node("undated", taints=taint(None), annotations={MARK: "adopted"}),
+        a_node("foreign", taints=taint(recent, "nodeshutdown")),
+    ]:
+        limits.count(None, node)
+    assert limits.pace_slots(a_node(), NOW) == (at(241),) * 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"taints": [TAINT]}, Adopt),
+        ({"taints": [TAINT], "status": "True"}, Leave),
+        ({"taints": [TAINT], "labels": EXCLUDED}, Leave),
+        ({"taints": [f"{KEY}=nodeshutdown:NoExecute"]}, Leave),
+        ({"taints": [f"{KEY}=shutdown:NoSchedule"]}, Leave),
+        ({"annotations": {MARK: ""}}, ClearMark),
+    ],
+)
+def test_whose_taint_it_is_decides_what_may_be_done(fields, expected):
+    assert type(verdict(a_node(**fields))) is expected
+
+
+def test_removal_takes_our_taint_and_its_mark_and_nothing_else():
+    others = (Taint.parse(f"{KEY}=nodeshutdown:NoSchedule"), Taint.parse("gpu:NoSchedule"))
+    node = a_node(taints=[*others, TAINT], annotations={MARK: "fenced"})
+    after = marks.untainting(node).applied_to(node)
+    assert (after.taints, after.annotations) == (others, {})
+
+
+def test_the_taint_goes_after_an_unbroken_recovery_threshold_whatever_the_guards_say():
+    node = a_node(status="True", since=-59, **OURS)
+    assert verdict(node).until == at(1)
+    outcome = verdict(node, now=at(1), heartbeat=None, out_of_touch=True, outages=STORM)
+    assert isinstance(outcome, RemoveTaint)
+
+
+def test_the_lease_of_a_tainted_node_is_read_at_least_every_ten_seconds():
+    node = a_node(status="False", **OURS)
+    assert verdict(node, heartbeat=None) == ReadLease()
+    for situation in ({}, {"heartbeat": LIVE}, {"heartbeat": None, "out_of_touch": True}):
+        assert NOW < verdict(node, **situation).until <= at(10)
+
+
+def test_a_lapse_in_the_renewals_starts_the_recovery_again():
+    def after(*renewals):
+        heartbeat = None
+        for second in renewals:
+            heartbeat = a_heartbeat(second, read=second + 1).following(heartbeat)
+        return type(verdict(a_node(status="False", **OURS), heartbeat=heartbeat))
+
+    assert after(0, 10, 30, 59) is Wait
+    assert after(0, 10, 30, 60) is RemoveTaint
+    assert after(0, 10, 51, 60, 100) is Wait
+    assert after(0, 10, 51, 60, 100, 111) is RemoveTaint
+
+
+def subsets(mapping):
+    return st.sets(st.sampled_from(sorted(mapping))).map(lambda keys: {k: mapping[k] for k in keys})
+
+
+def mostly(usual, strategy):
+    """Leans towards a node that is due, since that is where the guards matter."""
+    return st.integers(0, 3).flatmap(lambda roll: strategy if roll == 3 else st.just(usual))
+
+
+moments = st.integers(-400, 400).map(at)
+nodes = st.builds(
+    a_node,
+    status=st.sampled_from(["Unknown", "False", None, "True"]),
+    since=st.sampled_from([-3600, -301, -299, -61, -11, -9, 5]),
+    taints=st.sampled_from([[], [], [CLOUD], [CLOUD], [TAINT], [f"{KEY}=nodeshutdown:NoExecute"]]),
+    labels=mostly({}, subsets(CONTROL_PLANE | EXCLUDED | {"nodekeeper.io/ignore": "true"})),
+    annotations=mostly({}, subsets({MARK: "unfenced", "nodekeeper.io/refreshing": "pool"})),
+)
+outages = st.builds(Outage, began=st.just(at(-999)), ended=st.none() | moments)
+situations = st.builds(
+    Situation,
+    out_of_touch=mostly(False, st.booleans()),
+    back_in_touch=mostly(None, moments),
+    heartbeat=st.sampled_from([STALE, STALE, LIVE, None, Heartbeat.of(None, NOW)]),
+    outages=st.lists(outages, max_size=2).map(tuple),
+    other_control_plane=st.sampled_from([None, "other"]),
+    pace_slots=st.lists(moments, max_size=5).map(tuple),
+    fenced=st.booleans(),
+)
+environments = subsets(
+    FENCE | {"REQUIRE_STALE_LEASE": "false", "NOT_READY_THRESHOLD": "5s", "MAX_UNFENCED": "1"}
+)
+
+
+@settings(max_examples=600)
+@given(nodes, situations, environments)
+def test_no_input_gets_a_taint_or_a_fence_past_a_guard(node, situation, env):
+    config = configured(**env)
+    outcome = decide(node, situation, NOW, config)
+    if not isinstance(outcome, AddTaint | Fence):
+        return
+    stale = situation.heartbeat is not None and situation.heartbeat != LIVE
+    down_for = NOW - node.status_since
+    assert not node.ready
+    assert not node.has_taint(KEY)
+    assert node.labels.keys() <= CONTROL_PLANE.keys()
+    assert not (node.labels and situation.other_control_plane)
+    assert not situation.out_of_touch
+    assert (situation.back_in_touch or at(-40)) <= at(-40)
+    assert stale or not config.require_stale_lease
+    if stale and Taint.parse(CLOUD) in node.taints and down_for >= timedelta(seconds=10):
+        assert outcome.grounds is Grounds.CLOUD
+        return
+    assert down_for >= (timedelta(minutes=15) if node.annotations else config.not_ready_threshold)
+    assert all(each.ended and each.ended + config.cooldown <= NOW for each in situation.outages)
+    if config.fence_url:
+        assert isinstance(outcome, AddTaint) == situation.fenced
+    else:
+        assert sum(slot > NOW for slot in situation.pace_slots) < config.max_unfenced
+
+
+@settings(max_examples=300)
+@given(nodes, situations, environments, st.integers(1, 1000))
+def test_no_wait_sleeps_past_the_moment_at_which_something_could_be_done(node, seen, env, later):
+    config = configured(**env)
+    first = decide(node, seen, NOW, config)
+    if not isinstance(first, Wait | Withhold) or (first.until and first.until <= at(later)):
+        return
+    reread = seen.heartbeat and replace(seen.heartbeat, read_at=at(later))
+    second = decide(node, replace(seen, heartbeat=reread), at(later), config)
+    assert isinstance(second, Wait | Withhold)

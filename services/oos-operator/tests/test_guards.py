@@ -1,0 +1,268 @@
+"""What holds the taint back on a real API server, also across restarts and faults."""
+
+import asyncio
+import json
+from datetime import datetime, timedelta
+
+from nodekeeper_common import resources
+from nodekeeper_common.clock import utc_now
+from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_sandbox import chart
+from nodekeeper_sandbox.proxy import After, Before, Drop, Fail
+from nodekeeper_sandbox.waiting import eventually
+from oos_operator_builders import (
+    CLOUD,
+    CONTROL_PLANE,
+    LONG,
+    MARK,
+    TAINT,
+    UNGUARDED,
+    ZONE,
+    add,
+    add_dead,
+    added_at,
+    is_tainted,
+    kill,
+    lease_reads,
+    start,
+    stay_untainted,
+    tainted,
+    until_withheld,
+    withheld,
+)
+
+RECORD = "oos-operator-outages"
+UNREACHABLE = "node.kubernetes.io/unreachable:NoSchedule"
+
+
+async def stored_outages(sandbox):
+    record = await sandbox.client.find(resources.CONFIG_MAPS, RECORD, namespace=chart.NAMESPACE)
+    return json.loads(record["data"]["outages.json"]) if record else []
+
+
+async def test_a_dark_zone_withholds_there_alone_unless_the_cloud_proves_a_shutdown(sandbox):
+    a, b, _ = [await add(sandbox, *(z + i for i in "123"), labels={ZONE: z}) for z in "abc"]
+    await a[0].die(ago=LONG)
+    await a[2].die()  # Far from its threshold and not selected, and it counts all the same.
+    await a[2].edit(NodeChange(labels={"nodekeeper.io/ignore": "true"}))
+    replica = await start(sandbox)
+
+    event = await withheld(sandbox, a[0], "mass-outage")
+    assert "more than 49% of the nodes in zone a" in event["message"]
+    await until_withheld(replica, "mass-outage", 1)
+    await b[0].die(ago=LONG)
+    await b[0].until(is_tainted)
+    await a[1].die(ago=LONG)
+    await until_withheld(replica, "mass-outage", 2)
+    await stay_untainted(a)
+
+    await a[0].taint(CLOUD)
+    await a[0].until(is_tainted)
+    assert await tainted(a) == {"a1"}
+
+
+async def test_eight_of_ten_return_one_by_one_across_restarts_and_only_the_dead_one_is_tainted(
+    sandbox,
+):
+    machines = await add(sandbox, *(f"n{i}" for i in range(10)))
+    dead, *returning = machines[:8]
+    await kill(machines[:8])
+    replica = await start(sandbox, STORM_COOLDOWN="1h")
+    await until_withheld(replica, "mass-outage", 8)
+    await eventually(lambda: stored_outages(sandbox))
+
+    for number, machine in enumerate(returning):
+        restarts = number in {3, 5}  # The first spans the outage's end, the second its cooldown.
+        if restarts:
+            replica.kill()
+        await machine.revive()
+        if restarts:
+            replica = await start(sandbox, STORM_COOLDOWN="1h")
+        await until_withheld(replica, "mass-outage" if number < 3 else "storm-cooldown", 7 - number)
+        assert not await tainted(machines)
+
+    async def end_stored():
+        return (await stored_outages(sandbox))[0].get("ended")
+
+    ended = datetime.fromisoformat(await eventually(end_stored))
+    replica.kill()
+    cooldown = int((utc_now() - ended).total_seconds()) + 5
+    await start(sandbox, STORM_COOLDOWN=str(cooldown))
+    node = await dead.until(is_tainted)
+    assert added_at(node) >= ended.replace(microsecond=0) + timedelta(seconds=cooldown)
+    assert await tainted(machines) == {dead.name}
+
+
+async def test_the_cooldown_outlives_a_failover_when_the_outage_ended_by_deletion(sandbox):
+    machines = await add(sandbox, *"abcde")
+    await kill(machines[:3])
+    leader = await start(sandbox, LEADER_ELECT="true")
+    await until_withheld(leader, "mass-outage", 3)
+    await eventually(lambda: stored_outages(sandbox))
+    await machines[1].delete()
+    await machines[2].delete()
+    await until_withheld(leader, "storm-cooldown", 1)
+
+    standby = await start(sandbox, LEADER_ELECT="true")
+    assert await standby.metric("nodehealth_nodes_withheld") == 0
+    await leader.terminate()
+    await until_withheld(standby, "storm-cooldown", 1)
+    await stay_untainted(machines[:1])
+
+
+async def test_an_unreadable_record_is_replaced_and_stops_nothing(sandbox):
+    body = {"metadata": {"name": RECORD}, "data": {"outages.json": "{nonsense"}}
+    await sandbox.client.create(resources.CONFIG_MAPS, body, namespace=chart.NAMESPACE)
+    machine = await add_dead(sandbox, "dead")
+    replica = await start(sandbox)
+
+    await machine.until(is_tainted)
+    await eventually(lambda: [each for each in replica.proxy.writes(RECORD) if each.status == 200])
+    assert await stored_outages(sandbox) == []
+    assert replica.logs("replacing an unreadable record")
+
+
+async def test_the_pace_holds_among_concurrent_workers_and_across_a_restart(sandbox):
+    machines = await add(sandbox, *(f"n{i}" for i in range(8)))
+    await kill(machines)
+    proxy, gate = await sandbox.proxy(), asyncio.Event()
+    proxy.inject(Before(gate.wait), method="PATCH", path="/nodes/")
+    replica = await start(sandbox, proxy=proxy, MAX_UNHEALTHY="100%")
+
+    await until_withheld(replica, "pace", 5)  # While no write has landed yet.
+    gate.set()
+
+    async def exactly(count):
+        return len(names := await tainted(machines)) == count and names
+
+    first = await eventually(lambda: exactly(3))
+    replica.kill()
+    replica = await start(sandbox, MAX_UNHEALTHY="100%")
+    await until_withheld(replica, "pace", 5)
+    assert await tainted(machines) == first
+
+    await sandbox.kubelets.nodes[first.pop()].delete()
+    await until_withheld(replica, "pace", 4)
+    await eventually(lambda: replica.logs("OutOfServiceTaintAdded"))
+    assert len(replica.logs("OutOfServiceTaintAdded")) == 1
+
+
+async def test_the_pace_lets_the_next_node_through_after_one_threshold(sandbox):
+    machines = await add(sandbox, "a", "b")
+    await kill(machines)
+    await start(sandbox, NOT_READY_THRESHOLD="2s", MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
+
+    first, second = sorted([added_at(await each.until(is_tainted)) for each in machines])
+    assert second - first > timedelta(seconds=2)
+
+
+async def test_a_write_without_an_answer_keeps_its_place_while_the_cache_lags(sandbox):
+    lost, peer = await add(sandbox, "cp-lost", "cp-peer", labels=CONTROL_PLANE)
+    (worker,) = await add(sandbox, "worker")
+    await kill([lost, peer, worker])
+    proxy, answered = await sandbox.proxy(), asyncio.Event()
+    proxy.inject(Before(asyncio.Event().wait), method="WATCH", path="/nodes")
+    proxy.inject(Drop(applied=True), method="PATCH", path="/nodes/cp-lost")
+    proxy.inject(Before(answered.wait), path="leases/(cp-peer|worker)")
+    # The control plane's own taints would turn the write into a mere conflict.
+    for machine in (lost, peer, worker):
+        await machine.until(lambda node: list(map(str, node.taints)) == [UNREACHABLE])
+    replica = await start(sandbox, proxy=proxy, wait=False, MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
+
+    await lost.until(is_tainted)
+    await eventually(lambda: replica.logs("reconcile failed; retrying"))
+    answered.set()
+
+    await withheld(sandbox, peer, "control-plane")
+    await withheld(sandbox, worker, "pace")
+    assert not proxy.writes("/nodes/(cp-peer|worker)")
+
+
+async def test_a_refused_write_gives_its_place_to_the_next_node(sandbox):
+    refused, other = await add(sandbox, "refused", "other")
+    replica = await start(sandbox, MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
+    rule = replica.proxy.inject(Fail(403), method="PATCH", path="/nodes/refused")
+    await refused.die(ago=LONG)
+    await eventually(lambda: rule.hits)
+    await other.die(ago=LONG)
+
+    await other.until(is_tainted)
+    await withheld(sandbox, refused, "pace")
+
+
+async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandbox):
+    old_label = {"node-role.kubernetes.io/master": ""}
+    machines = [
+        await add_dead(sandbox, "cp-1", labels=CONTROL_PLANE, taints=[CLOUD]),
+        await add_dead(sandbox, "cp-2", labels=old_label, taints=[CLOUD]),
+    ]
+    worker = await add_dead(sandbox, "worker")
+    replica = await start(sandbox, **UNGUARDED)
+
+    await worker.until(is_tainted)
+    await until_withheld(replica, "control-plane", 1)
+    (name,) = await eventually(lambda: tainted(machines))
+    first, second = sorted(machines, key=lambda machine: machine.name != name)
+    await stay_untainted([second])
+
+    await first.revive(ago=LONG)
+    await second.until(is_tainted)
+    assert await tainted(machines) == {second.name}
+
+
+async def test_nothing_is_added_while_out_of_touch_nor_for_forty_seconds_after(sandbox):
+    causes = ("watch", "lease", "slow")
+    machines = {name: await sandbox.kubelets.add(name, labels={"for": name}) for name in causes}
+    watch, lease, slow = await asyncio.gather(
+        *(start(sandbox, NODE_SELECTOR=f"for={name}", **UNGUARDED) for name in causes)
+    )
+    rules = [
+        watch.proxy.inject(Fail(503), method="WATCH", path="/nodes"),
+        lease.proxy.inject(Fail(500), path="/kube-node-lease/"),
+    ]
+    slow.proxy.inject(After(asyncio.Event().wait), path="/kube-node-lease/", times=1)
+    watch.proxy.close_watches("/nodes")
+    await eventually(lambda: rules[0].hits)
+    await kill(machines.values())
+
+    await withheld(sandbox, machines["lease"], "stale-view")
+    assert "cannot read the Leases" in (await lease.get("/readyz"))[1]
+    await eventually(lambda: len(lease_reads(lease)) > 1)
+    back = utc_now().replace(microsecond=0)
+    for rule in rules:
+        rule.lift()
+
+    await withheld(sandbox, machines["slow"], "stale-view")
+    await withheld(sandbox, machines["watch"], "stale-view")
+    for name in ("watch", "lease"):
+        node = await machines[name].until(is_tainted, within=120)
+        assert added_at(node) >= back + timedelta(seconds=40)
+    assert len(lease.logs("cannot read a node's Lease; retrying")) == 1
+
+
+async def test_a_refused_lease_read_is_not_a_stale_lease_nor_an_absent_api_server(sandbox):
+    machine = await add_dead(sandbox, "dead")
+    proxy = await sandbox.proxy()
+    rule = proxy.inject(Fail(403), path="/kube-node-lease/")
+    replica = await start(sandbox, proxy=proxy, wait=False)
+
+    await withheld(sandbox, machine, "stale-view")
+    await stay_untainted([machine])
+    rule.lift()
+    await machine.until(is_tainted)
+    assert len(replica.logs("OutOfServiceWithheld")) == 1
+
+
+async def test_a_dry_run_says_what_it_would_do_and_writes_only_events(sandbox):
+    await add_dead(sandbox, "due", taints=[CLOUD])
+    await add_dead(sandbox, "original", taints=[TAINT])
+    in_the_storm = await add_dead(sandbox, "in-the-storm")
+    (back,) = await add(sandbox, "back", taints=[TAINT], annotations={MARK: "unfenced"})
+    await back.set_ready(True, ago=LONG)
+    replica = await start(sandbox, DRY_RUN="true")
+
+    await sandbox.event("due", "DryRun", "Would add the out-of-service taint")
+    await sandbox.event("original", "DryRun", "Would adopt")
+    await sandbox.event("back", "DryRun", "Would remove")
+    await withheld(sandbox, in_the_storm, "mass-outage")
+    assert replica.proxy.writes() == replica.proxy.writes("/events")
