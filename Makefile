@@ -1,12 +1,15 @@
 PYTHON   ?= python3
 REGISTRY ?= localhost/nodekeeper
 TAG      ?= 0.1.0
+NAMESPACE ?= nodekeeper
+HELM     ?= helm
+BUILD    ?= docker build
 BIN      := .venv/bin
 SERVICES := taint-preserver ds-taint-manager oos-operator node-refresh myapp-operator
 COMPILE  := $(BIN)/uv pip compile --quiet --universal --generate-hashes --no-header --no-annotate \
             --python-version 3.11 pyproject.toml
 
-.PHONY: help setup demo up test check format generate lock
+.PHONY: help setup demo up test check format generate lock bench chaos soak images push deploy destroy e2e
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-9s %s\n", $$1, $$2}'
@@ -41,6 +44,43 @@ format: setup ## Format the code
 
 generate: setup ## Write the chart's schemas and the docs' settings tables
 	$(BIN)/python tools/generate.py
+
+.venv/bench: .venv/ready requirements-bench.lock
+	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements-bench.lock
+	@touch $@
+
+bench: .venv/bench ## Measure speed and size beside the baselines (ARGS=--help)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: setup ## Run all five under seeded faults, and check that nothing is lost (ARGS=--help)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: setup ## Check that memory and metric series stay flat under 20 minutes of churn
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
+
+images: ## Build the five images as REGISTRY/<service>:TAG
+	@set -e; for service in $(SERVICES); do \
+	  $(BUILD) --quiet --target service --tag $(REGISTRY)/$$service:$(TAG) --build-arg SERVICE=$$service \
+	    --build-arg GIT_COMMIT=$$(git rev-parse --short HEAD 2>/dev/null || echo unknown) \
+	    --build-arg BUILD_DATE=$$(date -u +%F) . >/dev/null; \
+	  echo "built $(REGISTRY)/$$service:$(TAG)"; \
+	done
+
+push: images ## Build and publish them
+	@set -e; for service in $(SERVICES); do docker push --quiet $(REGISTRY)/$$service:$(TAG); done
+
+# Each image is named by its digest, so that a rebuild under the same tag rolls out.
+deploy: push ## Build, push and install on the cluster in KUBECONFIG (ARGS go to Helm)
+	$(HELM) upgrade --install nodekeeper helm/nodekeeper --namespace $(NAMESPACE) --create-namespace --wait \
+	  --set global.imageRegistry=$(REGISTRY) $(foreach service,$(SERVICES),--set-string $(service).image.tag=$(TAG)@$(call digest,$(service))) $(ARGS)
+
+digest = $(lastword $(subst @, ,$(filter $(REGISTRY)/%,$(shell docker inspect --format '{{join .RepoDigests " "}}' $(REGISTRY)/$(1):$(TAG)))))
+
+destroy: ## Uninstall. Records and CRDs stay
+	$(HELM) uninstall nodekeeper --namespace $(NAMESPACE) --wait
+
+e2e: setup push ## Test the images under compose, then the chart on the local cluster in KUBECONFIG
+	REGISTRY=$(REGISTRY) TAG=$(TAG) $(BIN)/pytest tests/e2e --timeout 1200 --verbose --capture=no $(ARGS)
 
 lock: ## Write the lock files again from pyproject.toml
 	$(COMPILE) --group dev -o requirements-dev.lock

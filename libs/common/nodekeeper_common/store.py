@@ -58,6 +58,10 @@ class Store(Generic[R]):
     def __len__(self) -> int:
         return len(self._records)
 
+    def snapshot(self) -> "Store[R]":
+        """A copy that no watch changes."""
+        return Store(self)
+
     def index(self, keys_of: Callable[[R], Iterable[K]]) -> Index[K, R]:
         index = Index(keys_of)
         for record in self:

@@ -1,0 +1,26 @@
+name: End to end
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+    paths: [helm/**, Dockerfile, docker-compose.test.yml, tests/e2e/**, requirements.lock]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  kind:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - uses: helm/kind-action@v1
+        with:
+          install_only: true
+      - run: tools/kind-up.sh
+      - run: make e2e REGISTRY=localhost:5000

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# A kind cluster with three workers and a registry at localhost:5000, for Tilt and `make e2e`.
+# The workers register with the startup taint.
+set -euo pipefail
+
+docker inspect kind-registry >/dev/null 2>&1 ||
+  docker run --detach --restart=always --publish 127.0.0.1:5000:5000 --name kind-registry registry:2
+
+kind create cluster --name nodekeeper --wait 3m --config - <<'YAML'
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+containerdConfigPatches:
+  - |
+    [plugins."io.containerd.grpc.v1.cri".registry]
+    config_path = "/etc/containerd/certs.d"
+nodes:
+  - role: control-plane
+  - &worker
+    role: worker
+    kubeadmConfigPatches:
+      - |
+        kind: JoinConfiguration
+        nodeRegistration:
+          taints: [{key: node.vanstee.github.io/daemonset-not-ready, effect: NoSchedule}]
+  - *worker
+  - *worker
+YAML
+
+docker network connect kind kind-registry 2>/dev/null || true
+for node in $(kind get nodes --name nodekeeper); do
+  docker exec "$node" sh -c 'd=/etc/containerd/certs.d/localhost:5000; mkdir -p $d
+    echo "[host.\"http://kind-registry:5000\"]" >$d/hosts.toml'
+done
+
+# Tilt finds the registry here.
+kubectl --namespace kube-public create configmap local-registry-hosting \
+  --from-literal localRegistryHosting.v1='host: "localhost:5000"'
