@@ -1,0 +1,3 @@
+from nodekeeper_cli.main import main
+
+main()

@@ -1,0 +1,76 @@
+"""`nodekeeper doctor`: what will bite, each with its fix."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import Iterator
+
+import msgspec
+
+from nodekeeper_cli import permissions, rivals, terminal
+from nodekeeper_cli.installation import Controller, open_installation
+from nodekeeper_common.diagnosis import Cluster, Finding
+from nodekeeper_common.errors import MissingPermissionError, NodekeeperError
+
+
+async def run(flags: Namespace) -> None:
+    async with open_installation(flags) as installation:
+        with terminal.progress("Examining the cluster"):
+            controllers, cluster = await installation.look()
+            others = await rivals.find(cluster.client)
+            results = await asyncio.gather(
+                *(_examine(each, cluster, others) for each in controllers.values())
+            )
+    findings = [
+        (name, finding)
+        for name, found in zip(controllers, results, strict=True)
+        for finding in found
+    ]
+    if flags.output == "json":
+        report = [{"controller": name} | msgspec.to_builtins(each) for name, each in findings]
+        terminal.print_json({"findings": report})
+    else:
+        for each in controllers.values():
+            if each.deployment is None:
+                terminal.say(f"{each.name}: {each.note}", "dim")
+        for name, finding in findings:
+            terminal.say(f"{name}: {finding.subject}", "bold yellow")
+            terminal.say(f"  {finding.problem}")
+            terminal.say(f"  Fix: {finding.fix}")
+        if not findings:
+            terminal.say("Nothing found.", "green")
+    if findings:
+        raise NodekeeperError(f"{len(findings)} finding{'s' * (len(findings) > 1)}")
+
+
+async def _examine(
+    controller: Controller, cluster: Cluster, others: dict[str, list[Finding]]
+) -> list[Finding]:
+    findings = list(_deployment_findings(controller))
+    if controller.deployment or controller.running:
+        findings += others.get(controller.name, [])
+    checks = (
+        controller.diagnosis.checkup(cluster, controller.settings, running=controller.running),
+        permissions.check(cluster.client, controller),
+    )
+    for outcome in await asyncio.gather(*checks, return_exceptions=True):
+        if isinstance(outcome, MissingPermissionError):
+            fix = "Run doctor as a cluster administrator."
+            findings.append(Finding(subject="a check was not made", problem=str(outcome), fix=fix))
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            findings += outcome
+    return findings
+
+
+def _deployment_findings(controller: Controller) -> Iterator[Finding]:
+    subject = f"Deployment {controller.namespace}/{controller.name}"
+    if controller.bad_setting:
+        fix = f"Correct it under {controller.name}.config in the chart's values."
+        yield Finding(subject=subject, problem=controller.bad_setting, fix=fix)
+    elif controller.deployment and not controller.running:
+        yield Finding(
+            subject=subject,
+            problem=f"No replica leads ({controller.ready_replicas}/{controller.replicas} ready).",
+            fix=f"See why: kubectl -n {controller.namespace} logs deployment/{controller.name}",
+        )

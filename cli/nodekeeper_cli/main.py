@@ -1,0 +1,92 @@
+"""The command line. Each command's module is imported only when it runs, so --help is quick."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+from nodekeeper_common import __version__
+from nodekeeper_common.errors import NodekeeperError, UsageError
+from nodekeeper_common.text import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, printable(f"{self.prog}: {message} (see --help)") + "\n")
+
+
+def _add_cluster_flags(parser: argparse.ArgumentParser, default: str | None) -> None:
+    parser.add_argument("--kubeconfig", metavar="FILE", default=default, help="as for kubectl")
+    parser.add_argument("--context", metavar="NAME", default=default, help="as for kubectl")
+    parser.add_argument(
+        "-n", "--namespace", default=default, help="where Nodekeeper is installed (default: search)"
+    )
+    parser.add_argument(
+        "-o", "--output", choices=["text", "json"], default=default, help="default: text"
+    )
+
+
+def _command(commands: Any, name: str, summary: str, run: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    if name != "demo":
+        # As with kubectl, flags go before or after the command.
+        _add_cluster_flags(parser, argparse.SUPPRESS)
+    return parser
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="nodekeeper", description="Ask Nodekeeper's controllers why.")
+    parser.add_argument("--version", action="version", version=f"nodekeeper {__version__}")
+    _add_cluster_flags(parser, None)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    demo = _command(commands, "demo", "Watch all five controllers on a local sandbox.", "demo:run")
+    demo.add_argument("--keep", action="store_true", help="leave the sandbox up until Ctrl-C")
+    demo.add_argument("--no-tour", action="store_true", help="only start it; implies --keep")
+
+    status = _command(commands, "status", "Show what runs, and which nodes wait.", "status:run")
+    status.add_argument("-w", "--watch", action="store_true", help="follow it until Ctrl-C")
+
+    explain = _command(
+        commands, "explain", "Say what holds a node, and the way out.", "explain:run"
+    )
+    explain.add_argument("node", metavar="NODE")
+
+    plan = _command(commands, "plan", "Show what a refresh would do. Changes nothing.", "plan:run")
+    source = plan.add_mutually_exclusive_group(required=True)
+    source.add_argument("name", nargs="?", metavar="NAME", help="a NodeRefresh in the cluster")
+    source.add_argument("-f", "--filename", metavar="FILE", help="a manifest; - for standard input")
+
+    _command(commands, "doctor", "Find what will bite, each with its fix.", "doctor:run")
+
+    records = _command(commands, "records", "List, back up or restore the preserved taints.", "")
+    actions = records.add_subparsers(title="actions", metavar="ACTION", required=True)
+    _command(actions, "list", "List the records.", "records:run_list")
+    _command(actions, "export", "Write a backup to standard output.", "records:run_export")
+    restore = _command(actions, "import", "Check a backup, then write it.", "records:run_import")
+    restore.add_argument("filename", metavar="FILE", help="YAML or JSON; - for standard input")
+    restore.add_argument("--force", action="store_true", help="overwrite records that differ")
+    return parser
+
+
+def main() -> None:
+    flags = _parser().parse_args()
+    module, _, function = flags.run.partition(":")
+    try:
+        import asyncio
+
+        from nodekeeper_common import log
+
+        log.configure("error", "text", sys.stderr)
+        run = getattr(import_module(f"nodekeeper_cli.{module}"), function)
+        asyncio.run(run(flags))
+    except NodekeeperError as cause:
+        print(printable(f"nodekeeper: {cause}"), file=sys.stderr)
+        sys.exit(2 if isinstance(cause, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # As in `nodekeeper status | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

@@ -1,0 +1,62 @@
+"""Other tools that do the job of one of ours, known by their names and images."""
+
+import re
+
+from nodekeeper_common import resources
+from nodekeeper_common.client import Client
+from nodekeeper_common.diagnosis import Finding
+from nodekeeper_common.records import Metadata, Wire
+
+_RIVALS = {
+    "taint-preserver": "vestige|node-taint-preserver",
+    "ds-taint-manager": "node-taint-manager|nidhogg|node-readiness-controller",
+    "oos-operator": "node-oos-operator|node-healthcheck|self-node-remediation|fence-agents",
+    "node-refresh": "kured|node-refresh-operator|stevenplatt/k8s-controller",
+    "myapp-operator": "myapp-controller|kubernetes-resource-app",
+}
+
+
+class _Container(Wire):
+    image: str = ""
+
+
+class _PodSpec(Wire):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Wire):
+    spec: _PodSpec
+
+
+class _Spec(Wire):
+    template: _Template
+    replicas: int = 1
+
+
+class _Workload(Wire):
+    metadata: Metadata
+    spec: _Spec
+
+
+def _if_foreign_and_on(workload: _Workload) -> _Workload | None:
+    ours = workload.metadata.labels.get("app.kubernetes.io/part-of") == "nodekeeper"
+    return None if ours or not workload.spec.replicas else workload
+
+
+async def find(client: Client) -> dict[str, list[Finding]]:
+    """By the service of ours that each competes with."""
+    found: dict[str, list[Finding]] = {}
+    for resource in (resources.DEPLOYMENTS, resources.DAEMON_SETS):
+        for workload in await client.list(resource.decoded(_Workload, _if_foreign_and_on)):
+            metadata, containers = workload.metadata, workload.spec.template.spec.containers
+            names = " ".join([metadata.name, *(container.image for container in containers)])
+            for service, pattern in _RIVALS.items():
+                if rival := re.search(rf"\b({pattern})\b", names):
+                    found.setdefault(service, []).append(
+                        Finding(
+                            subject=f"{resource.kind} {metadata.namespace}/{metadata.name}",
+                            problem=f"It looks like {rival[0]}, which does the job of {service}.",
+                            fix="Run one of the two, or give them different nodes.",
+                        )
+                    )
+    return found

@@ -1,0 +1,167 @@
+"""`nodekeeper status`: what runs, which nodes wait and why, and how each refresh is doing."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+from rich.console import Group, RenderableType
+from rich.live import Live
+
+from node_refresh.diagnosis import RefreshSummary, refreshes
+from nodekeeper_cli import terminal
+from nodekeeper_cli.installation import NODE_SERVICES, Controller, Installation, open_installation
+from nodekeeper_common.clock import utc_now
+from nodekeeper_common.diagnosis import Cluster, Explanation
+from nodekeeper_common.errors import ApiError
+from nodekeeper_common.informer import Informer
+from nodekeeper_common.nodes import Node
+
+_WATCH_SECONDS = 2
+
+
+class Status(Struct, frozen=True):
+    now: datetime
+    controllers: list[Controller]
+    node_count: int
+    nodes: list[tuple[str, Explanation]]
+    refreshes: list[RefreshSummary]
+
+
+async def run(flags: Namespace) -> None:
+    async with open_installation(flags) as installation:
+        with terminal.progress("Reading the cluster"):
+            nodes = await installation.nodes()
+            status = await _gather(installation, nodes)
+        if flags.watch:
+            await _follow(installation, nodes, status, as_json=flags.output == "json")
+        elif flags.output == "json":
+            terminal.print_json(_as_json(status))
+        else:
+            terminal.console.print(render(status))
+
+
+async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
+    controllers = await installation.controllers()
+    cluster = Cluster(installation.client, nodes.snapshot(), utc_now())
+    asked = [controllers[name] for name in NODE_SERVICES]
+    answers = await asyncio.gather(*(c.diagnosis.explain(cluster, c.settings) for c in asked))
+    rows = [
+        (controller.name, explanation)
+        for controller, explanations in zip(asked, answers, strict=True)
+        # taint-preserver would call every node unrestored where it has never been installed.
+        if controller.name != "taint-preserver" or controller.deployment or controller.running
+        for explanation in explanations
+    ]
+    rows.sort(key=lambda row: row[1].node)
+    summaries = await refreshes(cluster)
+    return Status(cluster.now, list(controllers.values()), len(nodes), rows, summaries)
+
+
+async def _follow(
+    installation: Installation, nodes: Informer[Node], status: Status, *, as_json: bool
+) -> None:
+    """Redraws a terminal. Anywhere else, prints again whenever something has changed."""
+    redraws = terminal.console.is_terminal and not as_json
+    live = Live(console=terminal.console, auto_refresh=False)
+    printed: object = None
+    problem: str | None = None
+    watching = asyncio.create_task(nodes.run())
+    try:
+        while True:
+            if redraws:
+                live.start()
+                stale = [terminal.plain(f"Out of date: {problem}", "red")] if problem else []
+                live.update(Group(*stale, render(status)), refresh=True)
+            elif printed != (printed := _essence(status)):
+                if as_json:
+                    terminal.print_json(_as_json(status))
+                else:
+                    terminal.console.print(render(status), "")
+            await asyncio.sleep(_WATCH_SECONDS)
+            try:
+                status, problem = await _gather(installation, nodes), nodes.problem
+            except ApiError as cause:
+                if problem != (problem := str(cause)) and not redraws:
+                    terminal.warn(f"out of date: {problem}")
+    finally:
+        live.stop()
+        watching.cancel()
+
+
+def _essence(status: Status) -> object:
+    nodes = [(name, each.node, each.state, each.held_by) for name, each in status.nodes]
+    return _as_json(status)["controllers"], nodes, status.refreshes
+
+
+def _as_json(status: Status) -> dict[str, object]:
+    controllers = [
+        {
+            "name": each.name,
+            "namespace": each.namespace,
+            "replicas": each.replicas,
+            "readyReplicas": each.ready_replicas,
+            "running": each.running,
+            "leader": each.leader,
+            "note": each.note,
+        }
+        for each in status.controllers
+    ]
+    nodes = [{"controller": name} | msgspec.to_builtins(each) for name, each in status.nodes]
+    return {
+        "controllers": controllers,
+        "nodeCount": status.node_count,
+        "nodes": nodes,
+        "refreshes": status.refreshes,
+    }
+
+
+def render(status: Status) -> Group:
+    return Group(*_sections(status))
+
+
+def _sections(status: Status) -> Iterator[RenderableType]:
+    now, plain = status.now, terminal.plain
+    yield terminal.table(
+        ["CONTROLLER", "READY", "LEADER", "NOTE"],
+        (
+            (
+                each.name,
+                f"{each.ready_replicas}/{each.replicas}" if each.replicas else None,
+                plain(each.leader or "no election", "green")
+                if each.running
+                else plain("none", "red"),
+                each.note,
+            )
+            for each in status.controllers
+        ),
+    )
+    yield ""
+    if status.nodes:
+        yield terminal.table(
+            ["NODE", "STATE", "FOR", "WHY"],
+            (
+                (e.node, plain(e.state, "yellow"), terminal.age(e.since, now), e.held_by or e.will)
+                for _, e in status.nodes
+            ),
+        )
+    fine = status.node_count - len({each.node for _, each in status.nodes})
+    yield plain(f"{fine} of {status.node_count} nodes need no attention.", "dim")
+    if status.refreshes:
+        yield ""
+        yield terminal.table(
+            ["NODEREFRESH", "PHASE", "PROGRESS", "LAST", "NEXT", "BLOCKED BY"],
+            (
+                (
+                    each.name,
+                    plain(each.phase, "red" if each.degraded else ""),
+                    each.progress,
+                    terminal.relative(each.last, now),
+                    terminal.relative(each.next, now),
+                    each.blocked_by,
+                )
+                for each in status.refreshes
+            ),
+        )

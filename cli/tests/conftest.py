@@ -1,0 +1,27 @@
+import json
+import sys
+
+import pytest
+
+from nodekeeper_sandbox import processes
+
+
+class Command:
+    def __init__(self, sandbox):
+        self.env = {"KUBECONFIG": str(sandbox.plane.kubeconfig)}
+        self.line = [sys.executable, "-m", "nodekeeper_cli"]
+
+    async def __call__(self, *arguments, status=0, stdin=""):
+        done = await processes.run(*self.line, *arguments, env=self.env, stdin=stdin)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        assert "\x1b" not in done.stdout + done.stderr
+        return done
+
+    async def json(self, *arguments, **options):
+        return json.loads((await self(*arguments, "-o", "json", **options)).stdout)
+
+
+@pytest.fixture
+def nodekeeper(sandbox):
+    return Command(sandbox)

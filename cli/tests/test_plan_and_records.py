@@ -1,0 +1,76 @@
+import codecs
+
+from nodekeeper_common import resources
+from nodekeeper_sandbox import chart, objects
+from nodekeeper_sandbox.waiting import eventually
+
+MANIFEST = """\
+# Weekends only
+apiVersion: stable.example.com/v1alpha1
+kind: NodeRefresh
+metadata: {name: workers}
+spec:
+  targetNodeLabels:
+    pool: "a"
+  window: {days: [Sat], start: "22:00", end: "04:00"}
+"""
+
+
+async def test_a_plan_names_nodes_pods_and_blockers_and_changes_nothing(
+    sandbox, nodekeeper, tmp_path
+):
+    for name in ("first", "second"):
+        await sandbox.kubelets.add(name, labels={"pool": "a"})
+    await sandbox.apply(objects.deployment("web", nodeName="first"))
+    await sandbox.apply(objects.bare_pod("lonely", nodeName="second"))
+    await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.pods) == 2)
+    proxy = await sandbox.proxy()
+    path = sandbox.plane.write_kubeconfig(tmp_path / "config", sandbox.plane.admin_token, proxy.url)
+    nodekeeper.env["KUBECONFIG"] = str(path)
+
+    (clean,) = (await nodekeeper.json("plan", "-f", "-", stdin=MANIFEST))["plans"]
+    first, second = clean["nodes"]
+    assert first["pods"][0]["pod"].startswith("default/web-")
+    assert "default/lonely" in second["blockers"][0]
+
+    saved = tmp_path / "windows.yaml"
+    saved.write_bytes(codecs.BOM_UTF8 + MANIFEST.replace('"', "'").replace("\n", "\r\n").encode())
+    assert (await nodekeeper.json("plan", "-f", saved))["plans"][0]["nodes"] == clean["nodes"]
+    await sandbox.kubectl("apply", "-f-", stdin=MANIFEST)
+    assert "2. second: blocked" in (await nodekeeper("plan", "workers")).stdout
+    assert not [each for each in proxy.writes() if "accessreviews" not in each.path]
+
+
+async def test_a_bad_manifest_names_its_line(nodekeeper):
+    for bad, cause in [
+        (MANIFEST.replace('    pool: "a"', '\tpool: "a"'), "line 7"),
+        (MANIFEST.replace("[Sat]", "[Caturday]"), "line 8"),
+        (MANIFEST.replace("window", "widow"), "line 8"),
+    ]:
+        assert cause in (await nodekeeper("plan", "-f", "-", stdin=bad, status=1)).stderr
+
+
+async def test_export_wipe_import_and_a_return_bring_the_taints_back(sandbox, nodekeeper, tmp_path):
+    await sandbox.start("taint-preserver")
+    await sandbox.declare("taint-preserver")
+    machine = await sandbox.kubelets.add("gpu-1")
+    await machine.until(lambda node: node.restored)
+    await machine.taint("gpu=a100:NoSchedule")
+    await machine.delete()
+    assert "gpu=a100:NoSchedule" in (await nodekeeper("records", "list")).stdout
+
+    backup = (await nodekeeper("records", "export")).stdout
+    await sandbox.client.request("DELETE", resources.CONFIG_MAPS.path(chart.NAMESPACE))
+    broken = backup.replace("NoSchedule", "NoShedule")
+    assert "line " in (await nodekeeper("records", "import", "-", stdin=broken, status=1)).stderr
+    assert (await nodekeeper.json("records", "list"))["records"] == []
+
+    saved = tmp_path / "backup.yaml"
+    saved.write_bytes(codecs.BOM_UTF8 + f"# Friday\n{backup}".replace("\n", "\r\n").encode())
+    older = backup.replace("a100", "t4")
+    assert (await nodekeeper.json("records", "import", "-", stdin=older))["created"] == ["gpu-1"]
+    assert "--force" in (await nodekeeper("records", "import", saved, status=1)).stderr
+    assert "1 replaced" in (await nodekeeper("records", "import", saved, "--force")).stdout
+
+    await machine.register()
+    await machine.until(lambda node: "gpu=a100:NoSchedule" in map(str, node.taints))
