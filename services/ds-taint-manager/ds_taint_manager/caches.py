@@ -20,8 +20,6 @@ class Caches:
         self._pods = runtime.watch(PODS, labels=POD_SELECTOR)
         self._daemon_sets = runtime.watch(DAEMON_SETS)
         self.nodes = runtime.watch(NODES)
-        # Between its first list and its first watch a cache is unready, but not out of date.
-        self._fresh = {None, self._pods.problem, self._daemon_sets.problem}
         self._pods_on = self._pods.index(lambda pod: (pod.node,))
         self._gated: dict[str, datetime | None] = {}  # With when we saw the taint arrive.
         self.nodes.on_change(self._track_taint)
@@ -29,7 +27,7 @@ class Caches:
     def view(self, node: Node, now: datetime) -> View:
         if node.name not in self._gated:
             return View()
-        down = not {self._pods.problem, self._daemon_sets.problem} <= self._fresh
+        down = bool(self._pods.problem or self._daemon_sets.problem)
         return View(
             daemon_sets=list(self._daemon_sets),
             pods=self._pods_on[node.name],

@@ -1,5 +1,6 @@
 """The running service: what opens a gate, what holds it, and what is reported."""
 
+import itertools
 import math
 
 import pytest
@@ -21,6 +22,7 @@ from ds_taint_manager_builders import (
     stays_closed,
 )
 from nodekeeper_common import resources
+from nodekeeper_common.clock import parse_time
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.marks import IGNORE_LABEL, RESTORED_ANNOTATION
 from nodekeeper_common.node_writes import NodeChange
@@ -131,6 +133,20 @@ async def test_each_kind_of_wait_is_named_and_a_quiet_wait_causes_no_writes(sand
     await silent.until(is_open)
     await sandbox.delete(agent("cni"))
     await unready.until(is_open)
+
+
+async def test_a_wait_whose_reasons_keep_changing_is_recorded_at_a_measured_pace(sandbox):
+    machine = await sandbox.kubelets.add("worker", taints=[GATE])
+    await sandbox.apply(agent("agent-0", serviceAccountName="absent"))
+    replica = await start(sandbox)
+    await stays_closed(sandbox, machine, "agent-0")
+
+    for number in range(1, 6):
+        await sandbox.apply(agent(f"agent-{number}", serviceAccountName="absent"))
+
+    await stays_closed(sandbox, machine, "agent-5")
+    times = [parse_time(entry["time"]) for entry in replica.logs("WaitingForDaemonSets")]
+    assert all((b - a).total_seconds() > 1 for a, b in itertools.pairwise(times))
 
 
 async def test_a_taint_added_again_is_lifted_again_but_timed_only_once(sandbox):

@@ -186,7 +186,11 @@ async def test_no_gate_opens_while_the_watch_on_daemon_sets_or_pods_is_down(sand
     async def break_watch(plural, *, expired):
         rule = replica.proxy.inject(Drop(), path=f"/{plural}")
         replica.proxy.close_watches(f"/{plural}", expired=expired)
-        await eventually(lambda: rule.hits)
+
+        async def noticed():
+            return f"cannot watch {plural}" in (await replica.get("/readyz"))[1]
+
+        await eventually(noticed)
         return rule
 
     outage = await break_watch("pods", expired=True)
@@ -211,9 +215,9 @@ async def test_no_gate_opens_while_the_watch_on_daemon_sets_or_pods_is_down(sand
     await stays_closed(sandbox, needy, "default/late (no pod)")
 
 
-async def test_a_standby_does_nothing_until_it_takes_over(sandbox):
+async def test_only_the_leader_acts_and_reports_waits(sandbox):
     await sandbox.apply(agent("cni"))
-    held = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.owner_kind == "DaemonSet")
+    held = sandbox.kubelets.decree(Fate.UNREADY)
     leader = await start(sandbox, LEADER_ELECT="true")
     await eventually(leader.leads)
     standby = await start(sandbox, LEADER_ELECT="true")
@@ -222,8 +226,9 @@ async def test_a_standby_does_nothing_until_it_takes_over(sandbox):
     assert await standby.metric("node_taint_manager_nodes_waiting") is None
     assert not standby.proxy.writes()
 
-    await leader.terminate()
+    leader.proxy.inject(Drop(), path="/leases")
 
+    await metric_becomes(leader, "nodes_waiting", None)
     await metric_becomes(standby, "nodes_waiting", 1)
     held.lift()
     await machine.until(is_open)
