@@ -12,6 +12,8 @@ from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes import Node
 from nodekeeper_common.text import listing
 
+BUDGET_WAY_OUT = "wait for those nodes or repair them, or raise maxUnavailable"
+
 _SECOND = timedelta(seconds=1)
 _SUCCEEDED_FOR = timedelta(minutes=1)
 _FIRST_RETRY, _LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
@@ -96,6 +98,14 @@ def due(refresh: Refresh, now: datetime) -> datetime:
         return min(refresh.created or now, now)
     scheduled = refresh.last + refresh.spec.schedule
     return min(scheduled, now) if refresh.requested else scheduled
+
+
+def expected(refresh: Refresh, now: datetime) -> datetime | None:
+    """Since when work is expected, or when it will be. None is, while the window is shut."""
+    at, window = due(refresh, now), refresh.spec.window
+    if refresh.spec.suspend:
+        return None
+    return max(at, window.opening(max(at, now))) if window else at
 
 
 def busy(claims: tuple[Claim, ...], until: datetime | None = None) -> Wait:
@@ -205,8 +215,7 @@ def _decide_next_node(
         if candidates := tuple(islice(allowed, _CANDIDATES)):
             return Start(candidates)
         why = next(map(budgets.why_no_room_for, pool.queue), None) or "no node is left to start"
-    way_out = "wait for those nodes or repair them, or raise maxUnavailable"
-    return Wait(Phase.FINDING, "BudgetUsed", why, way_out=way_out)
+    return Wait(Phase.FINDING, "BudgetUsed", why, way_out=BUDGET_WAY_OUT)
 
 
 def _suspended(phase: Phase) -> Wait:

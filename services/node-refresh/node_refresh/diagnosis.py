@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from node_refresh import jobs
-from node_refresh.decision import Wait, decide, due
+from node_refresh.decision import BUDGET_WAY_OUT, Wait, decide, due
 from node_refresh.fleet import Budgets, Fleet
 from node_refresh.node_decision import (
     CarryOut,
@@ -27,6 +27,7 @@ from node_refresh.preflight import Inspector, why_unequipped
 from node_refresh.progress import LAST_REFRESHED_ANNOTATION, Progress, holder_of, progress_of
 from node_refresh.refresh import KOPF_FINALIZER, Phase, Refresh, Step
 from node_refresh.settings import Settings
+from node_refresh.standby import NO_STANDBY, OwnPod
 from nodekeeper_common.clock import parse_time
 from nodekeeper_common.diagnosis import Cluster, Explanation, Finding
 from nodekeeper_common.errors import MissingPermissionError
@@ -185,13 +186,19 @@ async def _explain_turn(
         return replace(turn, state="ok", will=f"refresh it in the next cycle of {whose}", at=at)
     if why := listing(inspection.blockers) or pool.left.get(name):
         return replace(turn, state="blocked", will="try it again", held_by=why, way_out=_CLEAR_IT)
+    own_pod = OwnPod(cluster.client, settings)
+    if refresh.spec.action.disrupts and await own_pod.lacks_standby_on(name):
+        way_out = "run a second replica on another node, or move the controller out of the pool"
+        return replace(turn, state="blocked", held_by=NO_STANDBY, way_out=way_out)
     if why := pool.waiting.get(name):
         return replace(turn, held_by=why, way_out="make it, and one more of its pool, available")
     if wait:
         return replace(turn, held_by=wait.message, way_out=wait.way_out or "wait for its turn")
-    why = await _why_unequipped(cluster, refresh, settings)
-    if why := why or Budgets(refresh, fleet, now).why_no_room_for(node):
-        return replace(turn, held_by=why, way_out=why.partition(": ")[2] or "wait for those nodes")
+    if why := await _why_unequipped(cluster, refresh, settings):
+        return replace(turn, held_by=why, way_out=why.partition(": ")[2])
+    budgets = Budgets(refresh, fleet, now)
+    if why := budgets.why_no_room() or budgets.why_no_room_for(node):
+        return replace(turn, held_by=why, way_out=BUDGET_WAY_OUT)
     return turn
 
 

@@ -26,6 +26,7 @@ from nodekeeper_common.nodes import Node
 from nodekeeper_common.text import listing
 
 _LONGEST_REFUSAL = 200
+_BUDGET_PREAMBLE = "Cannot evict pod as it would violate the pod's disruption budget. "
 
 
 @dataclass
@@ -128,9 +129,6 @@ class Drain:
         else:
             result, move.state, move.retry_at, move.failures = "evicted", "terminating", None, 0
         metrics.count_eviction(refresh.name, result)
-
-
-_BUDGET_PREAMBLE = "Cannot evict pod as it would violate the pod's disruption budget. "
 
 
 def _with_workloads(claim: Claim, pods: Sequence[Pod], owners: dict[str, Workload]) -> Claim:

@@ -18,7 +18,7 @@ from node_refresh.decision import (
     Verdict,
     Wait,
     decide,
-    due,
+    expected,
 )
 from node_refresh.plan import rehearse
 from node_refresh.pool import Pool, survey
@@ -80,7 +80,7 @@ class Reconciler:
         try:
             if context.settings.dry_run:
                 return await self._rehearse(refresh)
-            return await self._advance(await self._follow(refresh))
+            wake = await self._advance(await self._follow(refresh))
         except OutdatedCrdError as cause:
             context.events.record(
                 REFRESHES, refresh, "OutdatedCRD", str(cause), warning=True, once=True
@@ -90,8 +90,8 @@ class Reconciler:
             # Or our own status write would queue the key again at once, and skip the backoff.
             cause.retry_after = cause.retry_after or 0.01
             raise
-        finally:
-            self._show(context.refreshes.get(name) or refresh)
+        self._show(context.refreshes.get(name) or refresh)
+        return wake
 
     async def _follow(self, refresh: Refresh) -> Refresh:
         """The NodeRefresh with claims that agree with the Nodes and the workloads."""
@@ -208,7 +208,10 @@ class Reconciler:
     async def _rehearse(self, refresh: Refresh) -> datetime | None:
         context, found = self._context, self._round(refresh)
         now = context.clock()
-        idle = refresh.with_status(replace(refresh.status, cycle=None, nodes=()))
+        # A cycle that was running when DRY_RUN came on is rehearsed from its start.
+        latest = refresh.status.cycle
+        closed = replace(latest, ended=latest.ended or latest.began) if latest else None
+        idle = refresh.with_status(replace(refresh.status, cycle=closed, nodes=()))
         verdict = decide(idle, Pool(), context.fleet, now, context.settings)
         if isinstance(verdict, Wait):
             context.events.record(REFRESHES, refresh, "DryRun", verdict.message, once=True)
@@ -243,8 +246,4 @@ class Reconciler:
                 self._context.announce(refresh.name, node, "NodePassedOver", why, warning=True)
 
     def _show(self, refresh: Refresh) -> None:
-        now = self._context.clock()
-        at, opens = due(refresh, now), refresh.spec.next_open(now)
-        # Nothing is overdue while the window is shut.
-        at = refresh.spec.next_open(at) if at > now or opens <= now else opens
-        metrics.show(refresh, None if refresh.spec.suspend else at)
+        metrics.show(refresh, expected(refresh, self._context.clock()))

@@ -26,6 +26,9 @@ class OwnPod:
             self._pod = await self._client.find(PODS, name, namespace=namespace)
         return self.node
 
+    async def lacks_standby_on(self, node: str) -> bool:
+        return await self.locate() == node and not await self.standby()
+
     async def standby(self) -> Pod | None:
         if not (own := self._pod) or not self._settings.leader_elect:
             return None

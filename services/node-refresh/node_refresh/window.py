@@ -45,9 +45,12 @@ class Window(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_f
 
     def next_open(self, moment: datetime) -> datetime:
         """`moment` itself if the window is open then, else when it next opens."""
+        return max(self.opening(moment), moment)
+
+    def opening(self, moment: datetime) -> datetime:
+        """When it opened, if it is open at `moment`, else when it next opens."""
         # A clock change can swallow a short window whole.
-        spans = (span for span in self._spans(moment) if span[0] < span[1])
-        return next(max(opens, moment) for opens, closes in spans if moment < closes)
+        return next(opens for opens, closes in self._spans(moment) if max(opens, moment) < closes)
 
     def _spans(self, moment: datetime) -> Iterator[tuple[datetime, datetime]]:
         zone, start, end = ZoneInfo(self.time_zone), _time(self.start), _time(self.end)

@@ -1,0 +1,220 @@
+"""Crashes, lost answers and caches that are behind, on the sandbox."""
+
+import asyncio
+import re
+
+import pytest
+
+from node_refresh.progress import holder_of
+from node_refresh_builders import (
+    ALL_SWITCHES,
+    JOB,
+    JOBS,
+    KARPENTER,
+    REBOOT,
+    add_nodes,
+    apply_refresh,
+    cordons,
+    counting_cordons,
+    hold_drain,
+    message_of,
+    refreshed,
+    released,
+    run_on,
+    start,
+    status_of,
+    until_status,
+    watching,
+)
+from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes import NODES
+from nodekeeper_sandbox import kubelets, objects
+from nodekeeper_sandbox.proxy import After, Before, Drop, Fail
+from nodekeeper_sandbox.waiting import eventually
+
+STEPS = {
+    "status": ("Succeeded", "Settling", '"action"', '"workloads"', "Cordoning"),
+    "nodes": ("last-refreshed", "Acting", "Draining"),
+    "eviction": (),
+    "jobs": (),
+}
+
+
+def step_of(write):
+    """Tells the steps of a cycle apart, and nothing else: not nodes, times or messages."""
+    if not (what := re.search("|".join(STEPS), write.path)):
+        return None
+    return (
+        write.method,
+        what[0],
+        next((it for it in STEPS[what[0]] if it.encode() in write.body), ""),
+    )
+
+
+async def start_doomed(sandbox, survived):
+    """A replica that is killed once it has made a step that none before it has made."""
+
+    def is_new(write):
+        return (step := step_of(write)) and step not in survived
+
+    async def kill():
+        applied = [each for each in proxy.writes() if each.status in {200, 201}]
+        if new := set(map(step_of, filter(is_new, applied))):
+            survived.update(new)
+            replica.kill()
+
+    proxy = await sandbox.proxy()
+    proxy.inject(After(kill), method="POST|PATCH|DELETE", when=is_new)
+    env = {"LEADER_ELECT": "false"}
+    replica = await sandbox.start("node-refresh", env=env, proxy=proxy, wait=False)
+
+
+@pytest.mark.parametrize(
+    "action",
+    [{"type": "Uncordon"}, JOB, REBOOT, {"type": "Delete"}],
+    ids=["uncordon", "job", "reboot", "delete"],
+)
+async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, action):
+    await sandbox.install(ALL_SWITCHES)
+    await sandbox.namespace(JOBS)
+    nodes = await add_nodes(sandbox, "a", "b", finalizers=[KARPENTER])
+    await run_on(sandbox, nodes[0], objects.deployment("web"))
+    survived, runs, rebooted, unexplained = set(), {}, set(), []
+
+    def note_runs(pods):
+        runs.update({pod.uid: pod.node for pod in pods if pod.owner_kind == "Job"})
+
+    async def play_the_machines():
+        for node in nodes:
+            if action == REBOOT and node.name in {*runs.values()} - rebooted:
+                rebooted.add(node.name)
+                await node.reboot()
+            if node.alive and (await node.get()).deleted:
+                await add_nodes(sandbox, f"new-{node.name}")
+                await node.halt()
+                await node.edit(NodeChange(finalizers=()))
+
+    async def finished():
+        await play_the_machines()
+        cordoned = [node for node in await sandbox.client.list(NODES) if node.cordoned]
+        unexplained.extend(node for node in cordoned if holder_of(node) != "workers")
+        if (await status_of(sandbox)).get("phase") == "Succeeded":
+            return True
+        if sandbox.replicas[-1].status is not None:
+            await start_doomed(sandbox, survived)
+        return False
+
+    async with counting_cordons(sandbox) as counts, watching(sandbox, kubelets.PODS, note_runs):
+        await apply_refresh(sandbox, action=action)
+        await start_doomed(sandbox, survived)
+        await eventually(finished, "the cycle to end", within=360)
+
+    assert len(survived) >= {"Uncordon": 7, "Job": 11, "Delete": 9}[action["type"]]
+    assert not unexplained
+    assert max(counts) == 1
+    assert cordons(*sandbox.replicas) == ["a", "b"]
+    assert (await status_of(sandbox))["progress"] == "2/2"
+    assert sorted(runs.values()) == (["a", "b"] if action["type"] == "Job" else [])
+    left = await sandbox.client.list(NODES)
+    if action["type"] == "Delete":
+        assert [node.name for node in left if released(node)] == ["new-a", "new-b"]
+    else:
+        assert [node.name for node in left if refreshed(node)] == ["a", "b"]
+
+
+async def test_the_budget_holds_when_answers_are_lost_and_the_caches_are_behind(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    await add_nodes(sandbox, "x", "y", labels={"pool": "other"})
+    budget = await hold_drain(sandbox, a)
+    await apply_refresh(sandbox, "second", {"pool": "other"}, suspend=True)
+    replica = await start(sandbox)
+    proxy = replica.proxy
+
+    async def go_blind():
+        proxy.silence_watches("/nodes")
+
+    proxy.inject(
+        Drop(applied=True), path="/status", when=lambda it: b"Cordoning" in it.body, times=1
+    )
+    proxy.inject(After(go_blind), path="/status", when=lambda it: b"Cordoning" in it.body, times=1)
+    proxy.inject(
+        Fail(applied=True), path="/nodes/a", when=lambda it: b":true" in it.body.replace(b" ", b"")
+    )
+
+    async with counting_cordons(sandbox) as counts:
+        await apply_refresh(sandbox)
+        await a.until(lambda node: node.cordoned)
+        await apply_refresh(sandbox, "second", {"pool": "other"})
+        await until_status(sandbox, "FindingNodes", "a is held by workers", "second")
+        proxy.close_watches()
+        await sandbox.delete(budget)
+        await until_status(sandbox, "Succeeded", "2 of 2")
+        await until_status(sandbox, "Succeeded", "2 of 2", "second")
+
+    assert max(counts) == 1
+    assert sorted(cordons(replica)) == ["a", "b", "x", "y"]
+
+
+async def test_a_claim_that_the_cache_has_not_seen_keeps_the_node_from_being_cordoned(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    (x,) = await add_nodes(sandbox, "x", labels={})
+    replica = await start(sandbox)
+
+    async def an_earlier_leaders_claim_lands():
+        replica.proxy.silence_watches("/noderefreshes")
+        await apply_refresh(sandbox, "rival", {"pool": "other"})
+        claim = f'{{"name": "x", "uid": "{x.uid}", "id": "1", "step": "Cordoning"}}'
+        patch = ("patch", "nr", "rival", "--subresource=status", "--type=merge", "-p")
+        await sandbox.kubectl(*patch, f'{{"status": {{"nodes": [{claim}]}}}}')
+
+    fault = Before(an_earlier_leaders_claim_lands)
+    replica.proxy.inject(fault, path="/status", when=lambda it: b"Cordoning" in it.body, times=1)
+    await apply_refresh(sandbox)
+
+    status = await until_status(sandbox, "FindingNodes", "x is held by rival")
+    assert not status["nodes"]
+    assert not cordons(replica)
+
+
+async def test_a_cordon_that_was_given_up_cannot_land_later(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    replica = await start(sandbox)
+    replica.proxy.inject(Drop(), method="PATCH", path="/nodes/a", times=1)
+
+    await apply_refresh(sandbox)
+    await until_status(sandbox, "Succeeded", "2 of 2")
+
+    lost, fence, *_ = (write.json() for write in replica.proxy.writes("/nodes/a"))
+    assert lost["spec"] == {"unschedulable": True}
+    assert fence["spec"] == {}
+    assert refreshed(await a.get())
+
+
+async def test_a_refused_cordon_or_eviction_is_reported_and_the_others_go_on(sandbox):
+    _, b, c = await add_nodes(sandbox, "a", "b", "c")
+    await run_on(sandbox, b, objects.deployment("web", 3))
+    replica = await start(sandbox)
+    replica.proxy.inject(Fail(403), method="PATCH", path="/nodes/a")
+    together = asyncio.Barrier(3)
+    replica.proxy.inject(Before(together.wait), path="/eviction", times=3)
+    replica.proxy.inject(Fail(400), path="/eviction", times=2)
+
+    await apply_refresh(sandbox)
+    status = await until_status(sandbox, "Failed", "2 of 3")
+
+    assert "a (the cordon was refused: injected 403)" in message_of(status)
+    assert refreshed(await c.get())
+    assert await replica.metric("node_refresh_evictions_total", result="error") == 2
+
+
+async def test_a_pod_that_is_protected_in_mid_drain_ends_the_drain_at_once(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    await hold_drain(sandbox, a)
+    await start(sandbox)
+    await apply_refresh(sandbox)
+    await until_status(sandbox, "ProcessingNode", "budget guarded")
+
+    await sandbox.kubectl("annotate", "pods", "--all", "nodekeeper.io/do-not-disrupt=true")
+
+    await until_status(sandbox, "Failed", "is annotated nodekeeper.io/do-not-disrupt")
+    assert released(await a.get())

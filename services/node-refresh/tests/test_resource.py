@@ -1,0 +1,193 @@
+"""The CRD, the chart, the examples, and objects that the original controller stored."""
+
+import copy
+import json
+from datetime import timedelta
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+
+from node_refresh.refresh import REFRESHES
+from node_refresh.settings import Settings
+from node_refresh.spec import Spec, read_spec
+from node_refresh_builders import (
+    JOBS,
+    POOL,
+    add_nodes,
+    apply_refresh,
+    cordons,
+    message_of,
+    start,
+    status_of,
+    until_status,
+)
+from nodekeeper_common import resources
+from nodekeeper_common.clock import parse_time, utc_now
+from nodekeeper_common.errors import InvalidError, NodekeeperError, UsageError
+from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_sandbox import chart, objects
+from nodekeeper_sandbox.waiting import eventually
+
+EXAMPLES = Path(__file__).parents[3] / "examples/node-refresh"
+NIGHT = {"start": "22:00", "end": "04:00"}
+BAD = [
+    ({"refreshScheduleDays": 0}, "refreshScheduleDays"),
+    ({"nodeCooldownSeconds": -1}, "nodeCooldownSeconds"),
+    ({"workloadReadyTimeoutSeconds": 0}, "workloadReadyTimeoutSeconds"),
+    ({"drain": {"timeoutSeconds": 0}}, "drain.timeoutSeconds"),
+    ({"action": {"timeoutSeconds": 0}}, "action.timeoutSeconds"),
+    ({"maxUnavailable": 0}, "maxUnavailable"),
+    *(({"maxUnavailable": it}, "1% to 100%") for it in ("101%", "0%", "2", "ten", "1.5%")),
+    ({"window": {**NIGHT, "timeZone": "Europe/Berln"}}, "IANA time zone"),
+    ({"window": {**NIGHT, "timeZone": "../../etc/passwd"}}, "IANA time zone"),
+    ({"window": {**NIGHT, "timeZone": "+02:00"}}, "IANA time zone"),
+    ({"window": {**NIGHT, "days": ["Sat", "Caturday"]}}, "day of the week"),
+    ({"window": {**NIGHT, "days": []}}, "days"),
+    *(({"window": {**NIGHT, "end": it}}, "23:59") for it in ("24:00", "4pm", "04:60", "")),
+    ({"window": {"start": "22:00"}}, "end"),
+    ({"action": {"type": "Reboot"}}, "action.type"),
+    ({"action": {"type": "Job"}}, "needs a template"),
+    ({"action": {"type": "Job", "template": "../secrets"}}, "template"),
+    ({"action": {"type": "Delete", "expectReboot": True}}, "need type Job"),
+    ({"action": {"template": "reboot"}}, "need type Job"),
+]
+
+
+def example(name):
+    return yaml.safe_load((EXAMPLES / name).read_text())
+
+
+async def test_the_api_server_and_the_controller_refuse_the_same_values(sandbox):
+    for spec, hint in BAD:
+        with pytest.raises(InvalidError, match=hint):
+            await apply_refresh(sandbox, **spec)
+        assert hint in read_spec({"targetNodeLabels": POOL, **spec})[1]
+    with pytest.raises(InvalidError, match="targetNodeLabels"):
+        await sandbox.apply({**objects.node_refresh("workers", POOL), "spec": {"suspend": True}})
+
+
+async def test_the_api_server_and_the_controller_have_the_same_defaults(sandbox):
+    days = ["sat", "SUNDAY", "Tues", "wednesday"]
+    for given in ({}, {"window": {"start": "9:00", "end": "17:00", "days": days}}):
+        spec = {"targetNodeLabels": POOL, **given}
+        await sandbox.apply({**objects.node_refresh("workers", POOL), "spec": spec})
+        assert (await sandbox.client.get(REFRESHES, "workers")).spec == msgspec.convert(spec, Spec)
+    stored = (await sandbox.client.get(resources.NODE_REFRESHES, "workers"))["spec"]
+    assert (stored["refreshScheduleDays"], stored["nodeCooldownSeconds"]) == (3, 300)
+    assert stored["drain"]["timeoutSeconds"] == 900
+
+
+async def test_the_originals_objects_keep_their_schedule_and_lose_its_finalizer(sandbox):
+    a, *_ = await add_nodes(sandbox, "a", "b", "c")
+    await a.edit(NodeChange(cordoned=True))
+    yesterday = utc_now() - timedelta(days=1)
+    for name, last in (("old", "2025-05-13T18:35:46.005235+00:00"), ("new", yesterday.isoformat())):
+        manifest = objects.node_refresh(name, POOL)
+        manifest["metadata"]["finalizers"] = ["kopf.zalando.org/KopfFinalizerMarker", "test/kept"]
+        await sandbox.apply(manifest)
+        conditions = [
+            {"type": kind, "status": "True", "message": "x", "lastTransitionTime": last}
+            for kind in ("FindingNodes", "ProcessingNode", "FindingNodes", "ProcessingNode")
+        ]
+        status = {"phase": "ProcessingNode", "currentNode": "a", "conditions": conditions}
+        body = {"status": {**status, "lastRefreshTimestamp": last}}
+        await sandbox.client.patch(resources.NODE_REFRESHES, name, body, subresource="status")
+
+    replica = await start(sandbox)
+
+    await until_status(sandbox, "Succeeded", "a (cordoned by someone else)", "old")
+    status = await until_status(sandbox, "Idle", name="new")
+    assert "currentNode" not in status
+    assert [each["type"] for each in status["conditions"]] == ["Ready", "Progressing", "Degraded"]
+    due = (yesterday + timedelta(days=3)).replace(microsecond=0)
+    assert parse_time(status["nextRefreshTimestamp"]) == due
+    assert {it.finalizers for it in await sandbox.client.list(REFRESHES)} == {("test/kept",)}
+    assert cordons(replica) == ["b", "c"]
+    assert (await a.get()).cordoned
+
+
+async def test_under_a_crd_that_cannot_store_a_cycle_no_node_is_touched(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    ours = chart.find(
+        sandbox.manifests, "CustomResourceDefinition", f"{REFRESHES.plural}.stable.example.com"
+    )
+    older = copy.deepcopy(ours)
+    schema = older["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    del schema["properties"]["status"]["properties"]["cycle"]
+    await apply_refresh(sandbox)
+
+    async def stores_a_cycle():
+        body = {"status": {"cycle": {"id": "probe", "began": "2026-01-01T00:00:00Z"}}}
+        await sandbox.client.patch(REFRESHES, "workers", body, subresource="status")
+        return "cycle" in await status_of(sandbox)
+
+    async def drops_a_cycle():
+        return not await stores_a_cycle()
+
+    try:
+        await sandbox.apply(older)
+        await eventually(drops_a_cycle)
+        replica = await start(sandbox)
+        await sandbox.event("workers", "OutdatedCRD", "crds.enabled=true")
+        assert not replica.proxy.writes("/nodes/")
+        replica.kill()
+    finally:
+        await sandbox.apply(ours)
+        await eventually(stores_a_cycle)
+
+
+async def test_the_examples_are_accepted_and_their_jobs_get_a_pod(sandbox):
+    await add_nodes(sandbox, "a", "b", labels={"llm-plan": "free"})
+    for name in ("drain.yaml", "delete.yaml"):
+        await sandbox.apply(example(name))
+        await sandbox.delete(example(name))
+    for name, template in (("job", "prune-images"), ("reboot", "reboot")):
+        await sandbox.install(example(f"values-{name}.yaml"))
+        assert chart.find(sandbox.manifests, "PodTemplate", template)
+        manifest = example(f"{name}.yaml")
+        await sandbox.apply(manifest)
+        await sandbox.delete(manifest)
+
+    await start(sandbox)
+    del manifest["spec"]["window"]
+    await sandbox.apply(manifest)
+
+    (pod, *_) = await eventually(lambda: sandbox.kubelets.find(node="a"))
+    spec = (await sandbox.client.get(resources.PODS, pod.name, namespace=JOBS))["spec"]
+    assert spec["hostPID"]
+    assert "volumes" not in spec
+    assert "waiting for a reboot" in message_of(
+        await until_status(sandbox, "ProcessingNode", "reboot", "weekend-reboot")
+    )
+
+
+async def test_a_switch_adds_permissions_and_changes_nothing_else(sandbox):
+    async def added(values):
+        rendered = await chart.render(sandbox.plane.binaries, values)
+        return [each for each in rendered if each not in sandbox.manifests]
+
+    role, binding = await added(example("values-delete.yaml"))
+    assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["delete"]}]
+    assert binding["kind"] == "ClusterRoleBinding"
+    kinds = {each["kind"] for each in await added(example("values-job.yaml"))}
+    assert kinds == {"Namespace", "PodTemplate", "Role", "RoleBinding"}
+    assert "nodekeeper-jobs" not in json.dumps(sandbox.manifests)
+
+    (deployment,) = await added(example("values-reserved.yaml"))
+    assert deployment["spec"]["template"]["spec"]["nodeSelector"] == {"llm-plan": "reserved"}
+
+    for values, hint in (
+        ({"config": {"jobNamespace": "nodekeeper"}, "actions": {"job": {"enabled": True}}}, "own"),
+        ({"actions": {"job": {"templates": {"reboot": {"containers": []}}}}}, "spec"),
+    ):
+        with pytest.raises(NodekeeperError, match=hint):
+            await added({"node-refresh": values})
+
+
+@pytest.mark.parametrize("name", ["POD_NAMESPACE", "CONTROLLER_NAMESPACE", "OPERATOR_NAMESPACE"])
+def test_the_namespace_has_three_names_and_jobs_may_not_share_it(name):
+    assert Settings.from_env({name: "ops"}).pod_namespace == "ops"
+    with pytest.raises(UsageError, match="JOB_NAMESPACE='ops'"):
+        Settings.from_env({name: "ops", "JOB_NAMESPACE": "ops"})
