@@ -1,5 +1,6 @@
 """`nodekeeper plan`: what a refresh would do. It changes nothing."""
 
+import re
 from argparse import Namespace
 from datetime import datetime
 
@@ -8,27 +9,27 @@ from nodekeeper_cli import files, terminal
 from nodekeeper_cli.installation import open_installation
 from nodekeeper_common import resources
 from nodekeeper_common.errors import NodekeeperError, UsageError
-from nodekeeper_common.manifests import read_manifests
-from nodekeeper_common.records import Json
+from nodekeeper_common.manifests import Manifest, read_manifests
 
 _COLOURS = {"ready": "green", "blocked": "red"}
 
 
 async def run(flags: Namespace) -> None:
-    wanted = _from_file(flags.filename) if flags.filename else []
+    source, wanted = _from_file(flags.filename) if flags.filename else ("", [])
     async with open_installation(flags) as installation:
         if not wanted:
             if not (stored := await installation.client.find(resources.NODE_REFRESHES, flags.name)):
                 raise NodekeeperError(f"there is no NodeRefresh {flags.name!r}")
-            wanted = [(flags.name, stored)]
+            wanted = [Manifest(stored, line=0)]
         with terminal.progress("Reading the cluster"):
             controllers, cluster = await installation.look()
             controller, plans = controllers["node-refresh"], []
-            for source, manifest in wanted:
+            for manifest in wanted:
                 try:
-                    plans.append(await plan(cluster, controller.settings, manifest))
+                    plans.append(await plan(cluster, controller.settings, manifest.body))
                 except UsageError as cause:
-                    raise NodekeeperError(f"{source}: {cause}") from None
+                    place = f"{source}, line {_line_of(cause, manifest)}: " if source else ""
+                    raise NodekeeperError(f"{place}{cause}") from None
     if controller.note:
         terminal.warn(f"node-refresh: {controller.note}")
     if flags.output == "json":
@@ -38,16 +39,22 @@ async def run(flags: Namespace) -> None:
         _show(each, cluster.now)
 
 
-def _from_file(filename: str) -> list[tuple[str, Json]]:
+def _from_file(filename: str) -> tuple[str, list[Manifest]]:
     data, source = files.read(filename)
-    found = [
-        (f"{source}, line {manifest.line}", manifest.body)
-        for manifest in read_manifests(data, source)
-        if manifest.body["kind"] == resources.NODE_REFRESHES.kind
-    ]
+    kind = resources.NODE_REFRESHES.kind
+    found = [each for each in read_manifests(data, source) if each.body["kind"] == kind]
     if not found:
-        raise NodekeeperError(f"{source} holds no NodeRefresh")
-    return found
+        raise NodekeeperError(f"{source} holds no {kind}")
+    return source, found
+
+
+def _line_of(mistake: UsageError, manifest: Manifest) -> int:
+    """The line of the field that the message names."""
+    text = str(mistake)
+    path = re.search(r"at `\$?\.?([\w.]+)", text)
+    field = re.search(r"unknown field `([^`]+)`|(maxUnavailable)", text)
+    keys = path[1].split(".") if path else ["spec"] * ("the spec" in text)
+    return manifest.line_of(*keys, *filter(None, field.groups() if field else ()))
 
 
 def _show(each: Plan, now: datetime) -> None:

@@ -3,7 +3,7 @@ taint-preserver:
   cluster:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   records:
-    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch]}
 node-refresh:
   cluster:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}

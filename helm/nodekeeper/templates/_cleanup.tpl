@@ -11,11 +11,12 @@ then. Takes a dict: root, name, rules, when (the hook) and deployment (the servi
 {{- $annotations := dict "helm.sh/hook" .when "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $metadata := dict "name" $name "namespace" $namespace "labels" $labels "annotations" $annotations }}
 
-{{- /* It looks for the service's pods in the release's namespace. */}}
+{{- /* It looks for the service's pods in the release's namespace. It is never a dry run:
+finalizers from before a dry run must go too. */}}
 {{- $env := list (dict "name" "POD_NAMESPACE" "value" $namespace) }}
 {{- $records := "default" }}
 {{- range $container.env }}
-  {{- if ne .name "POD_NAMESPACE" }}{{ $env = append $env . }}{{ end }}
+  {{- if not (has .name (list "POD_NAMESPACE" "DRY_RUN")) }}{{ $env = append $env . }}{{ end }}
   {{- if eq .name "CONFIGMAP_NAMESPACE" }}{{ $records = .value }}{{ end }}
 {{- end }}
 {{- $selector := printf "app.kubernetes.io/name=%s,app.kubernetes.io/instance=%s" .name .root.Release.Name }}

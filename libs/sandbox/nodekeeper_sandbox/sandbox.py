@@ -95,7 +95,7 @@ class Sandbox(Admin):
         proxy = proxy or await self.proxy()
         settings = await self._env(service, None if direct else proxy, env)
         webhook_port = None
-        if "WEBHOOK_ENABLED" in settings or "webhook" in arguments:
+        if service == "myapp-operator":
             webhook_port = processes.free_port()
             settings.setdefault("WEBHOOK_HOSTS", "127.0.0.1")
             if settings.get("WEBHOOK_ENABLED") == "true" or "webhook" in arguments:

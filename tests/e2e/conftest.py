@@ -1,0 +1,45 @@
+import re
+
+import pytest
+
+from nodekeeper_common import resources
+from nodekeeper_common.client import connect
+from nodekeeper_common.nodes import NODES
+from nodekeeper_sandbox import objects
+from tests.e2e.cluster import APPS, NAMESPACE, WEB_IMAGE, Cluster, sh
+
+LOCAL_CONTEXTS = r"(kind|k3d)-.+|minikube|docker-desktop|rancher-desktop|orbstack|microk8s"
+FOUND_IN_LOGS = r"(?i)^.*(forbidden|missing permission|Traceback|\"stack\").*$"
+
+
+@pytest.fixture(scope="session")
+async def local_cluster():
+    context = (await sh("kubectl", "config", "current-context", check=False)).strip()
+    if not re.fullmatch(LOCAL_CONTEXTS, context):
+        pytest.exit(f"these tests switch nodes off, and the context {context!r} is not local", 2)
+    await sh("docker", "build", "--quiet", "--tag", WEB_IMAGE, "tests/e2e/web")
+    await sh("docker", "push", "--quiet", WEB_IMAGE)
+    async with connect("e2e", context=context) as client:
+        cluster = Cluster(client)
+        nodes = await client.list(NODES, labels="!node-role.kubernetes.io/control-plane")
+        cluster.workers = [node.name for node in nodes]
+        assert len(cluster.workers) == 3, "these tests need three worker nodes"
+        namespace = objects.manifest("v1", "Namespace", NAMESPACE)
+        namespace["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": "restricted"}
+        await cluster.apply(namespace)
+        await cluster.namespace(APPS)
+        yield cluster
+
+
+@pytest.fixture
+async def cluster(local_cluster):
+    """The test also fails if a service logged a refused request or a crash."""
+    yield local_cluster
+    complaints = re.findall(FOUND_IN_LOGS, await local_cluster.logs(), re.MULTILINE)
+    for node in local_cluster.workers:
+        await local_cluster.power(node, "on")
+        await local_cluster.power(node, "mend")
+    kinds = "noderefreshes,myapps,deployments,statefulsets,daemonsets,services,poddisruptionbudgets"
+    await sh("kubectl", "delete", kinds, "--all", "-n", APPS, "--timeout=120s", check=False)
+    await local_cluster.client.request("DELETE", resources.PODS.path(APPS))
+    assert complaints == []

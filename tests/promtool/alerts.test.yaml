@@ -1,0 +1,54 @@
+# For `promtool test rules`. test_alerts.py renders the chart's rules into rules.json.
+rule_files: [rules.json]
+evaluation_interval: 1m
+tests:
+  - name: one service loses its leader
+    interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{job="taint-preserver"}', values: 1+0x30}
+      - {series: 'leader_election_master_status{job="ds-taint-manager"}', values: 1+0x30}
+      - {series: 'leader_election_master_status{job="node-refresh"}', values: 1+0x30}
+      - {series: 'leader_election_master_status{job="myapp-operator"}', values: 1+0x30}
+      - {series: 'leader_election_master_status{job="oos-operator",pod="a"}', values: 1+0x10 0+0x20}
+      - {series: 'leader_election_master_status{job="oos-operator",pod="b"}', values: 0+0x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodekeeperNoLeader}
+      - eval_time: 17m
+        alertname: NodekeeperNoLeader
+        exp_alerts:
+          - exp_labels: {job: oos-operator, severity: critical}
+            exp_annotations:
+              summary: No replica of oos-operator is doing its work.
+              runbook_url: docs/runbooks.md#nodekeepernoleader
+
+  - name: each of the other alerts is quiet at first, and fires once its trouble lasts
+    interval: 1m
+    input_series:
+      - series: nodekeeper_watch_last_contact_timestamp_seconds{job="oos-operator",resource="nodes"}
+        values: 0+60x100 6000+0x200
+      - series: controller_runtime_reconcile_errors_total{job="node-refresh"}
+        values: 0+0x50 5+0x50 5+1x200
+      - series: node_taint_manager_longest_wait_seconds{job="ds-taint-manager"}
+        values: 30+0x100 0+60x200
+      - series: nodehealth_nodes_withheld{job="oos-operator",reason="mass_outage"}
+        values: 0+0x100 4+0x200
+      - series: node_refresh_phase{job="node-refresh",name="workers",phase="Failed"}
+        values: 0+0x100 1+0x200
+      - series: node_refresh_next_due_timestamp_seconds{job="node-refresh",name="workers"}
+        values: -685000+0x300
+      - series: myapp_webhook_certificate_expiry_timestamp_seconds{job="myapp-operator"}
+        values: 611000+0x300
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname!="NodekeeperNoLeader"}) or vector(0)
+        eval_time: 99m
+        exp_samples: [{labels: "{}", value: 0}]
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing", alertname!="NodekeeperNoLeader"})
+        eval_time: 200m
+        exp_samples:
+          - {value: 1, labels: '{alertname="NodekeeperWatchStale",job="oos-operator"}'}
+          - {value: 1, labels: '{alertname="NodekeeperReconcileErrors",job="node-refresh"}'}
+          - {value: 1, labels: '{alertname="NodekeeperNodeGatedTooLong",job="ds-taint-manager"}'}
+          - {value: 1, labels: '{alertname="NodekeeperOutOfServiceWithheld",job="oos-operator"}'}
+          - {value: 1, labels: '{alertname="NodekeeperRefreshFailed",job="node-refresh"}'}
+          - {value: 1, labels: '{alertname="NodekeeperRefreshOverdue",job="node-refresh"}'}
+          - {value: 1, labels: '{alertname="NodekeeperCertificateExpiring",job="myapp-operator"}'}

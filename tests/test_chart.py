@@ -1,0 +1,228 @@
+import asyncio
+import itertools
+import json
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nodekeeper_common import SERVICES, __version__, marks
+from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.nodes import NODES
+from nodekeeper_sandbox import binaries, chart, objects, processes
+from nodekeeper_sandbox.waiting import eventually
+
+ROOT = Path(__file__).parents[1]
+EVERYTHING = {
+    "cleanup": {"hooks": "always"},
+    "networkPolicy": {"enabled": True},
+    "monitoring": {"dashboard": {"enabled": True}},
+}
+
+
+async def render(values=None, *flags):
+    return await chart.render(await binaries.kubernetes(), values, *flags)
+
+
+def settings_of(service):
+    return import_module(f"{service.replace('-', '_')}.settings").Settings
+
+
+async def dry_run(sandbox, manifests):
+    """Any warning fails it, such as one about an unknown field or about Pod Security."""
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
+    flags = ("--dry-run=server", "--server-side", "--force-conflicts", "--warnings-as-errors")
+    done = await sandbox.kubectl("apply", *flags, "-f-", stdin=listed)
+    assert done.returncode == 0, done.stderr
+
+
+async def test_every_subset_renders_and_passes_a_dry_run_under_restricted_pod_security(sandbox):
+    namespace = objects.manifest("v1", "Namespace", chart.NAMESPACE)
+    namespace["metadata"]["labels"] = {"pod-security.kubernetes.io/warn": "restricted"}
+    await sandbox.apply(namespace)
+    distinct = {}
+    for switches in itertools.product([True, False], repeat=len(SERVICES)):
+        values = {name: {"enabled": on} for name, on in zip(SERVICES, switches, strict=True)}
+        manifests = await render(EVERYTHING | values)
+        deployed = {each["metadata"]["name"] for each in manifests if each["kind"] == "Deployment"}
+        assert deployed == set(itertools.compress(SERVICES, switches))
+        distinct |= {json.dumps(each): each for each in manifests}
+    await dry_run(sandbox, list(distinct.values()))
+    await sandbox.namespace(chart.NAMESPACE)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("examples/**/values-*.yaml")), ids=lambda f: f.name
+)
+async def test_the_services_accept_what_an_example_renders(file):
+    manifests = await render({}, f"--values={file}")
+    assert manifests != await render()
+    for each in manifests:
+        if each["kind"] == "Deployment":
+            name = each["metadata"]["name"]
+            settings_of(name).from_env(chart.env_of(manifests, name))
+
+
+async def test_helm_3_renders_the_same():
+    helm3 = await binaries.install("helm-3", "kubernetes-helm=3")
+
+    def ordered(manifests):
+        return sorted(manifests, key=lambda each: (each["kind"], json.dumps(each["metadata"])))
+
+    assert ordered(await chart.render(helm3, EVERYTHING)) == ordered(await render(EVERYTHING))
+
+
+@pytest.mark.parametrize(
+    ("assignment", "named"),
+    [
+        ("oos-operator.config.notReadyTreshold=5m", "notReadyTreshold"),
+        ("oos-operator.config.notReadyThreshold=soon", "notReadyThreshold"),
+        ("oos-operator.config.maxUnhealthy=150%", "maxUnhealthy"),
+        ("taint-preserver.config.useFinalizer=maybe", "useFinalizer"),
+        ("ds-taint-manager.config.customLabels=oops", "customLabels"),
+        ("node-refresh.replica=1", "replica"),
+        ("node-refresh.enabled=perhaps", "enabled"),
+        ("oos-operater.enabled=false", "oos-operater"),
+        ("global.imageRegistery=x", "imageRegistery"),
+        ("oos-operator.config.leaderElect=false", "replicas must be 1"),
+        ("taint-preserver.extraEnv[0].name=DRY_RUN", "extraEnv"),
+        ("oos-operator.config.taintKey=a,ds-taint-manager.config.taintKey=b", "taintKey"),
+        (
+            "ds-taint-manager.config.waitForRestore=true,taint-preserver.enabled=false",
+            "waitForRestore",
+        ),
+    ],
+)
+async def test_a_bad_value_is_refused_by_name(assignment, named):
+    with pytest.raises(NodekeeperError, match=named):
+        await render({}, f"--set={assignment}")
+
+
+async def test_every_setting_has_a_chart_value_that_reaches_it():
+    samples = ("true", "7d", "7", "debug", "text", "a", "a/b", "a=b", "https://fence.example.test")
+    values, expected = {}, {}
+    for service in SERVICES:
+        config, expected[service] = {}, {}
+        for each in settings_of(service).describe():
+            sample = next(text for text in samples if _parses(each.form, text))
+            sample = "false" if each.name == "DRY_RUN" else sample
+            config[each.chart_value] = expected[service][each.name] = sample
+        values[service] = {"config": config}
+    values["node-refresh"]["config"]["jobNamespace"] = "jobs"
+    expected["node-refresh"]["JOB_NAMESPACE"] = "jobs"
+    hosts = "true.nodekeeper.svc"
+    values["myapp-operator"]["config"]["webhookHosts"] = hosts
+    expected["myapp-operator"]["WEBHOOK_HOSTS"] = hosts
+
+    manifests = await render(values)
+    assert {service: chart.env_of(manifests, service) for service in SERVICES} == expected
+
+
+def _parses(form, text):
+    try:
+        form.parse(text)
+    except ValueError:
+        return False
+    return True
+
+
+async def test_lists_maps_numbers_and_dollars_arrive_as_written():
+    gate = {"customLabels": {"a.io/b": "c", "e": ""}, "daemonsetNamespaces": ["a", "b"]}
+    oos = {"notReadyThreshold": 1000000, "maxUnfenced": 0, "fenceUrl": "http://f/$(POD_NAME)"}
+    manifests = await render(
+        {"ds-taint-manager": {"config": gate}, "oos-operator": {"config": oos}}
+    )
+    settings = settings_of("ds-taint-manager").from_env(chart.env_of(manifests, "ds-taint-manager"))
+    assert (settings.custom_labels, settings.daemonset_namespaces) == (
+        gate["customLabels"],
+        ("a", "b"),
+    )
+    env = {
+        each["name"]: each.get("value")
+        for each in chart.container_of(manifests, "oos-operator")["env"]
+    }
+    assert (env["NOT_READY_THRESHOLD"], env["MAX_UNFENCED"]) == ("1000000", "0")
+    assert env["FENCE_URL"] == "http://f/$$(POD_NAME)"
+
+
+@pytest.mark.parametrize(
+    ("preserver", "waits"),
+    [
+        ({}, "true"),
+        ({"enabled": False}, "false"),
+        ({"replicas": 0}, "false"),
+        ({"config": {"dryRun": "Yes"}}, "false"),
+    ],
+)
+async def test_the_gate_waits_only_for_a_preserver_that_will_come(preserver, waits):
+    manifests = await render({"taint-preserver": preserver})
+    assert chart.env_of(manifests, "ds-taint-manager")["WAIT_FOR_RESTORE"] == waits
+
+
+async def test_one_startup_taint_reaches_every_service_and_is_the_only_toleration():
+    manifests = await render({"ds-taint-manager": {"config": {"taintKey": "example.com/wait"}}})
+    for service in SERVICES:
+        pod = chart.find(manifests, "Deployment", service)["spec"]["template"]["spec"]
+        assert pod["tolerations"] == objects.tolerating("example.com/wait")
+        if service != "myapp-operator":
+            assert chart.env_of(manifests, service)["TAINT_KEY"] == "example.com/wait"
+
+
+async def test_a_plain_template_has_no_hooks_and_its_crds_are_kept_or_left_out():
+    manifests = await render()
+    assert not [each for each in manifests if each["kind"] == "Job"]
+    crds = [each["metadata"] for each in manifests if each["kind"] == "CustomResourceDefinition"]
+    assert [each["annotations"]["helm.sh/resource-policy"] for each in crds] == ["keep", "keep"]
+    assert len(await render({"crds": {"enabled": False}})) == len(manifests) - 2
+
+
+async def test_the_cleanup_hooks_have_the_permissions_that_cleanup_needs(sandbox):
+    held = ("taint-preserver", "node-refresh", "myapp-operator")
+    for name in ("a", "b"):
+        await sandbox.kubelets.add(name, labels={"pool": "x"})
+    await sandbox.apply(objects.deployment("web", 2))
+    await sandbox.apply(objects.disruption_budget("web", minAvailable=2))
+    await eventually(lambda: [pod.ready for pod in sandbox.kubelets.find(app="web")] == [True] * 2)
+    env = {"WEBHOOK_ENABLED": "false"}
+    replicas = await asyncio.gather(*(sandbox.start(name, env=env) for name in held))
+    app = await sandbox.apply(objects.my_app("app"))
+    refresh = await sandbox.apply(objects.node_refresh("pool", {"pool": "x"}))
+
+    async def things_in_the_way():
+        nodes = await sandbox.client.list(NODES)
+        resources = [await sandbox.read(app), await sandbox.read(refresh)]
+        return [
+            any(node.cordoned or marks.REFRESHING_ANNOTATION in node.annotations for node in nodes),
+            any(node.finalizers for node in nodes),
+            any(each["metadata"].get("finalizers") for each in resources),
+        ]
+
+    async def all_in_the_way():
+        return all(await things_in_the_way())
+
+    await eventually(all_in_the_way)
+    for replica in replicas:
+        replica.kill()
+    await sandbox.kubelets.nodes["a"].taint("unsaved:NoSchedule")
+
+    await sandbox.install({"cleanup": {"hooks": "always"}})
+    for name in held:
+        job = chart.find(sandbox.manifests, "Job", f"{name}-cleanup")["spec"]["template"]["spec"]
+        env = {"KUBECONFIG": str(await sandbox.kubeconfig(job["serviceAccountName"]))}
+        done = await sandbox.run(name, *job["containers"][0]["args"], env=env)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert not any(await things_in_the_way())
+    assert "unsaved" in (await sandbox.kubectl("get", "cm", "-n", chart.NAMESPACE, "-oyaml")).stdout
+
+
+async def test_the_schemas_and_the_docs_settings_tables_follow_the_code():
+    done = await processes.run(sys.executable, ROOT / "tools/generate.py", "--check")
+    assert done.returncode == 0, done.stderr
+
+
+def test_everything_carries_one_version():
+    for file in chart.PATH.glob("**/Chart.yaml"):
+        assert yaml.safe_load(file.read_text())["version"] == __version__
+    assert f"?= {__version__}\n" in (ROOT / "Makefile").read_text()
