@@ -125,10 +125,6 @@ def decide_drain(
     return BeginAction() if spec.action.disrupts else Release(Result.SUCCESS, "drained")
 
 
-def rebooted(node: Node, progress: Progress) -> bool:
-    return progress.boot_id is not None and node.boot_id not in {"", progress.boot_id}
-
-
 def decide_action(
     node: Node, progress: Progress, job: Job | None, now: datetime
 ) -> Release | Fail | Watch | CarryOut:
@@ -140,23 +136,38 @@ def decide_action(
             return Fail(f"it lost the finalizer {TERMINATION_FINALIZER}, and was not deleted")
         return _await("the Node to go", progress, now, pending=not node.deleted)
     job = job if job and progress.job and job.uid == progress.job.uid else None
-    pending = job is not None and not job.started
-    if progress.boot_id is not None:
-        if not rebooted(node, progress):
-            failed = f" (Job {progress.job} failed: {job.failure})" if job and job.failure else ""
-            return _await(f"a reboot{failed}", progress, now, pending=pending)
-        success = "rebooted"
-    elif job is None:
-        return Fail(f"Job {progress.job} was deleted before it was seen to complete")
-    elif job.failure:
-        return Fail(f"Job {progress.job} failed: {job.failure}")
-    elif not job.complete:
-        return _await(f"Job {progress.job} to complete", progress, now, pending=pending)
+    if progress.boot_id is None:
+        verdict = _decide_job(progress, job, now)
     else:
-        success = f"Job {progress.job} completed"
-    if node.ready:
-        return Release(Result.SUCCESS, success)
-    return _await("the node to be Ready", progress, now)
+        verdict = _decide_reboot(node, progress, job, now)
+    if isinstance(verdict, Release) and not node.ready:
+        return _await("the node to be Ready", progress, now)
+    return verdict
+
+
+def _decide_job(
+    progress: Progress, job: Job | None, now: datetime
+) -> Release | Fail | Watch | CarryOut:
+    if job is None:
+        return Fail(f"Job {progress.job} was deleted before it was seen to complete")
+    if job.failure:
+        return Fail(f"Job {progress.job} failed: {job.failure}")
+    if not job.complete:
+        return _await(f"Job {progress.job} to complete", progress, now, pending=not job.started)
+    return Release(Result.SUCCESS, f"Job {progress.job} completed")
+
+
+def _decide_reboot(
+    node: Node, progress: Progress, job: Job | None, now: datetime
+) -> Release | Fail | Watch | CarryOut:
+    pending = job is not None and not job.started
+    if node.boot_id in {"", progress.boot_id}:
+        # The reboot may well kill the Job, so its failure is only mentioned.
+        failed = f" (Job {progress.job} failed: {job.failure})" if job and job.failure else ""
+        return _await(f"a reboot{failed}", progress, now, pending=pending)
+    if pending:
+        return Fail(f"it rebooted by itself, before Job {progress.job} had started")
+    return Release(Result.SUCCESS, "rebooted")
 
 
 def _await(

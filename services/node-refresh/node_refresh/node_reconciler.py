@@ -19,7 +19,6 @@ from node_refresh.node_decision import (
     decide_drain,
     decide_holding,
     drain_deadline,
-    rebooted,
 )
 from node_refresh.pods import PODS, Pod, leaving, on_node
 from node_refresh.progress import Progress, Result, advance, holder_of, progress_of, release
@@ -158,7 +157,7 @@ class NodeReconciler:
 
     async def _act(self, node: Node, progress: Progress) -> datetime | None:
         context, job = self._context, None
-        if (ref := progress.job) and progress.step is Step.ACTING and not rebooted(node, progress):
+        if (ref := progress.job) and progress.step is Step.ACTING:
             context.watches.keep(
                 ("node", node.name),
                 partial(context.wake_node, node.name),

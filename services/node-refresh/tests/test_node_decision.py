@@ -95,6 +95,11 @@ def test_a_job_of_the_same_name_is_not_ours_and_a_late_one_is_not_started():
     assert isinstance(decide_action(NODE, ACTING, replace(RUN, started=False), NOW + HOUR), Fail)
 
 
+def test_a_reboot_that_the_job_cannot_have_caused_is_no_success():
+    node, waiting = replace(NODE, boot_id="second"), replace(ACTING, boot_id="first")
+    assert isinstance(decide_action(node, waiting, replace(RUN, started=False), NOW), Fail)
+
+
 @given(
     job=st.sampled_from([None, RUN, replace(RUN, complete=True), replace(RUN, failure="x")]),
     step=st.sampled_from([Step.ACTING, Step.FAILED]),
