@@ -17,7 +17,8 @@ async def render(sandbox, values):
 
 def fence_sources(manifests):
     pod = chart.find(manifests, "Deployment", "oos-operator")["spec"]["template"]["spec"]
-    return [source for each in pod.get("volumes", []) for source in each["projected"]["sources"]]
+    volumes = {volume["name"]: volume for volume in pod.get("volumes", [])}
+    return volumes["fence"]["projected"]["sources"] if "fence" in volumes else []
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,8 @@ async def test_the_examples_give_the_settings_and_mounts_that_they_describe(sand
     assert fence_sources(cloud) == []
 
     settings = configured(**chart.env_of(metal, "oos-operator"))
-    (mount,) = chart.container_of(metal, "oos-operator")["volumeMounts"]
+    mounts = chart.container_of(metal, "oos-operator")["volumeMounts"]
+    (mount,) = (each for each in mounts if each["name"] == "fence")
     assert settings.cooldown == timedelta(minutes=15)
     assert str(settings.fence_token_file) == f"{mount['mountPath']}/token"
     assert str(settings.fence_ca_file) == f"{mount['mountPath']}/ca.crt"

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -227,7 +228,7 @@ nodes = st.builds(
     status=st.sampled_from(["Unknown", "False", None, "True"]),
     since=st.sampled_from([-3600, -301, -299, -61, -11, -9, 5]),
     taints=st.sampled_from([[], [], [CLOUD], [CLOUD], [TAINT], [f"{KEY}=nodeshutdown:NoExecute"]]),
-    labels=mostly({}, subsets(CONTROL_PLANE | EXCLUDED | {"nodekeeper.io/ignore": "true"})),
+    labels=st.sampled_from([{}, CONTROL_PLANE] * 3 + [EXCLUDED, {"nodekeeper.io/ignore": "true"}]),
     annotations=mostly({}, subsets({MARK: "unfenced", "nodekeeper.io/refreshing": "pool"})),
 )
 outages = st.builds(Outage, began=st.just(at(-999)), ended=st.none() | moments)
@@ -249,7 +250,41 @@ environments = subsets(
 @settings(max_examples=600)
 @given(nodes, situations, environments)
 def test_no_input_gets_a_taint_or_a_fence_past_a_guard(node, situation, env):
-    config = configured(**env)
+    check_that_no_guard_is_passed(node, situation, configured(**env))
+
+
+def test_no_combination_of_objections_gets_a_taint_or_a_fence_past_a_guard():
+    """Chance seldom lines up all but one of the guards, so these are tried in full."""
+    down = [
+        a_node(**fields)
+        for fields in combinations(
+            since=[-3600, -301, -11, -9],
+            taints=[[], [CLOUD]],
+            labels=[{}, CONTROL_PLANE, EXCLUDED],
+            annotations=[{}, {"nodekeeper.io/refreshing": "pool"}],
+        )
+    ]
+    around = [
+        Situation(**fields)
+        for fields in combinations(
+            back_in_touch=[None, at(-39)],
+            heartbeat=[STALE, LIVE, None],
+            outages=[(), STORM, (Outage(began=at(-9), ended=at(-1)),)],
+            other_control_plane=[None, "other"],
+            pace_slots=[(), (at(1),) * 3],
+            fenced=[False, True],
+        )
+    ]
+    envs = combinations(FENCE_URL=["", FENCE["FENCE_URL"]], REQUIRE_STALE_LEASE=["true", "false"])
+    for case in product(down, around, [configured(**env) for env in envs]):
+        check_that_no_guard_is_passed(*case)
+
+
+def combinations(**choices):
+    return [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+
+
+def check_that_no_guard_is_passed(node, situation, config):
     outcome = decide(node, situation, NOW, config)
     if not isinstance(outcome, AddTaint | Fence):
         return
