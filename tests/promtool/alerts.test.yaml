@@ -30,7 +30,7 @@ tests:
         values: 0+0x50 5+0x50 5+1x200
       - series: node_taint_manager_longest_wait_seconds{job="ds-taint-manager"}
         values: 30+0x100 0+60x200
-      - series: nodehealth_nodes_withheld{job="oos-operator",reason="mass_outage"}
+      - series: nodehealth_nodes_withheld{job="oos-operator",reason="mass-outage"}
         values: 0+0x100 4+0x200
       - series: node_refresh_phase{job="node-refresh",name="workers",phase="Failed"}
         values: 0+0x100 1+0x200

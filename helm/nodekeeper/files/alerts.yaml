@@ -23,7 +23,8 @@ ds-taint-manager:
     annotations: {summary: A node has been behind the startup taint for over 10 minutes.}
 oos-operator:
   - alert: NodekeeperOutOfServiceWithheld
-    expr: max by (reason) (nodehealth_nodes_withheld{job="SERVICE"}) > 0
+    # A node with a live Lease is running, so there is nothing to fail over.
+    expr: max by (reason) (nodehealth_nodes_withheld{job="SERVICE", reason!="live-lease"}) > 0
     for: 5m
     labels: {severity: critical}
     annotations: {summary: "Nodes are down, and their stateful pods can't fail over ({{ $labels.reason }})."}
