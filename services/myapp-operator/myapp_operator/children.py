@@ -28,7 +28,9 @@ class Kind(StrEnum):
         return f"{app.key}-{self}"
 
 
-class _Condition(Wire):
+class Observation(Wire):
+    """A condition of a Deployment or a pod, without the times that change on their own."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -43,10 +45,10 @@ class Rollout(Wire):
     updated_replicas: int = 0
     ready_replicas: int = 0
     available_replicas: int = 0
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[Observation, ...] = ()
 
-    def condition(self, kind: str) -> _Condition:
-        return next((each for each in self.conditions if each.type == kind), _Condition())
+    def condition(self, kind: str) -> Observation:
+        return next((each for each in self.conditions if each.type == kind), Observation())
 
 
 class Child(Record, frozen=True, kw_only=True):

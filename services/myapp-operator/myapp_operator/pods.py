@@ -3,6 +3,7 @@
 from sys import intern
 
 from myapp_operator.apps import MANAGER
+from myapp_operator.children import Observation
 from nodekeeper_common import resources
 from nodekeeper_common.records import Metadata, Record, Wire, key_of
 
@@ -39,16 +40,9 @@ class _Container(Wire):
     last_state: _State = _State()
 
 
-class _Condition(Wire):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-    message: str = ""
-
-
 class _Status(Wire):
     phase: str = ""
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[Observation, ...] = ()
     init_container_statuses: tuple[_Container, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 

@@ -358,9 +358,9 @@ async def test_an_orphaning_delete_leaves_the_children_even_behind_a_stale_cache
     await sandbox.kubectl("delete", "myapp/front", "--cascade=foreground")
     assert not await sandbox.read(deployment_of("front"))
 
-    # The operator next sees the MyApp without `orphan`, and its children as still owned.
+    # Unable to look, the operator comes to see the MyApp without `orphan`, and children as owned.
     operator.proxy.silence_watches("/deployments|/services")
-    blind = operator.proxy.inject(Fail(503), method="PATCH", path="/myapps/missed")
+    blind = operator.proxy.inject(Fail(503), method="GET", path="/missed-")
     await sandbox.client.delete(MY_APPS, "missed", namespace="default", propagation="Orphan")
     await eventually(lambda: operator.proxy.writes("/missed-deployment"))
     blind.lift()

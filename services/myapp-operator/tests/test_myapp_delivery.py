@@ -94,8 +94,10 @@ async def test_with_cert_manager_the_service_reads_files_and_may_not_touch_secre
     assert "myapp-webhook.nodekeeper.svc" in certificate["dnsNames"]
     assert chart.find(manifests, "Issuer", certificate["issuerRef"]["name"])["spec"]["ca"]
     pod = chart.find(manifests, "Deployment", SERVICE)["spec"]["template"]["spec"]
-    assert pod["volumes"][0]["secret"]["secretName"] == certificate["secretName"]
-    folder = pod["containers"][0]["volumeMounts"][0]["mountPath"]
+    (volume,) = (each for each in pod["volumes"] if "secret" in each)
+    assert volume["secret"]["secretName"] == certificate["secretName"]
+    mounts = {each["name"]: each["mountPath"] for each in pod["containers"][0]["volumeMounts"]}
+    folder = mounts[volume["name"]]
     assert chart.env_of(manifests, SERVICE)["TLS_KEY_FILE"] == f"{folder}/tls.key"
     for each in of_kind(manifests, "WebhookConfiguration"):
         source = each["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]

@@ -124,8 +124,7 @@ async def test_the_webhooks_run_alone_and_turn_away_what_is_no_review(sandbox):
     reader, writer = await asyncio.open_connection("127.0.0.1", replica.webhook_port, ssl=tls)
     writer.write(b"POST /validate HTTP/1.1\r\nHost: x\r\nContent-Length: 8388609\r\n\r\n")
     assert b" 413 " in await reader.readline()
-    writer.close()
-    await writer.wait_closed()
+    writer.transport.abort()  # A polite close would trip over the unread rest of the answer.
     assert await replica.metric("myapp_webhook_requests_total", result="error") == 14
     assert not [each for each in replica.proxy.requests if "/myapps" in each.path]
 
