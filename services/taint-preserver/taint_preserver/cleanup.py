@@ -15,8 +15,8 @@ from taint_preserver.decision import (
     Release,
     contents_of,
     decide,
+    gets_last_save,
     holds,
-    is_recorded,
     without_finalizer,
 )
 from taint_preserver.record import RECORDS, StoredRecord, as_patch
@@ -35,7 +35,7 @@ async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
 
     async def save(name: str) -> None:
         node, record = nodes.get(name), archive.cached(name)
-        if not (node and is_recorded(node, settings)):
+        if not (node and gets_last_save(node, record, settings)):
             return
         if holds(record, contents := contents_of(node, settings)):
             return

@@ -135,6 +135,12 @@ def is_recorded(node: Node, settings: Settings) -> bool:
     return node.restored and settings.selects(node)
 
 
+def gets_last_save(node: Node, record: StoredRecord | None, settings: Settings) -> bool:
+    """The finalizer can predate the restore. Such a Node may start a record, but replace none."""
+    starts_one = record is None and FINALIZER in node.finalizers
+    return (node.restored or starts_one) and settings.selects(node)
+
+
 def awaits_record(node: Node, settings: Settings) -> bool:
     return not (node.restored or node.deleted) and settings.selects(node)
 
@@ -248,7 +254,7 @@ def _decide_release(
     node: Node, deleted: datetime, record: StoredRecord | None, now: datetime, settings: Settings
 ) -> Release:
     change = without_finalizer(node)
-    if not is_recorded(node, settings):
+    if not gets_last_save(node, record, settings):
         reason = "its record stays as it is"
         return Release(reason=reason, change=change, save=None, deadline=deleted)
     gone_since = None  # While other finalizers hold the Node, its record's clock must not run.

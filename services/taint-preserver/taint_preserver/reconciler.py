@@ -159,12 +159,10 @@ class Reconciler:
             except ConflictError:
                 raise
             except ApiError as cause:
-                if successor and awaits_record(successor, self.settings):
-                    # What can't be stored can still be restored.
+                if successor:
+                    # What can't be stored can still be restored, and must not be displaced.
                     unsaved = record or StoredRecord(name=record_name(node.name), uid="")
                     return replace(unsaved, contents=save.contents)
-                if successor:
-                    return record
                 if self.clock() - departure.seen < _DEPARTURE_PATIENCE:
                     raise
                 lost = listing(save.contents.summary, limit=20)

@@ -28,11 +28,12 @@ async def test_cleanup_saves_a_last_time_and_removes_only_our_finalizers(sandbox
     running, dying = await held(sandbox, "running", OTHER), await held(sandbox, "dying")
     await dying.delete(wait=False)
     waiting = await sandbox.kubelets.add("waiting", finalizers=[FINALIZER])
+    unmarked = await sandbox.kubelets.add("unmarked", taints=[GPU], finalizers=[FINALIZER])
     await store(sandbox, config_map("running", "removed:NoSchedule"))
     untouched = await store(sandbox, config_map("waiting", GPU))
 
     rehearsal = await sandbox.run("taint-preserver", "cleanup", env={"DRY_RUN": "true"})
-    assert (rehearsal.returncode, rehearsal.stdout.count("would save")) == (0, 2)
+    assert (rehearsal.returncode, rehearsal.stdout.count("would save")) == (0, 3)
     assert FINALIZER in (await running.get()).finalizers
     assert await stored(sandbox, "dying") is None
 
@@ -40,7 +41,7 @@ async def test_cleanup_saves_a_last_time_and_removes_only_our_finalizers(sandbox
 
     assert done.returncode == 0, done.stderr
     await dying.gone()
-    for machine in (running, dying):
+    for machine in (running, dying, unmarked):
         await saved(sandbox, machine, GPU)
     node = await running.get()
     assert (node.finalizers, custom(node)) == ((OTHER,), {GPU})

@@ -249,7 +249,7 @@ def test_every_state_comes_to_rest_without_breaking_a_promise(node, stored, use_
         if isinstance(step, Rest | Unreadable):
             return
         if isinstance(step, Save) or (isinstance(step, Release) and step.save):
-            assert node.restored
+            assert node.restored or stored is None
             assert not node.labels
             stored = record_of(node)
         if isinstance(step, DateRecord):

@@ -61,6 +61,23 @@ async def test_a_deletion_waits_out_an_outage_and_spares_other_finalizers(sandbo
     await saved(sandbox, shared, GPU, gone=True)
 
 
+async def test_a_deletion_before_the_restore_starts_a_record_but_replaces_none(sandbox):
+    first, second = [
+        await sandbox.kubelets.add(name, taints=[GPU], finalizers=[FINALIZER])
+        for name in ("first", "second")
+    ]
+    earlier = await store(sandbox, config_map("second", "kept:NoSchedule"))
+    for machine in (first, second):
+        await machine.delete(wait=False)
+
+    await start(sandbox)
+
+    for machine in (first, second):
+        await machine.gone()
+    await saved(sandbox, first, GPU, gone=True)
+    assert (await stored(sandbox, "second"))["data"] == earlier["data"]
+
+
 async def test_a_failing_save_holds_a_deletion_until_the_timeout(sandbox):
     replica = await start(sandbox, FINALIZER_TIMEOUT="3s")
     machine = await joined(sandbox, "worker", GPU)
