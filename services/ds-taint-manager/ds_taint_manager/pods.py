@@ -87,10 +87,12 @@ class _Pod(Wire):
 
 def _record(pod: _Pod) -> Pod | None:
     metadata, status = pod.metadata, pod.status
-    for owner in metadata.owner_references:
-        if owner.controller and owner.kind == "DaemonSet":
-            break
-    else:
+    owner = None
+    for each in metadata.owner_references:
+        # Its controller if it has one. A reference without that flag is ownership all the same.
+        if each.controller or (owner is None and each.kind == "DaemonSet"):
+            owner = each
+    if owner is None or owner.kind != "DaemonSet":
         return None
     if not (node := pod.spec.node_name or _refused_node(pod)):
         return None

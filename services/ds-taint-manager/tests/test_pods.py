@@ -9,13 +9,14 @@ from ds_taint_manager_builders import at
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.store import Store
 
+OWNER = {"kind": "DaemonSet", "uid": "6f1c1c5e-7a52-4d0c-9f4e-0b8f6a3f2d11", "controller": True}
+
 
 def running(seconds):
     return {"name": "c", "state": {"running": {"startedAt": format_time(at(seconds))}}}
 
 
-def read(*containers, ready="True", kind="DaemonSet", node="worker", name="cni-x", **status):
-    owner = {"kind": kind, "uid": "6f1c1c5e-7a52-4d0c-9f4e-0b8f6a3f2d11", "controller": True}
+def read(*containers, ready="True", owners=(OWNER,), node="worker", name="cni-x", **status):
     conditions = [
         {"type": "Ready", "status": ready, "lastProbeTime": None},
         {"type": "PodScheduled", "status": "True"},
@@ -27,7 +28,7 @@ def read(*containers, ready="True", kind="DaemonSet", node="worker", name="cni-x
             "uid": str(uuid.uuid4()),
             "resourceVersion": "1234567890",
             "creationTimestamp": format_time(at(0)),
-            "ownerReferences": [{"kind": "ConfigMap", "uid": "other"}, owner],
+            "ownerReferences": [{"kind": "ConfigMap", "uid": "other"}, *owners],
         },
         "spec": {"nodeName": node},
         "status": {
@@ -54,8 +55,17 @@ def test_an_unready_pod_carries_the_kubelets_reason():
 
 
 def test_pods_of_other_owners_and_pods_on_their_way_to_a_node_are_not_kept():
-    assert read(kind="StatefulSet") is None
+    assert read(owners=[OWNER | {"kind": "StatefulSet"}]) is None
     assert read(node="") is None
+
+
+def test_a_pod_without_a_controller_belongs_to_the_daemon_set_that_owns_it():
+    plain = {"kind": "DaemonSet", "uid": "plain"}
+    assert read(owners=[plain]).owner_uid == "plain"
+    for owners in ([plain, OWNER], [OWNER, plain]):
+        assert read(owners=owners).owner_uid == OWNER["uid"]
+    assert read(owners=[plain, OWNER | {"kind": "Job"}]) is None
+    assert read(owners=[]) is None
 
 
 def test_the_pods_of_the_largest_cluster_fit_in_60_mib():
