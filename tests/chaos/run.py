@@ -1,0 +1,86 @@
+"""One seed: start everything, churn under faults, and wait for the work to be done."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodekeeper_common import SERVICES
+from nodekeeper_sandbox.waiting import NeverHappenedError, eventually
+from tests.chaos.checker import Checker
+from tests.chaos.faults import Faults
+from tests.chaos.world import BUDGET, World, insist
+
+SETTLE_SECONDS = 60
+ENV = {service: {} for service in SERVICES} | {
+    "oos-operator": {"NOT_READY_THRESHOLD": "2s", "RECOVERY_THRESHOLD": "1s", "MAX_UNFENCED": "0"},
+    # A replica of its own serves the webhooks: the sandbox has no Service to spread requests.
+    "myapp-operator": {"WEBHOOK_ENABLED": "false"},
+}
+# What `--bugs` puts in, and the words with which the checker must answer each.
+PLANTED = {
+    "taint-preserver": {
+        "PYTHONPATH": str(Path(__file__).with_name("planted")),
+        "PLANTED_BUG": "forgetful",
+    },
+    "ds-taint-manager": {"INHERITED_POD_GRACE": "0s"},
+    "oos-operator": {"REQUIRE_STALE_LEASE": "false"},
+}
+CAUGHT = ("lost taint", "gate opened early", "live node marked out of service", "budget exceeded")
+
+
+@dataclass
+class Outcome:
+    violations: list
+    settled_after: float
+    counts: dict
+
+
+async def run_seed(sandbox, seed, seconds, *, bugs=False):
+    env = {name: ENV[name] | (PLANTED.get(name, {}) if bugs else {}) for name in SERVICES}
+    world = World(sandbox, seed, budget=BUDGET + bugs)
+    await world.build()
+    checker, faults = Checker(world), Faults(sandbox, seed, env)
+    watching = asyncio.create_task(checker.nodes.run())
+    await checker.nodes.synced.wait()
+    await sandbox.start("myapp-operator", "webhook")
+    for replica in await asyncio.gather(*map(faults.start, [*SERVICES, *SERVICES])):
+        await replica.ready()
+
+    churning = asyncio.create_task(world.churn())
+    try:
+        if bugs:
+            await eventually(lambda: not missed(checker.violations), "the checker", within=120)
+            return Outcome(checker.violations, 0, {})
+        await faults.run(seconds)
+        world.calm, calm_since = True, time.monotonic()
+        await _settle(churning, checker)
+        settled_after = time.monotonic() - calm_since
+    finally:
+        churning.cancel()
+        watching.cancel()
+    crashes = [
+        f"{replica.pod_name} crashed: {replica.output()[-1500:]}"
+        for replica in sandbox.replicas
+        if '"stack": ' in replica.output()
+        or (replica.status is not None and not hasattr(replica, "doomed"))
+    ]
+    counts = {**checker.seen, **faults.counts, "lost evictions": world.lost_evictions}
+    return Outcome(checker.violations + crashes, settled_after, counts)
+
+
+def missed(violations):
+    return [words for words in CAUGHT if not any(words in each for each in violations)]
+
+
+async def _settle(churning, checker):
+    async def done():
+        await insist(checker.world.expire_lost_evictions)
+        return churning.done() and not await insist(checker.undone)
+
+    try:
+        await eventually(done, within=SETTLE_SECONDS)
+        churning.result()
+    except NeverHappenedError:
+        undone = await checker.undone() or ["the world is still waiting"]
+        checker.violations += [f"undone after {SETTLE_SECONDS} s: {each}" for each in undone]

@@ -1,0 +1,194 @@
+"""What happens to the cluster, and so what must be true of it in the end."""
+
+import asyncio
+import itertools
+import random
+from contextlib import suppress
+from datetime import timedelta
+
+from nodekeeper_common import marks, resources
+from nodekeeper_common.clock import parse_time, utc_now
+from nodekeeper_common.errors import ApiError, NotFoundError
+from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes import NODES
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.waiting import eventually
+
+STARTUP = f"{marks.STARTUP_TAINT}:NoSchedule"
+DEDICATED = [f"dedicated-{number}" for number in range(5)]
+MORTAL = ["mortal-0", "mortal-1"]
+SICK = "sick-0"
+POOL = [f"pool-{number}" for number in range(5)]
+CORDONED = POOL[-1]
+APPS = ["app-0", "app-1", "app-2"]
+BUDGET = 2
+WEB_PODS, WEB_MINIMUM = 5, 3
+
+
+def custom_taints(node):
+    return {str(taint) for taint in node.taints if taint.key.startswith("team")}
+
+
+async def insist(action):
+    """The API server comes and goes, so everything that the world does is repeatable."""
+    for _ in range(600):
+        with suppress(ApiError):
+            return await action()
+        await asyncio.sleep(0.2)
+    return await action()
+
+
+class World:
+    def __init__(self, sandbox, seed, budget=BUDGET):
+        self.sandbox, self.client, self.kubelets = sandbox, sandbox.client, sandbox.kubelets
+        self.taints = {name: set() for name in DEDICATED}
+        """What each node must have when it is restored."""
+        self.held = set()
+        """Nodes whose DaemonSet pod has not started in this boot."""
+        self.dead = set()
+        self.images = {}
+        self.lost_evictions = 0
+        self.calm = False
+        self._seed, self._budget = seed, budget
+
+    async def build(self):
+        for name in [*DEDICATED, *MORTAL, SICK, *POOL]:
+            # A long Lease, so that no restart of the API server makes a live node look dead.
+            await self.kubelets.add(
+                name, labels={"pool": name.partition("-")[0]}, lease_seconds=120
+            )
+        await self.kubelets.nodes[CORDONED].edit(NodeChange(cordoned=True))
+        await self.kubelets.nodes[SICK].set_ready(False, ago=timedelta(hours=1))
+        agent = objects.daemon_set(
+            "agent", nodeSelector={"pool": "dedicated"}, tolerations=[{"operator": "Exists"}]
+        )
+        await self.sandbox.apply(agent)
+        await self.sandbox.apply(objects.deployment("web", WEB_PODS, nodeSelector={"pool": "pool"}))
+        await self.sandbox.apply(objects.disruption_budget("web", minAvailable=WEB_MINIMUM))
+        await eventually(
+            lambda: sum(pod.ready for pod in self.kubelets.find(app="web")) == WEB_PODS
+        )
+
+    async def churn(self):
+        """Runs until `calm` is set and each actor has finished its round."""
+        actors = [
+            *((self._recreate, name) for name in DEDICATED),
+            *((self._die_and_return, name) for name in MORTAL),
+            *((self._edit_app, name) for name in APPS),
+            (self._refresh, "pool"),
+        ]
+
+        async def act(actor, name):
+            dice = random.Random(f"{self._seed}/{name}")
+            for round_number in itertools.count():
+                await actor(name, dice, round_number)
+                if self.calm:
+                    return
+                await asyncio.sleep(dice.uniform(0.2, 2))
+
+        await asyncio.gather(*itertools.starmap(act, actors))
+
+    async def expire_lost_evictions(self):
+        """An eviction that is cut off halfway uses up the budget for two minutes. Skip them."""
+        budget = await self.client.get(resources.DISRUPTION_BUDGETS, "web", namespace="default")
+        lost = {
+            name: None
+            for name, since in budget["status"].get("disruptedPods", {}).items()
+            if utc_now() - parse_time(since) > timedelta(seconds=10)
+        }
+        if lost:
+            self.lost_evictions += len(lost)
+            await self.client.patch(
+                resources.DISRUPTION_BUDGETS,
+                "web",
+                {"status": {"disruptedPods": lost}},
+                namespace="default",
+                subresource="status",
+            )
+
+    async def _node(self, name, check):
+        async def passes():
+            return check(await insist(lambda: self.client.find(NODES, name)))
+
+        await eventually(passes, f"a change to {name}", within=600)
+
+    async def _recreate(self, name, dice, _):
+        await self._node(
+            name, lambda node: node.restored and not node.has_taint(marks.STARTUP_TAINT)
+        )
+        machine = self.kubelets.nodes[name]
+        keys = dice.sample(["team-a", "team-b", "team-c"], dice.randint(0, 3))
+        wanted = {
+            f"{key}=v{dice.randint(0, 9)}:{dice.choice(['NoSchedule', 'NoExecute'])}"
+            for key in keys
+        }
+        everything = ["team-a", "team-b", "team-c"]
+        await insist(lambda: machine.taint(*wanted, remove=everything))
+        self.taints[name] = wanted
+        if dice.random() < 0.3:
+            doomed = "ToBeDeletedByClusterAutoscaler"
+            await insist(lambda: machine.taint(f"{doomed}:NoSchedule", remove=[doomed]))
+
+        await asyncio.sleep(dice.choice([0, 0, 0.5]))
+        self.held.add(name)
+        # The old pod goes on showing Ready, as it does on a real node that returns quickly.
+        stale = self.kubelets.decree(Fate.IGNORED, lambda pod: pod.node == name)
+        await asyncio.sleep(1.1)  # Timestamps have whole seconds.
+        for _ in range(dice.choice([1, 1, 2])):
+            await insist(lambda: machine.delete(wait=False))
+            await self._node(name, lambda node: node is None)
+            await insist(lambda: self._register(machine))
+        await asyncio.sleep(dice.uniform(1.1, 2.5))
+        self.held.discard(name)
+        stale.lift()
+
+    async def _register(self, machine):
+        if node := await self.client.find(NODES, machine.name):  # Only the answer was lost.
+            machine.uid = node.uid
+            await machine.revive()
+        else:
+            await machine.register(labels={"pool": "dedicated"}, taints=[STARTUP])
+
+    async def _die_and_return(self, name, dice, _):
+        machine = self.kubelets.nodes[name]
+        if name in self.dead:
+            self.dead.discard(name)
+            await insist(machine.revive)
+        else:
+            self.dead.add(name)
+            await insist(machine.die)
+        await asyncio.sleep(dice.uniform(1, 5))
+
+    async def _edit_app(self, name, dice, round_number):
+        if name in self.images and dice.random() < 0.3:
+            del self.images[name]
+            await insist(lambda: self.sandbox.delete(objects.my_app(name)))
+            return
+
+        async def not_ending():
+            app = await insist(lambda: self.sandbox.read(objects.my_app(name)))
+            return not (app and app["metadata"].get("deletionTimestamp"))
+
+        await eventually(not_ending, f"{name} to go", within=600)
+        self.images[name] = f"example.test/app:{round_number}"
+        await insist(lambda: self.sandbox.apply(objects.my_app(name, image=self.images[name])))
+        if dice.random() < 0.3:
+            child = objects.manifest("v1", "Service", f"{name}-service")
+            await insist(lambda: self.sandbox.delete(child))
+
+    async def _refresh(self, name, dice, round_number):
+        if round_number and dice.random() < 0.2:
+            await insist(lambda: self._delete_refresh(name))
+            await eventually(lambda: insist(lambda: self._no_refresh(name)), within=600)
+        refresh = objects.node_refresh(name, {"pool": "pool"}, maxUnavailable=self._budget)
+        refresh["metadata"]["annotations"] = {"nodekeeper.io/refresh-now": str(round_number)}
+        await insist(lambda: self.sandbox.apply(refresh))
+        await asyncio.sleep(dice.uniform(1, 8))
+
+    async def _delete_refresh(self, name):
+        with suppress(NotFoundError):
+            await self.client.delete(resources.NODE_REFRESHES, name)
+
+    async def _no_refresh(self, name):
+        return not await self.client.find(resources.NODE_REFRESHES, name)
