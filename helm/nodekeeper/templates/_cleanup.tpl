@@ -21,7 +21,10 @@ finalizers from before a dry run must go too. */}}
 {{- end }}
 {{- $selector := printf "app.kubernetes.io/name=%s,app.kubernetes.io/instance=%s" .name .root.Release.Name }}
 {{- $container = merge (dict "env" $env "args" (list "cleanup" "--after-pods" $selector)) (pick $container "name" "image" "imagePullPolicy" "resources" "securityContext") }}
+{{- /* Not the affinity to pods, which may name those that are gone by then. */}}
+{{- $affinity := pick ($pod.affinity | default dict) "nodeAffinity" }}
 {{- $pod = pick $pod "enableServiceLinks" "securityContext" "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+{{- with $affinity }}{{ $_ := set $pod "affinity" . }}{{ end }}
 {{- range $field, $value := dict "containers" (list $container) "restartPolicy" "Never" "serviceAccountName" $name }}
   {{- $_ := set $pod $field $value }}
 {{- end }}
@@ -58,6 +61,11 @@ spec:
   backoffLimit: 3
   template:
     metadata:
-      labels: {{ toJson $labels }}
+      {{- /* Meshes and policies go by the user's labels and annotations. Scrapers go by part-of. */}}
+      {{- $own := .deployment.spec.template.metadata }}
+      labels: {{ merge (dict) $labels (omit $own.labels "app.kubernetes.io/part-of") | toJson }}
+      {{- with $own.annotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec: {{- toYaml $pod | nindent 6 }}
 {{- end }}

@@ -2,7 +2,13 @@
 {{- define "nodekeeper.image" -}}
 {{- $global := .root.Values.global }}
 {{- $repository := .image.repository | default (printf "%s/%s" $global.imageRegistry .name) }}
-{{- printf "%s:%v" $repository (.image.tag | default $global.imageTag | default .root.Chart.AppVersion) }}
+{{- $tag := .image.tag | default $global.imageTag | default .root.Chart.AppVersion }}
+{{- printf "%s:%s" $repository (include "nodekeeper.text" $tag) }}
+{{- end }}
+
+{{/* Takes a value. Gives it as typed: Go would print a million as 1e+06. */}}
+{{- define "nodekeeper.text" -}}
+{{- ternary . (toJson .) (kindIs "string" .) }}
 {{- end }}
 
 {{/* Takes a dict of camel-case settings. Gives them as a list of environment variables. */}}
@@ -10,12 +16,11 @@
 {{- range $setting, $value := . }}
 {{- if kindIs "map" $value }}
   {{- $pairs := list }}
-  {{- range $key, $text := $value }}{{ $pairs = append $pairs (printf "%s=%v" $key $text) }}{{ end }}
+  {{- range $key, $text := $value }}{{ $pairs = append $pairs (printf "%s=%s" $key (include "nodekeeper.text" $text)) }}{{ end }}
   {{- $value = $pairs }}
 {{- end }}
 {{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end }}
-{{- /* toJson, since Go would print a million as 1e+06. */}}
-{{- $value = ternary $value (toJson $value) (kindIs "string" $value) }}
+{{- $value = include "nodekeeper.text" $value }}
 {{- if not (has $value (list "" "null")) }}
 - name: {{ regexReplaceAll "[A-Z]" $setting "_${0}" | upper }}
   {{- /* The kubelet would expand $(NAME). */}}
