@@ -14,9 +14,7 @@ from nodekeeper_sandbox.waiting import eventually
 
 
 async def run(flags: Namespace) -> None:
-    # Whichever way the demo is stopped, it stops what it started.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+    _stop_on_signals()
     started = time.monotonic()
 
     def say(text: str) -> None:
@@ -43,6 +41,19 @@ async def run(flags: Namespace) -> None:
             terminal.say("  kubectl get nodes")
             terminal.say(f"The logs are in {sandbox.plane.folder}")
             await asyncio.Event().wait()
+
+
+def _stop_on_signals() -> None:
+    """Whichever way the demo is stopped, it stops what it started.
+
+    A script's background job inherits SIGINT as ignored, so Python's own handling won't do.
+    """
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        numbers.append(signal.SIGHUP)
+    if demo := asyncio.current_task():
+        for number in numbers:
+            asyncio.get_running_loop().add_signal_handler(number, demo.cancel)
 
 
 async def _tour(sandbox: Sandbox, stage: Stage) -> None:

@@ -81,7 +81,10 @@ def main() -> None:
 
         log.configure("error", "text", sys.stderr)
         run = getattr(import_module(f"nodekeeper_cli.{module}"), function)
-        asyncio.run(run(flags))
+        try:
+            asyncio.run(run(flags))
+        except asyncio.CancelledError:  # The demo was stopped by a signal.
+            sys.exit(130)
     except NodekeeperError as cause:
         print(printable(f"nodekeeper: {cause}"), file=sys.stderr)
         sys.exit(2 if isinstance(cause, UsageError) else 1)

@@ -22,9 +22,9 @@ def working_in(folder):
 def demo(tmp_path):
     started = []
 
-    def start(*flags):
+    def start(*flags, under=()):
         (tmp_path / "sandbox").mkdir()
-        command = [sys.executable, "-m", "nodekeeper_cli", "demo", *flags]
+        command = [*under, sys.executable, "-m", "nodekeeper_cli", "demo", *flags]
         started.append(Process(command, tmp_path / "log", {"TMPDIR": str(tmp_path / "sandbox")}))
         return started[0], tmp_path / "sandbox"
 
@@ -46,4 +46,12 @@ async def test_no_process_outlives_an_interrupted_demo(demo, how):
     process.signal(how)
     assert await process.wait() != 0
     await eventually(lambda: not working_in(folder))
+    assert "Traceback" not in process.output()
+
+
+async def test_sigterm_stops_a_demo_that_a_script_put_in_the_background(demo):
+    process, folder = demo("--no-tour", under=["sh", "-c", 'trap "" INT; exec "$@"', "sh"])
+    await eventually(lambda: working_in(folder), within=240)
+    assert await process.terminate() == 130
+    assert (working_in(folder), list(folder.iterdir())) == ([], [])
     assert "Traceback" not in process.output()
