@@ -10,6 +10,7 @@ from nodekeeper_common.client import Client
 from nodekeeper_common.diagnosis import Finding
 from nodekeeper_common.records import Json
 from nodekeeper_common.resources import Resource
+from oos_operator import outage_record
 
 _REVIEWS = resources.resource("authorization.k8s.io/v1", "SubjectAccessReview", namespaced=False)
 
@@ -26,29 +27,49 @@ def _needs(service: str, settings: Any) -> Iterator[Need]:
     if settings.leader_elect:
         lease = settings.lease_name or service
         yield Need(resources.LEASES, "get create update", settings.pod_namespace, lease)
+    if service == "myapp-operator":
+        yield from _needs_for_apps(settings)
+        return
     yield Need(resources.EVENTS, "create patch", "default")
-    if service != "myapp-operator":
-        yield Need(resources.NODES, "get list watch patch")
+    yield Need(resources.NODES, "get list watch patch")
     match service:
         case "taint-preserver":
-            verbs = "get list watch create delete"
-            yield Need(resources.CONFIG_MAPS, verbs, settings.configmap_namespace)
+            records = settings.configmap_namespace
+            yield Need(resources.CONFIG_MAPS, "get list watch create patch delete", records)
+            if records != "default":
+                yield Need(resources.EVENTS, "create patch", records)
         case "ds-taint-manager":
             yield Need(resources.DAEMON_SETS, "list watch")
             yield Need(resources.PODS, "list watch")
         case "oos-operator":
             yield Need(resources.LEASES, "get", "kube-node-lease")
+            outages = (settings.pod_namespace, outage_record.NAME)
+            yield Need(resources.CONFIG_MAPS, "list watch create patch", *outages)
         case "node-refresh":
-            yield Need(resources.NODE_REFRESHES, "list watch")
+            yield Need(resources.NODE_REFRESHES, "get list watch patch")
             yield Need(resources.NODE_REFRESHES, "patch", subresource="status")
-            yield Need(resources.PODS, "list")
+            yield Need(resources.PODS, "get list watch")
             yield Need(resources.PODS, "create", subresource="eviction")
             yield Need(resources.DISRUPTION_BUDGETS, "list")
-        case "myapp-operator":
-            yield Need(resources.MY_APPS, "list watch patch")
-            yield Need(resources.MY_APPS, "patch", subresource="status")
-            yield Need(resources.DEPLOYMENTS, "list watch create delete")
-            yield Need(resources.SERVICES, "list watch create delete")
+            yield Need(resources.REPLICA_SETS, "get")
+            yield Need(resources.DEPLOYMENTS, "get list watch")
+            yield Need(resources.STATEFUL_SETS, "get list watch")
+
+
+def _needs_for_apps(settings: Any) -> Iterator[Need]:
+    yield Need(resources.EVENTS, "create patch")
+    yield Need(resources.MY_APPS, "get list watch patch")
+    yield Need(resources.MY_APPS, "patch", subresource="status")
+    yield Need(resources.MY_APPS, "update", subresource="finalizers")
+    yield Need(resources.DEPLOYMENTS, "get list watch create patch delete")
+    yield Need(resources.SERVICES, "get list watch create patch delete")
+    yield Need(resources.PODS, "list watch")
+    if settings.webhook_enabled and not settings.tls_cert_file:
+        verbs = "get list watch patch"
+        secret = (settings.pod_namespace, settings.webhook_secret)
+        yield Need(resources.SECRETS, f"{verbs} create", *secret)
+        yield Need(resources.VALIDATING_WEBHOOKS, verbs, name=settings.validating_webhook)
+        yield Need(resources.MUTATING_WEBHOOKS, verbs, name=settings.mutating_webhook)
 
 
 async def check(client: Client, controller: Controller) -> list[Finding]:

@@ -1,7 +1,9 @@
 import asyncio
+from importlib import import_module
 
+from nodekeeper_cli import permissions
 from nodekeeper_common import SERVICES, marks
-from nodekeeper_sandbox import chart, objects
+from nodekeeper_sandbox import binaries, chart, objects
 from nodekeeper_sandbox.waiting import eventually
 from taint_preserver.record import NODE_NAME, record_name
 
@@ -58,3 +60,30 @@ async def test_each_thing_that_will_bite_is_found_with_its_fix(sandbox, nodekeep
         assert "Fix: " in (await nodekeeper("doctor", status=1)).stdout
     finally:
         await sandbox.apply(binding)
+
+
+async def test_every_permission_that_the_chart_grants_is_checked():
+    manifests = await chart.render(await binaries.kubernetes())
+    for service in SERVICES:
+        granted = {
+            (role["metadata"].get("namespace", ""), resource, name, verb)
+            for role in manifests
+            if role["kind"] in {"Role", "ClusterRole"}
+            and role["metadata"]["labels"]["app.kubernetes.io/name"] == service
+            for rule in role["rules"]
+            for resource in rule["resources"]
+            for name in rule.get("resourceNames", [""])
+            for verb in rule["verbs"]
+        }
+        env = {"POD_NAMESPACE": chart.NAMESPACE, **chart.env_of(manifests, service)}
+        settings = import_module(f"{service.replace('-', '_')}.settings").Settings.from_env(env)
+        assert granted == {
+            (
+                need.namespace,
+                f"{need.resource.plural}/{need.subresource}".rstrip("/"),
+                need.name,
+                verb,
+            )
+            for need in permissions._needs(service, settings)
+            for verb in need.verbs.split()
+        }
