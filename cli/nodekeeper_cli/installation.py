@@ -3,7 +3,7 @@
 import asyncio
 from argparse import Namespace
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib import import_module
@@ -21,6 +21,7 @@ from nodekeeper_common.records import Json
 
 USUAL_NAMESPACE = "nodekeeper"
 NODE_SERVICES = tuple(name for name in SERVICES if name != "myapp-operator")
+_PLACES = {"POD_NAMESPACE", "LEASE_NAME", "CONFIGMAP_NAMESPACE"}
 
 
 @dataclass(frozen=True)
@@ -96,15 +97,21 @@ class Installation:
             raise UsageError(f"{name} is installed more than once ({places}): choose with -n")
         deployment = ours[0] if ours else None
         namespace = deployment["metadata"]["namespace"] if deployment else self.namespace
-        defaults = {"POD_NAMESPACE": namespace or USUAL_NAMESPACE}
+        defaults = {"POD_NAMESPACE": namespace or await self._last_led_in(name)}
         defaults["CONFIGMAP_NAMESPACE"] = "" if deployment else self.namespace or ""
-        from_env, bad_setting = _module(name, "settings").Settings.from_env, None
-        try:
-            settings = from_env(defaults | (await self._env(deployment) if deployment else {}))
-        except UsageError as cause:
-            settings, bad_setting = from_env(defaults), str(cause)
+        env = await self._env(deployment) if deployment else {}
+        settings, bad_setting = _read_settings(name, defaults, env)
         leader = await self._leader(settings.pod_namespace, settings.lease_name or name)
         return Controller(name, deployment, settings, leader, bad_setting)
+
+    async def _last_led_in(self, name: str) -> str:
+        """A service that runs outside the cluster keeps its Lease in `default`."""
+        renewals = []
+        for namespace in (USUAL_NAMESPACE, "default"):
+            lease = await self.client.find(resources.LEASES, name, namespace=namespace)
+            if renewed := parse_time((lease or {}).get("spec", {}).get("renewTime")):
+                renewals.append((renewed, namespace))
+        return max(renewals)[1] if renewals else USUAL_NAMESPACE
 
     async def _env(self, deployment: Json) -> dict[str, str]:
         """Secrets are not read: no verdict depends on one."""
@@ -129,6 +136,20 @@ class Installation:
         if not (holder and renewed) or renewed + term < utc_now():
             return None
         return str(holder).rsplit("_", maxsplit=1)[0]
+
+
+def _read_settings(
+    service: str, defaults: dict[str, str], env: dict[str, str]
+) -> tuple[Any, str | None]:
+    from_env = _module(service, "settings").Settings.from_env
+    try:
+        return from_env(defaults | env), None
+    except UsageError as cause:
+        bad_setting = str(cause)
+    # One bad setting must not send a backup or an import to another namespace.
+    with suppress(UsageError):
+        return from_env(defaults | {name: env[name] for name in _PLACES & env.keys()}), bad_setting
+    return from_env(defaults), bad_setting
 
 
 def _module(service: str, name: str) -> ModuleType:

@@ -15,7 +15,7 @@ _COLOURS = {"ready": "green", "blocked": "red"}
 
 
 async def run(flags: Namespace) -> None:
-    source, wanted = _from_file(flags.filename) if flags.filename else ("", [])
+    source, wanted = _from_file(flags.filename) if flags.name is None else ("", [])
     async with open_installation(flags) as installation:
         if not wanted:
             if not (stored := await installation.client.find(resources.NODE_REFRESHES, flags.name)):

@@ -74,3 +74,12 @@ async def test_export_wipe_import_and_a_return_bring_the_taints_back(sandbox, no
 
     await machine.register()
     await machine.until(lambda node: "gpu=a100:NoSchedule" in map(str, node.taints))
+
+
+async def test_a_bad_setting_does_not_move_the_records_namespace(sandbox, nodekeeper):
+    await sandbox.declare("taint-preserver")
+    change = ("set", "env", "-n", chart.NAMESPACE, "deployment/taint-preserver", "RECORD_TTL=soon")
+    assert (await sandbox.kubectl(*change)).returncode == 0
+    said = (await nodekeeper("records", "export")).stderr
+    assert "RECORD_TTL" in said
+    assert f"exported 0 records from {chart.NAMESPACE}" in said

@@ -80,6 +80,14 @@ async def test_settings_come_from_the_deployment(sandbox, nodekeeper):
     assert "(in 1h59m)" in (await nodekeeper("explain", "dead")).stdout.replace("in 2h", "in 1h59m")
 
 
+async def test_a_service_that_runs_outside_the_cluster_is_seen_to_lead(sandbox, nodekeeper):
+    env = {"KUBECONFIG": str(sandbox.plane.kubeconfig), "POD_NAMESPACE": "default"}
+    replica = await sandbox.start("ds-taint-manager", env=env)
+    await eventually(replica.leads)
+    controllers = (await nodekeeper.json("status"))["controllers"]
+    assert [each["leader"] for each in controllers if each["running"]] == [replica.pod_name]
+
+
 async def test_watch_prints_again_when_something_changes(sandbox, nodekeeper, tmp_path):
     machine = await sandbox.kubelets.add("worker")
     watch = processes.Process([*nodekeeper.line, "status", "-w"], tmp_path / "out", nodekeeper.env)
@@ -97,6 +105,7 @@ async def test_mistakes_are_one_line(sandbox, nodekeeper):
         (["explain", "worker1"], 1, "did you mean worker-1?"),
         (["explain", "\x1b[31m[red]"], 1, r"\x1b[31m[red]"),
         (["--context", "prod", "status"], 2, "prod"),
+        (["plan", "-f", ""], 2, "cannot read"),
         (["status", "-o", "yaml"], 2, "invalid choice"),
     ]:
         (line,) = (await nodekeeper(*arguments, status=status)).stderr.splitlines()
