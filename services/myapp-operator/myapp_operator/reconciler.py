@@ -25,7 +25,7 @@ from myapp_operator.status import ROLLED_OUT, ROLLING_OUT, assess, refusal
 from nodekeeper_common import log
 from nodekeeper_common.client import Client
 from nodekeeper_common.clock import Clock, format_time
-from nodekeeper_common.errors import ApiError, ConflictError, MissingPermissionError, NotFoundError
+from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError
 from nodekeeper_common.events import Events
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.store import Index
@@ -78,7 +78,7 @@ class Reconciler:
             try:
                 child = await self._write(app, write)
             except ApiError as cause:
-                if cause.status not in {400, 403, 422} or isinstance(cause, MissingPermissionError):
+                if not _is_refusal(cause):
                     raise
                 refused = refused or cause
             else:
@@ -139,3 +139,10 @@ class Reconciler:
         if ready.reason not in {app.status.condition("Ready").reason, ROLLING_OUT}:
             reason, message = str(ready.reason), str(ready.message)
             self.events.record(MY_APPS, app, reason, message, warning=reason != ROLLED_OUT)
+
+
+def _is_refusal(cause: ApiError) -> bool:
+    """Whether it will last, so that the status must show it and not go on saying Ready."""
+    # A webhook that is down makes a 500, and one that denies may choose any code.
+    by_webhook = "failed calling webhook" in str(cause) or 'admission webhook "' in str(cause)
+    return by_webhook or cause.status in {400, 403, 422}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 
 import pytest
 
@@ -284,6 +285,60 @@ async def test_the_status_names_a_quota_that_refuses_pods_or_children(sandbox, o
     await sandbox.apply(quota | {"spec": {"hard": {"pods": "0"}}})
     app = await until(sandbox, app, lambda found: "pods=1" in condition(found)["message"])
     assert condition(app)["reason"] == "QuotaExceeded"
+
+
+async def test_a_myapp_is_not_ready_while_a_failing_webhook_keeps_its_child_away(sandbox, operator):
+    await running(sandbox)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]}
+        webhook = {
+            "name": "policy.example.test",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": f"https://127.0.0.1:{deaf.getsockname()[1]}"},
+            "rules": [{**rule, "operations": ["CREATE"]}],
+        }
+        kind = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration")
+        policy = await sandbox.apply(objects.manifest(*kind, "policy", webhooks=[webhook]))
+
+        async def in_force():
+            probe = json.dumps(objects.deployment("probe", 0))
+            flags = ("--dry-run=server", "--validate=false", "-f", "-")
+            return "failed calling" in (await sandbox.kubectl("create", *flags, stdin=probe)).stderr
+
+        await eventually(in_force)
+        await sandbox.delete(deployment_of("web"))
+
+        app = await reports(sandbox, "web", "Refused", "Degraded")
+        assert "policy.example.test" in condition(app)["message"]
+        await sandbox.delete(policy)
+    await reports(sandbox, "web", "RolledOut", "Running")
+
+
+@pytest.mark.forbidden
+async def test_a_myapp_says_so_when_the_operator_may_not_write_its_child(sandbox, operator):
+    roles = (each for each in sandbox.manifests if each["kind"] == "ClusterRole")
+    role = next(each for each in roles if each["metadata"]["name"].endswith(SERVICE))
+    rules = [
+        rule | {"verbs": ["get", "list", "watch"]} if rule["resources"] == ["services"] else rule
+        for rule in role["rules"]
+    ]
+    account = f"--as=system:serviceaccount:nodekeeper:{SERVICE}"
+
+    async def may_create(answer):
+        return (await sandbox.kubectl("auth", "can-i", "create", "svc", account)).stdout == answer
+
+    try:
+        await sandbox.apply(role | {"rules": rules})
+        await eventually(lambda: may_create("no\n"))
+        await sandbox.apply(objects.my_app("web"))
+
+        app = await reports(sandbox, "web", "Refused", "Pending")
+        assert "missing permission" in condition(app)["message"]
+    finally:
+        await sandbox.apply(role)
+    await reports(sandbox, "web", "RolledOut", "Running")
 
 
 async def test_kubectl_and_an_autoscaler_treat_a_myapp_like_a_built_in_kind(sandbox, operator):
