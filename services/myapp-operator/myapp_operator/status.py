@@ -1,5 +1,6 @@
 """The status that a MyApp should show."""
 
+import re
 from collections.abc import Collection
 from datetime import datetime
 
@@ -12,6 +13,7 @@ from nodekeeper_common.clock import format_time
 ROLLED_OUT, ROLLING_OUT = "RolledOut", "RollingOut"
 
 _LONGEST_MESSAGE = 1024
+_NEW_REPLICA_SET = re.compile(r'(?:ReplicaSet|replica set) "([^"]+)"')
 
 
 def assess(
@@ -98,11 +100,13 @@ def _trouble(
 
 
 def _is_current(pod: TroubledPod, app: MyApp, rollout: Rollout) -> bool:
-    """A pod with a mistyped image lingers after the correction, and explains nothing any more."""
-    if rollout.updated_replicas == rollout.replicas or (app.spec and pod.image == app.spec.image):
+    """A pod of a mistaken spec lingers after the correction, and explains nothing any more."""
+    if rollout.updated_replicas == rollout.replicas:
         return True
-    # Admission may have pointed the image at a mirror. The Deployment names its new ReplicaSet.
-    return f'"{pod.replica_set}"' in rollout.condition("Progressing").message
+    # The image is the lesser sign: the mistake may lie elsewhere, and admission may rewrite it.
+    if named := _NEW_REPLICA_SET.search(rollout.condition("Progressing").message):
+        return pod.replica_set == named[1]
+    return app.spec is not None and pod.image == app.spec.image
 
 
 def _stall(rollout: Rollout) -> Cause | None:

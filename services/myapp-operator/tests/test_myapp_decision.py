@@ -167,6 +167,7 @@ def summary(status):
 SETTLED = {"progress": "NewReplicaSetAvailable"}
 UPDATING = {"generation": 2, "total": 5, "updated": 2, "ready": 3}
 MISTYPED = pod(waiting("ErrImagePull"), image="typo:1", replica_set="old")
+MISCONFIGURED = pod(waiting("CrashLoopBackOff"), replica_set="old")
 MIRRORED = pod(waiting("ErrImagePull"), image=f"mirror.test/{IMAGE}")
 
 
@@ -179,6 +180,7 @@ MIRRORED = pod(waiting("ErrImagePull"), image=f"mirror.test/{IMAGE}")
         (UPDATING, ("Running", "False", "RollingOut", "True")),
         ({**UPDATING, "ready": 1}, ("Degraded", "False", "RollingOut", "True")),
         ({**UPDATING, "pods": [MISTYPED]}, ("Running", "False", "RollingOut", "True")),
+        ({**UPDATING, "pods": [MISCONFIGURED]}, ("Running", "False", "RollingOut", "True")),
         ({**UPDATING, "pods": [MIRRORED]}, ("Degraded", "False", "ImagePullBackOff", "True")),
         (
             {**UPDATING, "progress": "ProgressDeadlineExceeded"},
