@@ -19,8 +19,6 @@ for manifest in manifests:
         # Live update writes into the container.
         container = manifest['spec']['template']['spec']['containers'][0]
         container['securityContext']['readOnlyRootFilesystem'] = False
-    if manifest['kind'] == 'CustomResourceDefinition':
-        manifest['metadata']['annotations']['tilt.dev/down-policy'] = 'keep'
 manifests.append({'apiVersion': 'v1', 'kind': 'Namespace', 'metadata': {'name': NAMESPACE}})
 k8s_yaml(encode_yaml_stream(manifests))
 
@@ -48,5 +46,9 @@ if config.tilt_subcommand == 'down':
     if 'myapp-operator' in chosen:
         webhooks = ['mutatingwebhookconfiguration/myapp-mutator', 'validatingwebhookconfiguration/myapp-validator']
         local(kubectl + ['delete', '--ignore-not-found'] + webhooks)
-    for name in chosen:
-        local(['.venv/bin/' + name, 'cleanup'], env={'CONFIGMAP_NAMESPACE': NAMESPACE})
+    # On Tilt's context, which need not be the kubeconfig's current one.
+    script = '''set -e; config=$(mktemp); trap 'rm "$config"' EXIT
+        kubectl --context "$CONTEXT" config view --minify --flatten >"$config"
+        for name in "$@"; do ".venv/bin/$name" cleanup --kubeconfig "$config"; done'''
+    env = {'CONTEXT': k8s_context(), 'CONFIGMAP_NAMESPACE': NAMESPACE}
+    local(['sh', '-c', script, 'cleanup'] + chosen, env=env, echo_off=True)

@@ -226,3 +226,24 @@ def test_everything_carries_one_version():
     for file in chart.PATH.glob("**/Chart.yaml"):
         assert yaml.safe_load(file.read_text())["version"] == __version__
     assert f"?= {__version__}\n" in (ROOT / "Makefile").read_text()
+
+
+async def test_long_numbers_in_tags_and_labels_arrive_as_written():
+    gate = {"config": {"customLabels": {"build": 12345678}}}
+    manifests = await render({"global": {"imageTag": 20261225}, "ds-taint-manager": gate})
+    assert chart.container_of(manifests, "ds-taint-manager")["image"].endswith(":20261225")
+    assert chart.env_of(manifests, "ds-taint-manager")["CUSTOM_LABELS"] == "build=12345678"
+
+
+async def test_a_cleanup_pod_is_placed_and_labelled_like_its_service():
+    own = {
+        "podLabels": {"sidecar.istio.io/inject": "false"},
+        "podAnnotations": {"linkerd.io/inject": "disabled"},
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+    }
+    manifests = await render({"cleanup": {"hooks": "always"}, "node-refresh": own})
+    pod = chart.find(manifests, "Job", "node-refresh-cleanup")["spec"]["template"]
+    assert pod["metadata"]["labels"].items() >= own["podLabels"].items()
+    assert pod["metadata"]["labels"]["app.kubernetes.io/name"] == "node-refresh-cleanup"
+    assert pod["metadata"]["annotations"] == own["podAnnotations"]
+    assert pod["spec"]["affinity"] == own["affinity"]

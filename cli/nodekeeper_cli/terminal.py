@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 
 import msgspec
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -16,6 +17,9 @@ from nodekeeper_common.clock import format_duration, format_time
 from nodekeeper_common.text import printable
 
 Cell = str | Text | None
+
+# Rich needs seconds to lay out thousands of rows, so a longer table is only padded.
+_LONG_TABLE = 200
 
 # Into a pipe, nothing is wrapped, so that grep finds whole lines.
 console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
@@ -29,14 +33,23 @@ def say(text: Cell, style: str = "") -> None:
     console.print(plain(text, style))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableType:
     """Columns as kubectl lays them out. Only the last one wraps."""
+    if len(rows := list(rows)) > _LONG_TABLE:
+        return _padded([headers, *rows])
     result = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
     for number, header in enumerate(headers, start=1):
         result.add_column(header, no_wrap=number < len(headers), overflow="fold")
     for row in rows:
         result.add_row(*map(plain, row))
     return result
+
+
+def _padded(rows: Sequence[Sequence[Cell]]) -> Segments:
+    lines = [[plain(cell).plain for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    padded = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return Segments(Segment(f"{line}\n") for line in padded)
 
 
 def facts(rows: Iterable[tuple[str, Cell]]) -> None:

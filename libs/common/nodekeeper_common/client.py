@@ -175,7 +175,10 @@ class Client:
         while True:
             try:
                 async with self._open(method, path, query or {}, body, content_type) as response:
-                    return await response.read()
+                    reply = await response.read()
+                if response.content_type == "text/html":  # A login page, or the wrong port.
+                    raise errors.ApiError(f"{self._transport.host} is not a Kubernetes API server")
+                return reply
             except errors.ApiError as error:
                 renewed = error.status == 401 and attempt == 1
                 throttled = method == "GET" and error.retry_after and attempt < _READ_ATTEMPTS

@@ -122,7 +122,7 @@ class NodeSettings(CommonSettings):
         forms.SELECTOR, "", "A label selector. Nothing is started on other nodes."
     )
     dry_run: bool = setting(
-        forms.SWITCH, "false", "Log and record as Events what would be done, and change nothing."
+        forms.SWITCH, "false", "Log and record as Events what would be done, and start nothing."
     )
     taint_key: str = setting(forms.KEY, marks.STARTUP_TAINT, "The key of the startup taint.")
 

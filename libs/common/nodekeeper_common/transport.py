@@ -131,7 +131,7 @@ def _kubeconfig_loader(paths: str, context: str | None) -> _Loader:
 def _merge(paths: str) -> Any:
     files = [path for path in paths.split(os.pathsep) if Path(path).expanduser().is_file()]
     if not files:
-        raise ConfigException("no such file; set --kubeconfig or KUBECONFIG")
+        raise ConfigException("no such file (a pipe won't do); set --kubeconfig or KUBECONFIG")
     merger: Any = kube_config.KubeConfigMerger(os.pathsep.join(files))
     # For kubectl the first file's current context wins; for the merger, the last one's.
     contexts = (merger.config_files[path].get("current-context") for path in merger.paths)

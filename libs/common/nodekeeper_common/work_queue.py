@@ -13,6 +13,7 @@ class WorkQueue:
         self._waiting = asyncio.Semaphore(0)
         self._active: dict[str, bool] = {}  # True if it was added again in the meantime.
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._throttled: set[str] = set()  # The server asked for a pause; no change shortens it.
         self._failures: dict[str, int] = {}
 
     def __len__(self) -> int:
@@ -20,6 +21,8 @@ class WorkQueue:
 
     def add(self, key: str, *, backlog: bool = False) -> None:
         """Live keys go ahead of the backlog, so a restart doesn't delay what happens now."""
+        if key in self._throttled:
+            return
         if key in self._active:
             self._active[key] = True
         elif key in self._backlog:
@@ -43,7 +46,8 @@ class WorkQueue:
 
     def retry(self, key: str, *, at_least: float = 0) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        if at_least:  # The server asked for this pause, so a change doesn't shorten it.
+        if at_least:
+            self._throttled.add(key)
             self._active[key] = False
         self._release(key, max(at_least, backoff(failures, first=0.02, longest=30)))
 
@@ -55,4 +59,8 @@ class WorkQueue:
         if self._active.pop(key):
             self.add(key)
         elif again_in is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(again_in, self.add, key)
+            self._timers[key] = asyncio.get_running_loop().call_later(again_in, self._wake, key)
+
+    def _wake(self, key: str) -> None:
+        self._throttled.discard(key)
+        self.add(key)

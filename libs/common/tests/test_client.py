@@ -2,6 +2,8 @@ import json
 import sys
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from nodekeeper_common import errors
 from nodekeeper_common.client import Patch, connect
@@ -105,6 +107,17 @@ async def test_the_flag_outranks_the_variable_and_its_first_file_picks_the_conte
     with pytest.raises(errors.UsageError, match="elsewhere"):
         async with connect("test", str(other)):
             pass
+
+
+async def test_a_web_page_is_not_taken_for_an_answer(tmp_path):
+    async def login_page(_):
+        return web.Response(text="<h1>Log in</h1>", content_type="text/html")
+
+    async with RawTestServer(login_page) as server:
+        (tmp_path / "config").write_text(CLUSTER % (server.make_url("/"), "{token: t}"))
+        async with connect("test", str(tmp_path / "config")) as client:
+            with pytest.raises(errors.ApiError, match="is not a Kubernetes API server"):
+                await client.list(NAMESPACES)
 
 
 CLUSTER = """

@@ -93,7 +93,9 @@ async def test_a_retry_waits_as_long_as_the_server_asked():
         if len(calls) == 1:
             raise ThrottledError("slow down", retry_after=7)
 
-    await control(reconcile)
+    controller = await control(reconcile)
+    await asyncio.sleep(1)
+    controller.enqueue("a")
     await asyncio.sleep(100)
     assert calls == [0, 7]
 
