@@ -6,6 +6,7 @@ from functools import partial
 
 from ds_taint_manager.daemon_sets import DAEMON_SETS, DaemonSet
 from ds_taint_manager.decision import Leave, Rearm, Release, Verdict, View, Wait, decide
+from ds_taint_manager.memo import Memo
 from ds_taint_manager.needs import Lack, Need, is_candidate
 from ds_taint_manager.pods import POD_SELECTOR, PODS, Pod
 from ds_taint_manager.settings import Settings
@@ -79,7 +80,7 @@ def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanatio
                 held_by=f"waiting for {verdict.reason}",
                 way_out="; ".join(dict.fromkeys(_ways_out(node, verdict, settings))),
             )
-        case Release() if settings.dry_run:
+        case Release() if settings.dry_run and not Memo.of(node).rearmed:
             return about(
                 state="gated",
                 since=verdict.since,

@@ -41,7 +41,8 @@ class Reconciler:
             wake = min(filter(None, moments), default=None)
         else:
             self.waits.end(name)
-        if self.settings.dry_run:
+        # Even a dry run must not strand a taint that an earlier run put back.
+        if self.settings.dry_run and not (isinstance(verdict, Release) and Memo.of(node).rearmed):
             self._rehearse(node, verdict)
         elif change := change_for(node, verdict, self.settings):
             await self._write(node, verdict, change)

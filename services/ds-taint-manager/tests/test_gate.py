@@ -248,6 +248,14 @@ async def test_a_dry_run_and_an_unselected_node_change_nothing(sandbox):
     assert await replica.metric("node_taint_manager_nodes_untainted") == 0
 
 
+async def test_a_dry_run_still_lifts_a_taint_that_an_earlier_run_put_back(sandbox):
+    machine = await sandbox.kubelets.add("worker", taints=[GATE])
+    memo = f'{{"uid":"{machine.uid}","released":true,"rearmed":true}}'
+    await machine.edit(NodeChange(annotations={MEMO: memo}))
+    await start(sandbox, DRY_RUN="true")
+    await machine.until(lambda node: not node.has_taint(KEY))
+
+
 async def test_cleanup_lists_the_startup_taints_and_leaves_them(sandbox):
     machine = await sandbox.kubelets.add("gated", taints=[GATE])
     await sandbox.kubelets.add("bystander")

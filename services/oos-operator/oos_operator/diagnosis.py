@@ -213,8 +213,6 @@ def _explain_tainted(
     taint = next(taint for taint in node.taints if taint.key == OUT_OF_SERVICE_TAINT)
     say = partial(say, since=parse_time(taint.time_added))
     will = "remove the out-of-service taint"
-    if settings.dry_run:
-        will = f"say, as a dry run, that it would {will}"
     match verdict:
         case RemoveTaint(reason):
             return say(state="recovering", will=f"{will} now: {reason}")
@@ -283,7 +281,7 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
 def _check_nodes(cluster: Cluster, settings: Settings, *, running: bool) -> Iterator[Finding]:
     for node in cluster.nodes:
         ours, subject = marks.our_taint(node), f"node/{node.name}"
-        if ours and (settings.dry_run or not running):
+        if ours and (not running or (settings.dry_run and not marks.is_marked(node))):
             why = "is in a dry run" if running else "is not running"
             yield Finding(
                 subject=subject,

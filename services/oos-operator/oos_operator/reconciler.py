@@ -24,6 +24,7 @@ from oos_operator.verdicts import (
     Hold,
     Leave,
     ReadLease,
+    RemoveTaint,
     Verdict,
     Wait,
     Withhold,
@@ -111,7 +112,8 @@ class Reconciler:
                 self._pretend(node, f"fence the machine and add the out-of-service taint: {reason}")
             case Fence():
                 self.fencer.ask(node)
-            case _ if self.settings.dry_run:
+            # Even a dry run must not strand a taint that an earlier run added.
+            case _ if self.settings.dry_run and not isinstance(verdict, RemoveTaint):
                 self._pretend(node, intention(verdict))
             case _:
                 await self.writer.write(node, verdict, self.clock())

@@ -253,7 +253,7 @@ async def test_a_refused_lease_read_is_not_a_stale_lease_nor_an_absent_api_serve
     assert len(replica.logs("OutOfServiceWithheld")) == 1
 
 
-async def test_a_dry_run_says_what_it_would_do_and_writes_only_events(sandbox):
+async def test_a_dry_run_says_what_it_would_do_and_only_frees_a_recovered_node(sandbox):
     await add_dead(sandbox, "due", taints=[CLOUD])
     await add_dead(sandbox, "original", taints=[TAINT])
     in_the_storm = await add_dead(sandbox, "in-the-storm")
@@ -263,6 +263,6 @@ async def test_a_dry_run_says_what_it_would_do_and_writes_only_events(sandbox):
 
     await sandbox.event("due", "DryRun", "Would add the out-of-service taint")
     await sandbox.event("original", "DryRun", "Would adopt")
-    await sandbox.event("back", "DryRun", "Would remove")
+    await back.until(lambda node: not is_tainted(node))
     await withheld(sandbox, in_the_storm, "mass-outage")
-    assert replica.proxy.writes() == replica.proxy.writes("/events")
+    assert replica.proxy.writes() == replica.proxy.writes("/events|/nodes/back")
