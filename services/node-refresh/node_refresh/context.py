@@ -16,6 +16,9 @@ from nodekeeper_common.events import Events
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.nodes import NODES, Node
 
+# A write with one of these answers was not applied, and would not be the next time.
+REFUSALS = {400, 403, 422}
+
 
 @dataclass
 class Context:
@@ -37,6 +40,10 @@ class Context:
         self.own_pod = OwnPod(self.client, self.settings)
         self.eviction_slots = asyncio.Semaphore(16)
         self._amending = asyncio.Lock()
+
+    def wake_nodes_of(self, refresh: str) -> None:
+        for node in self.fleet.marked(refresh):
+            self.wake_node(node.name)
 
     def announce(
         self, refresh: str, node: Node, reason: str, message: str, *, warning: bool = False

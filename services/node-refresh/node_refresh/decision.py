@@ -133,7 +133,7 @@ def _decide_beginning(refresh: Refresh, fleet: Fleet, now: datetime, settings: S
         message = f"the next cycle begins at {format_time(starts)}"
         message += f"; the last one {latest.summary}" if latest and latest.summary else ""
         return Wait(Phase.IDLE, "Scheduled", message, starts, starts)
-    if not any(spec.matches(node) and settings.selects(node) for node in fleet.nodes):
+    if not any(map(settings.selects, fleet.members(spec))):
         labels = listing(f"{key}={value}" for key, value in spec.target_node_labels.items())
         way_out = "check targetNodeLabels, NODE_SELECTOR and the label nodekeeper.io/ignore"
         message = f"no selected node has the labels {labels}"
@@ -213,7 +213,8 @@ def _decide_next_node(
     if not (why := budgets.why_no_room()):
         allowed = (node for node in pool.queue if not budgets.why_no_room_for(node))
         if candidates := tuple(islice(allowed, _CANDIDATES)):
-            return Start(candidates)
+            # The cordon needs the latest resourceVersion, which a reused survey may lack.
+            return Start(tuple(fleet.nodes.get(node.name) or node for node in candidates))
         why = next(map(budgets.why_no_room_for, pool.queue), None) or "no node is left to start"
     return Wait(Phase.FINDING, "BudgetUsed", why, way_out=BUDGET_WAY_OUT)
 

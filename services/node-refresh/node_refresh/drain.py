@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from node_refresh import metrics, workloads
-from node_refresh.context import Context
+from node_refresh.context import REFUSALS, Context
 from node_refresh.pods import PODS, Pod
 from node_refresh.progress import Progress
 from node_refresh.refresh import Claim, Moved, Refresh
@@ -90,15 +90,27 @@ class Drain:
         if not workload.single or pod.restarted_at == self._stamp:
             return False
         context, what = self._context, f"Deployment {workload.key}"
-        if why := await workloads.why_no_surge(context.client, workload, pod):
+        why = await workloads.why_no_surge(context.client, workload, pod)
+        if why := why or await self._restart(refresh, workload, pod):
             message = f"{what} is evicted as usual, since {why}"
             context.announce(refresh.name, self._node, "CannotSurge", message, warning=True)
             return False
-        if workload.restarted_at == pod.restarted_at:  # Otherwise a restart is on its way already.
-            await workloads.restart(context.client, workload, self._stamp)
-            metrics.count_eviction(refresh.name, "surged")
-            context.announce(refresh.name, self._node, "Surging", f"restarted {what}")
         return True
+
+    async def _restart(self, refresh: Refresh, workload: Workload, pod: Pod) -> str | None:
+        """Returns why, if admission refuses the restart."""
+        if workload.restarted_at != pod.restarted_at:  # One is on its way already.
+            return None
+        try:
+            await workloads.restart(self._context.client, workload, self._stamp)
+        except ApiError as cause:
+            if cause.status not in REFUSALS or isinstance(cause, MissingPermissionError):
+                raise
+            return f"its restart was refused: {cause}"
+        metrics.count_eviction(refresh.name, "surged")
+        message = f"restarted Deployment {workload.key}"
+        self._context.announce(refresh.name, self._node, "Surging", message)
+        return None
 
     async def _evict(self, refresh: Refresh, pod: Pod) -> None:
         context, move = self._context, self._moves[pod.uid]

@@ -1,10 +1,11 @@
 """Who holds which node, and whether the budgets leave room for one more."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 
 from node_refresh.progress import holder_of, progress_of
 from node_refresh.refresh import Phase, Refresh, Step
+from node_refresh.spec import Spec
 from nodekeeper_common.nodes import Node
 from nodekeeper_common.store import Store
 from nodekeeper_common.text import listing
@@ -14,12 +15,69 @@ MOST_AT_ONCE = 50
 _YOUNG = timedelta(minutes=15)
 
 
+class Members:
+    """The nodes that have a pool's labels, kept in step with each change."""
+
+    def __init__(self, spec: Spec, nodes: Store[Node]) -> None:
+        self._matches, self._nodes = spec.matches, nodes
+        self._names: dict[str, None] = {}
+        self._down: set[str] = set()
+        self.version = object()
+        """Replaced when a member comes, goes or changes."""
+        for node in nodes:
+            self.update(None, node)
+
+    def __iter__(self) -> Iterator[Node]:
+        return filter(None, map(self._nodes.get, self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def not_ready(self) -> Iterator[Node]:
+        return filter(None, map(self._nodes.get, self._down))
+
+    def update(self, old: Node | None, new: Node | None) -> None:
+        if old and old.name in self._names:
+            del self._names[old.name]
+            self._down.discard(old.name)
+            self.version = object()
+        if new and self._matches(new):
+            self._names[new.name] = None
+            if not new.ready:
+                self._down.add(new.name)
+            self.version = object()
+
+
 class Fleet:
     """All Nodes and all NodeRefreshes."""
 
     def __init__(self, nodes: Store[Node], refreshes: Store[Refresh]) -> None:
         self.nodes, self.refreshes = nodes, refreshes
         self._marked = nodes.index(lambda node: [] if (by := holder_of(node)) is None else [by])
+        self._members: dict[frozenset[tuple[str, str]], Members] = {}
+        nodes.on_change(self._update_members)
+        refreshes.on_change(self._drop_unused_members)
+
+    def members(self, spec: Spec) -> Members:
+        """Only the first call for a set of labels looks at all Nodes."""
+        if (labels := _labels(spec)) not in self._members:
+            self._members[labels] = Members(spec, self.nodes)
+        return self._members[labels]
+
+    def concerns(self, node: Node) -> bool:
+        """Whether any NodeRefresh has to look again when this node changes."""
+        return holder_of(node) is not None or any(it.spec.matches(node) for it in self.refreshes)
+
+    def _update_members(self, old: Node | None, new: Node | None) -> None:
+        for members in self._members.values():
+            members.update(old, new)
+
+    def _drop_unused_members(self, *_: Refresh | None) -> None:
+        for labels in self._members.keys() - {_labels(each.spec) for each in self.refreshes}:
+            del self._members[labels]
 
     def marked(self, refresh: str | None = None) -> list[Node]:
         holders = list(self._marked) if refresh is None else [refresh]
@@ -43,6 +101,10 @@ class Fleet:
                 if claim.id != but and not (claim.ended and given_up):
                     held[claim.name] = refresh.name
         return held
+
+
+def _labels(spec: Spec) -> frozenset[tuple[str, str]]:
+    return frozenset(spec.target_node_labels.items())
 
 
 class Budgets:
@@ -80,8 +142,9 @@ class Budgets:
 
     def _why_full(self, refresh: Refresh) -> str | None:
         if refresh.name not in self._full:
-            pool = [node for node in self._fleet.nodes if refresh.spec.matches(node)]
-            used = sorted(node.name for node in pool if self._uses_budget(node))
+            pool = self._fleet.members(refresh.spec)
+            used = {name for name in self._held if name in pool}
+            used |= {node.name for node in pool.not_ready() if self._now - node.created >= _YOUNG}
             budget = refresh.spec.budget(len(pool))
             self._full[refresh.name] = (
                 f"NodeRefresh {refresh.name} allows {budget} unavailable, and {self._name(used)}"
@@ -89,9 +152,6 @@ class Budgets:
                 else None
             )
         return self._full[refresh.name]
-
-    def _uses_budget(self, node: Node) -> bool:
-        return node.name in self._held or (not node.ready and self._now - node.created >= _YOUNG)
 
     def _name(self, nodes: Collection[str]) -> str:
         return listing(

@@ -14,7 +14,7 @@ from nodekeeper_common.command import Service
 from nodekeeper_common.nodes import NODES, Node
 from nodekeeper_common.runtime import Runtime
 
-# A look at a running cycle surveys its pool, so a burst of Node changes gets one look.
+# A change in a pool has its running cycle survey it, so a burst of them gets one look.
 _COALESCE_SECONDS = 0.25
 
 
@@ -39,19 +39,16 @@ def build(runtime: Runtime, settings: Settings) -> None:
                 turns.enqueue(node.name)
                 cycles.enqueue(holder)
                 if context.fleet.failures(holder):
-                    wake_nodes_of(holder)
-        pools_changed.set()
+                    context.wake_nodes_of(holder)
+            if context.fleet.concerns(node):
+                pools_changed.set()
 
     def on_refresh(old: Refresh | None, new: Refresh | None) -> None:
         if refresh := new or old:
             cycles.enqueue(refresh.name)
             if _terms(old) != _terms(new):
-                wake_nodes_of(refresh.name)
+                context.wake_nodes_of(refresh.name)
             pools_changed.set()  # Its claims and its budget bear on the others.
-
-    def wake_nodes_of(refresh: str) -> None:
-        for node in context.fleet.marked(refresh):
-            turns.enqueue(node.name)
 
     async def lead() -> None:
         try:
@@ -59,7 +56,7 @@ def build(runtime: Runtime, settings: Settings) -> None:
                 await pools_changed.wait()
                 await asyncio.sleep(_COALESCE_SECONDS)
                 pools_changed.clear()
-                cycles.enqueue_all()
+                reconciler.wake_all()
         finally:
             context.watches.close_all()
             context.notes.clear()

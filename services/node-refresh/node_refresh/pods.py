@@ -22,6 +22,8 @@ class Pod(Record, frozen=True, kw_only=True):
     created: datetime | None = None
     owner: Owner | None = None
     ready: bool = False
+    unready: bool = False
+    """Reported as not ready, which is more than having no report."""
     finished: bool = False
     terminating: bool = False
     mirror: bool = False
@@ -143,6 +145,7 @@ def _pod(pod: _Pod) -> Pod:
         created=metadata.creation_timestamp,
         owner=metadata.controller,
         ready=ready is not None and ready.status == "True",
+        unready=ready is not None and ready.status == "False",
         finished=pod.status.phase in {"Succeeded", "Failed"},
         terminating=metadata.deletion_timestamp is not None,
         mirror="kubernetes.io/config.mirror" in annotations,

@@ -52,11 +52,11 @@ def survey(
     blocked: Mapping[str, str] | None = None,
     own_node: str | None = None,
 ) -> Pool:
-    """One pass over the Nodes. `blocked` is what looking at pods has found, by the node's UID."""
+    """One pass over the pool. `blocked` is what looking at pods has found, by the node's UID."""
     pool, held = Pool(total=cycle.deleted, done=cycle.deleted), fleet.holders()
     in_progress = {claim.uid for claim in refresh.status.nodes if not claim.ended}
     available = 0
-    for node in filter(refresh.spec.matches, fleet.nodes):
+    for node in fleet.members(refresh.spec):
         unavailable = node.why_unavailable(settings.taint_key)
         available += not unavailable and node.name not in held
         if node.created >= cycle.began or not settings.selects(node):
@@ -83,6 +83,36 @@ def survey(
     last = own_node if refresh.spec.action.disrupts else None
     pool.queue.sort(key=lambda node: (node.name == last, last_renewed(node), node.name))
     return pool
+
+
+class Surveyor:
+    """Surveys one NodeRefresh again only when the answer can differ, so not for each pod that goes.
+
+    The Nodes in a reused queue may be a heartbeat behind.
+    """
+
+    def __init__(self) -> None:
+        self._inputs: object = None
+        self._pool = Pool()
+
+    def survey(
+        self,
+        refresh: Refresh,
+        cycle: Cycle,
+        fleet: Fleet,
+        settings: Settings,
+        *,
+        blocked: Mapping[str, str],
+        own_node: str | None,
+    ) -> Pool:
+        members = fleet.members(refresh.spec)
+        held = {name for name in fleet.holders() if name in members}
+        claimed = {claim.uid for claim in refresh.status.nodes if not claim.ended}
+        inputs = (members.version, held, claimed, refresh.spec, cycle, dict(blocked), own_node)
+        if inputs != self._inputs:
+            self._pool = survey(refresh, cycle, fleet, settings, blocked=blocked, own_node=own_node)
+            self._inputs = inputs
+        return self._pool
 
 
 def _place_by_outcome(pool: Pool, node: Node, refresh: Refresh, cycle: Cycle) -> bool:

@@ -21,7 +21,7 @@ from node_refresh.decision import (
     expected,
 )
 from node_refresh.plan import rehearse
-from node_refresh.pool import Pool, survey
+from node_refresh.pool import Pool, Surveyor, survey
 from node_refresh.progress import Outcome, Result, progress_of, record
 from node_refresh.refresh import (
     KOPF_FINALIZER,
@@ -37,7 +37,7 @@ from node_refresh.refresh import (
 )
 from node_refresh.starter import Starter
 from node_refresh.status import claimed_node, follow_nodes, reporting, result_of, turned
-from nodekeeper_common.errors import ApiError
+from nodekeeper_common.errors import ApiError, ConflictError
 from nodekeeper_common.node_writes import write_node
 from nodekeeper_common.text import listing
 
@@ -56,18 +56,28 @@ class _Round:
     key: object = None
     blocked: dict[str, str] = field(default_factory=dict)
     told: set[str] = field(default_factory=set)
+    surveyor: Surveyor = field(default_factory=Surveyor)
 
 
 class Reconciler:
     def __init__(self, context: Context) -> None:
         self._context, self._starter = context, Starter(context)
         self._rounds: dict[str, _Round] = {}
+        self._backing_off: set[str] = set()
 
     def reset(self) -> None:
         self._rounds.clear()
+        self._backing_off.clear()
+
+    def wake_all(self) -> None:
+        """Those that are backing off have a timer, which their own writes must not cut short."""
+        for refresh in self._context.refreshes:
+            if refresh.name not in self._backing_off:
+                self._context.wake_refresh(refresh.name)
 
     async def reconcile(self, name: str) -> datetime | None:
         context = self._context
+        self._backing_off.discard(name)
         refresh = context.refreshes.get(name)
         if refresh and KOPF_FINALIZER in refresh.finalizers and not context.settings.dry_run:
             refresh = await drop_kopf_finalizer(context.refreshes, refresh)
@@ -89,6 +99,12 @@ class Reconciler:
         except ApiError as cause:
             # Or our own status write would queue the key again at once, and skip the backoff.
             cause.retry_after = cause.retry_after or 0.01
+            self._backing_off.add(name)
+            if not isinstance(cause, ConflictError):
+                message = f"{cause}; retrying"
+                context.events.record(
+                    REFRESHES, refresh, "RequestFailed", message, warning=True, once=True
+                )
             raise
         self._show(context.refreshes.get(name) or refresh)
         return wake
@@ -151,7 +167,7 @@ class Reconciler:
         context, pool, found = self._context, Pool(), self._round(refresh)
         if cycle := refresh.cycle:
             own_node = await context.own_pod.locate() if refresh.spec.action.disrupts else None
-            pool = survey(
+            pool = found.surveyor.survey(
                 refresh,
                 cycle,
                 context.fleet,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from node_refresh import metrics
-from node_refresh.context import Context
+from node_refresh.context import REFUSALS, Context
 from node_refresh.decision import Wait, busy
 from node_refresh.fleet import Budgets
 from node_refresh.pool import Pool
@@ -22,7 +22,6 @@ from nodekeeper_common.text import listing
 
 # Permissions can't be watched.
 _RECHECK = timedelta(seconds=30)
-_REFUSALS = {400, 403, 422}
 
 
 class Starter:
@@ -97,10 +96,10 @@ class Starter:
             await write_node(context.nodes, node, cordon(refresh.name, progress))
         except ApiError as cause:
             # After any other error the cordon may yet land, so the claim has to stay.
-            if cause.status not in _REFUSALS and not isinstance(cause, ConflictError):
+            if cause.status not in REFUSALS and not isinstance(cause, ConflictError):
                 raise
             await self._withdraw(refresh, claim)
-            if cause.status in _REFUSALS:
+            if cause.status in REFUSALS:
                 return f"the cordon was refused: {cause}"
             raise
         context.announce(refresh.name, node, "NodeCordoned", "cordoned; draining")
@@ -110,8 +109,16 @@ class Starter:
         return None
 
     def _has_room(self, refresh: Refresh, node: Node, claim: Claim) -> bool:
-        budgets = Budgets(refresh, self._context.fleet, self._context.clock(), but=claim.id)
-        return not (budgets.why_no_room() or budgets.why_no_room_for(node))
+        context, fleet = self._context, self._context.fleet
+        budgets = Budgets(refresh, fleet, context.clock(), but=claim.id)
+        if budgets.why_no_room() or budgets.why_no_room_for(node):
+            return False
+        # The node that was to take its pods may have been cordoned or claimed since the survey.
+        taken = {node.name, *fleet.holders()}
+        return any(
+            other.name not in taken and not other.why_unavailable(context.settings.taint_key)
+            for other in fleet.members(refresh.spec)
+        )
 
     async def _withdraw(self, refresh: Refresh, claim: Claim) -> None:
         refreshes = self._context.refreshes

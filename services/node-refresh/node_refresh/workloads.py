@@ -65,7 +65,8 @@ async def why_no_surge(client: Client, workload: Workload, pod: Pod) -> str | No
         modes = await client.find(_ACCESS_MODES, name, namespace=pod.namespace) or ()
         if not {"ReadWriteMany", "ReadOnlyMany"}.intersection(modes):
             return f"its volume {name} is {modes[0] if modes else 'missing'}"
-    return None
+    # A replacement that crashes likewise would never let the old pod go.
+    return "its pod is not ready, so there is no gap to avoid" if pod.unready else None
 
 
 async def restart(client: Client, workload: Workload, stamp: str) -> None:

@@ -4,6 +4,7 @@ import pytest
 
 from node_refresh.diagnosis import explain
 from node_refresh.plan import plan
+from node_refresh.pods import PODS
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -31,6 +32,7 @@ from nodekeeper_common import resources
 from nodekeeper_common.node_writes import NodeChange
 from nodekeeper_sandbox import kubelets, objects
 from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.proxy import Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
 
 
@@ -235,6 +237,28 @@ async def test_surge_moves_a_single_replica_without_a_gap_and_says_where_it_cann
     restarted = {each.path.rpartition("/")[2] for each in first.proxy.writes("/deployments")}
     assert restarted == {"web"}
     assert not cluster.kubelets.find(node="a")
+
+
+async def test_a_crashing_pod_or_a_refused_restart_does_not_hold_a_surging_drain(cluster):
+    (a,) = await add_nodes(cluster, "a")
+    cluster.kubelets.decree(Fate.UNREADY, lambda pod: "crashing-" in pod.name)
+    await cluster.apply(objects.deployment("crashing"))
+    await run_on(cluster, a, objects.deployment("policed"))
+    await add_nodes(cluster, "b")
+
+    async def reported_unready():
+        pods = await cluster.client.list(PODS, namespace="default")
+        return [pod.unready for pod in pods] == [True, False]
+
+    await eventually(reported_unready)
+    replica = await start(cluster)
+    replica.proxy.inject(Fail(400), method="PATCH", path="/deployments/policed")
+
+    await apply_refresh(cluster, drain={"surge": True}, nodeCooldownSeconds=600)
+
+    await a.until(refreshed)
+    await cluster.event("a", "CannotSurge", "crashing is evicted as usual, since its pod is not")
+    await cluster.event("a", "CannotSurge", "its restart was refused: injected 400")
 
 
 async def test_a_deployment_with_a_read_write_once_volume_is_evicted_as_usual(cluster):

@@ -197,6 +197,22 @@ async def test_pods_that_must_not_move_keep_their_nodes_from_being_cordoned(sand
     assert "one and two" in message
 
 
+async def test_a_node_is_not_cordoned_if_the_only_other_was_lost_while_it_was_looked_at(sandbox):
+    _, b = await add_nodes(sandbox, "a", "b")
+    replica = await start(sandbox)
+
+    async def cordon_the_other():
+        await b.edit(NodeChange(cordoned=True))
+
+    replica.proxy.inject(Before(cordon_the_other), path="nodeName%3Da", times=1)
+    await apply_refresh(sandbox)
+
+    await until_status(sandbox, "FindingNodes", "a (no other available node", within=30)
+    assert not cordons(replica)
+    await uncordon(b)
+    await until_status(sandbox, "Succeeded", "2 of 2")
+
+
 async def test_an_error_is_not_taken_for_an_empty_node(sandbox):
     a, b = await add_nodes(sandbox, "a", "b")
     replica = await start(sandbox)

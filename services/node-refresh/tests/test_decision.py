@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from node_refresh.decision import Begin, Finish, Postpone, Retry, Start, Wait, decide, expected
-from node_refresh.pool import Pool, survey
+from node_refresh.pool import Pool, Surveyor, survey
 from node_refresh.progress import Outcome, Result, record
 from node_refresh.refresh import Claim, Cycle, Status, Step
 from node_refresh.status import reporting, turned
@@ -25,6 +25,7 @@ from node_refresh_builders import (
 )
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.marks import STARTUP_TAINT
+from nodekeeper_common.store import Store
 from nodekeeper_common.taints import Taint
 
 SECOND, MINUTE, DAY = timedelta(seconds=1), timedelta(minutes=1), timedelta(days=1)
@@ -209,6 +210,59 @@ def test_the_status_stays_small_at_5000_nodes():
     assert isinstance(wait, Wait)
     assert len(msgspec.json.encode(reporting(refresh, wait, Pool(), NOW))) < 6000
     assert len(survey(refresh, CYCLE, a_fleet(nodes, refresh), SETTINGS).summary) < 400
+
+
+def test_only_a_change_in_the_pool_has_it_surveyed_again_and_none_scans_the_cluster(monkeypatch):
+    refresh, surveyor = running(holding="a", maxUnavailable=3), Surveyor()
+    fleet = a_fleet([*THREE, a_node("d")], refresh)
+
+    def look():
+        pool = surveyor.survey(refresh, CYCLE, fleet, SETTINGS, blocked={}, own_node=None)
+        return pool, decide(refresh, pool, fleet, NOW, SETTINGS)
+
+    first, _ = look()
+    scans, iterate = [], Store.__iter__
+    monkeypatch.setattr(Store, "__iter__", lambda store: scans.append(store) or iterate(store))
+    fleet.nodes.put("outside", a_node("outside", labels={}, ready_status="False"))
+    fleet.nodes.put("b", a_node("b", resource_version="heartbeat"))
+    refresh = refresh.with_status(
+        refresh.status.with_claim(replace(refresh.status.nodes[0], detail="one pod is left"))
+    )
+    fleet.refreshes.put(refresh.name, refresh)
+    pool, start = look()
+    assert pool is first
+    assert start.candidates[0].resource_version == "heartbeat"
+
+    fleet.nodes.put("d", a_node("d", ready_status="False"))
+    assert look()[0].waiting == {"d": "not Ready"}
+    assert fleet.nodes not in scans
+    assert [fleet.concerns(fleet.nodes.get(name)) for name in ("d", "outside")] == [True, False]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from("abcd"),
+            st.sampled_from(
+                [
+                    None,
+                    {},
+                    {"labels": {}},
+                    {"ready_status": "False"},
+                    {"uid": "new"},
+                    {"cordoned": True},
+                ]
+            ),
+        )
+    )
+)
+def test_a_pool_that_is_kept_in_step_decides_as_one_that_is_counted_afresh(changes):
+    refresh, surveyor = running(maxUnavailable="50%"), Surveyor()
+    fleet = a_fleet(THREE, refresh)
+    for name, fields in changes:
+        fleet.nodes.put(name, None if fields is None else a_node(name, **fields))
+        pool = surveyor.survey(refresh, CYCLE, fleet, SETTINGS, blocked={}, own_node=None)
+        assert decide(refresh, pool, fleet, NOW, SETTINGS) == verdict(refresh, list(fleet.nodes))
 
 
 @given(

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 
 import pytest
 
@@ -188,6 +189,24 @@ async def test_a_cordon_that_was_given_up_cannot_land_later(sandbox):
     assert lost["spec"] == {"unschedulable": True}
     assert fence["spec"] == {}
     assert refreshed(await a.get())
+
+
+async def test_a_cordon_that_keeps_failing_is_reported_and_tried_ever_more_slowly(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    replica, attempts = await start(sandbox), []
+
+    def is_cordon(request):
+        if found := b"unschedulable" in request.body:
+            attempts.append(time.monotonic())
+        return found
+
+    failing = replica.proxy.inject(Fail(), method="PATCH", path="/nodes/", when=is_cordon, times=8)
+    await apply_refresh(sandbox)
+    await until_status(sandbox, "Succeeded", "2 of 2")
+
+    assert failing.hits == len(attempts) == 8
+    assert attempts[-1] - attempts[-2] > 0.9
+    await sandbox.event("workers", "RequestFailed", "injected 500")
 
 
 async def test_a_refused_cordon_or_eviction_is_reported_and_the_others_go_on(sandbox):
