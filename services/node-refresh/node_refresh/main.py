@@ -56,7 +56,7 @@ def build(runtime: Runtime, settings: Settings) -> None:
                 await pools_changed.wait()
                 await asyncio.sleep(_COALESCE_SECONDS)
                 pools_changed.clear()
-                reconciler.wake_all()
+                cycles.enqueue_all()
         finally:
             context.watches.close_all()
             context.notes.clear()

@@ -63,21 +63,12 @@ class Reconciler:
     def __init__(self, context: Context) -> None:
         self._context, self._starter = context, Starter(context)
         self._rounds: dict[str, _Round] = {}
-        self._backing_off: set[str] = set()
 
     def reset(self) -> None:
         self._rounds.clear()
-        self._backing_off.clear()
-
-    def wake_all(self) -> None:
-        """Those that are backing off have a timer, which their own writes must not cut short."""
-        for refresh in self._context.refreshes:
-            if refresh.name not in self._backing_off:
-                self._context.wake_refresh(refresh.name)
 
     async def reconcile(self, name: str) -> datetime | None:
         context = self._context
-        self._backing_off.discard(name)
         refresh = context.refreshes.get(name)
         if refresh and KOPF_FINALIZER in refresh.finalizers and not context.settings.dry_run:
             refresh = await drop_kopf_finalizer(context.refreshes, refresh)
@@ -99,7 +90,6 @@ class Reconciler:
         except ApiError as cause:
             # Or our own status write would queue the key again at once, and skip the backoff.
             cause.retry_after = cause.retry_after or 0.01
-            self._backing_off.add(name)
             if not isinstance(cause, ConflictError):
                 message = f"{cause}; retrying"
                 context.events.record(
