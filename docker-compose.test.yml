@@ -27,7 +27,7 @@ services:
   control-plane:
     image: localhost/nodekeeper/control-plane:test
     pull_policy: never
-    init: true
+    stop_signal: SIGINT
     ports: ["127.0.0.1::6443"]
     volumes: [accounts:/accounts]
     healthcheck:

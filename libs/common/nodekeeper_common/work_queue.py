@@ -13,7 +13,7 @@ class WorkQueue:
         self._waiting = asyncio.Semaphore(0)
         self._active: dict[str, bool] = {}  # True if it was added again in the meantime.
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._throttled: set[str] = set()  # The server asked for a pause; no change shortens it.
+        self._not_before: dict[str, float] = {}  # A pause that no change may shorten.
         self._failures: dict[str, int] = {}
 
     def __len__(self) -> int:
@@ -21,9 +21,11 @@ class WorkQueue:
 
     def add(self, key: str, *, backlog: bool = False) -> None:
         """Live keys go ahead of the backlog, so a restart doesn't delay what happens now."""
-        if key in self._throttled:
-            return
-        if key in self._active:
+        if key in self._not_before:
+            self._timers[key].cancel()
+            loop = asyncio.get_running_loop()
+            self._timers[key] = loop.call_at(self._not_before[key], self._wake, key)
+        elif key in self._active:
             self._active[key] = True
         elif key in self._backlog:
             if not backlog:
@@ -47,7 +49,7 @@ class WorkQueue:
     def retry(self, key: str, *, at_least: float = 0) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         if at_least:
-            self._throttled.add(key)
+            self._not_before[key] = asyncio.get_running_loop().time() + at_least
             self._active[key] = False
         self._release(key, max(at_least, backoff(failures, first=0.02, longest=30)))
 
@@ -62,5 +64,5 @@ class WorkQueue:
             self._timers[key] = asyncio.get_running_loop().call_later(again_in, self._wake, key)
 
     def _wake(self, key: str) -> None:
-        self._throttled.discard(key)
+        self._not_before.pop(key, None)
         self.add(key)

@@ -100,6 +100,22 @@ async def test_a_retry_waits_as_long_as_the_server_asked():
     assert calls == [0, 7]
 
 
+@in_virtual_time
+async def test_a_change_ends_the_backoff_once_the_pause_that_was_asked_for_is_over():
+    calls = []
+
+    async def reconcile(key):
+        calls.append(seconds())
+        raise ThrottledError("slow down", retry_after=1)
+
+    controller = await control(reconcile)
+    await asyncio.sleep(1000)
+    await asyncio.sleep(max(calls[-1] + 1 - seconds(), 0))
+    controller.enqueue("a")
+    await asyncio.sleep(0.01)
+    assert seconds() - calls[-1] < 1.02
+
+
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 3)), max_size=30))
 @in_virtual_time
 async def test_a_key_has_one_worker_and_no_change_goes_unseen(changes):

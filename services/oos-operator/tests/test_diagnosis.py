@@ -128,7 +128,8 @@ async def test_the_checkup_finds_what_will_bite(sandbox):
 
     await add_dead(sandbox, "ours", **OURS)
     assert await subjects() == []
-    assert await subjects(running=False) == await subjects(DRY_RUN="true") == ["node/ours"]
+    assert await subjects(running=False) == ["node/ours"]
+    assert await subjects(DRY_RUN="true") == []
     assert await subjects(FENCE_TOKEN_FILE="/etc/fence/token") == ["oos-operator"]
     assert await subjects(REQUIRE_STALE_LEASE="false") == ["oos-operator"]
     assert await subjects(REQUIRE_STALE_LEASE="false", FENCE_URL="http://127.0.0.1/") == []
