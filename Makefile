@@ -39,6 +39,7 @@ check: setup ## Lint, check types and check imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --explicit-package-bases benchmarks tools examples
 	$(BIN)/lint-imports
 
 format: setup ## Format the code

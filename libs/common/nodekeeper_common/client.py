@@ -123,12 +123,22 @@ class Client:
         await self.request("DELETE", resource.path(namespace, name), body=options)
 
     async def pages(self, path: str, query: Query) -> AsyncIterator[Page]:
-        token = None
-        while token != "":
+        """The server prepares each page while the caller decodes the one before."""
+
+        async def fetch(token: str | None) -> Page:
             paging = {**query, "limit": PAGE_SIZE, "continue": token}
-            page = _decode_page(await self.request("GET", path, query=paging))
-            token = page.metadata.token
-            yield page
+            return _decode_page(await self.request("GET", path, query=paging))
+
+        page = await fetch(None)
+        while page.metadata.token:
+            following = asyncio.create_task(fetch(page.metadata.token))
+            try:
+                await asyncio.sleep(0.001)  # Lets the request go out.
+                yield page
+                page = await following
+            finally:
+                following.cancel()
+        yield page
 
     async def list(
         self,

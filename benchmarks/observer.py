@@ -1,0 +1,49 @@
+"""Sees when a write has happened, in the same way for a service and for its baseline."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Generic, TypeVar
+
+from nodekeeper_common.informer import Informer
+from nodekeeper_common.records import Record
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+
+WORKERS = 16
+
+
+class Observer(Generic[R]):
+    def __init__(self, informer: Informer[R]) -> None:
+        self.cache = informer
+        self._waiting: dict[
+            str, tuple[Callable[[R | None, R | None], object], asyncio.Future[float]]
+        ]
+        self._waiting = {}
+        informer.on_change(self._changed)
+
+    def expect(
+        self, key: str, check: Callable[[R | None, R | None], object]
+    ) -> asyncio.Future[float]:
+        """Resolves to the Unix time of the next change of this object that passes `check`."""
+        seen = asyncio.get_running_loop().create_future()
+        self._waiting[key] = (check, seen)
+        return seen
+
+    def _changed(self, old: R | None, new: R | None) -> None:
+        record = new or old
+        if record and (waiting := self._waiting.get(record.key)) and waiting[0](old, new):
+            del self._waiting[record.key]
+            waiting[1].set_result(time.time())
+
+
+async def for_each(items: Iterable[T], do: Callable[[T], Awaitable[object]]) -> None:
+    """With as many requests in flight as a service has workers."""
+    pending = iter(items)
+
+    async def work() -> None:
+        for item in pending:
+            await do(item)
+
+    await asyncio.gather(*(work() for _ in range(WORKERS)))

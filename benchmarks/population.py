@@ -1,0 +1,195 @@
+"""Fills the sandbox with realistic Nodes and Pods.
+
+The API server stores one of each sort. The rest are copies of its bytes, put straight into etcd
+with other names and UIDs of the same length, which takes seconds instead of most of an hour.
+"""
+
+import base64
+import hashlib
+import itertools
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+import aiohttp
+
+from nodekeeper_common import marks, resources
+from nodekeeper_common.client import Patch
+from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_common.records import Json
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.sandbox import Sandbox
+from nodekeeper_sandbox.waiting import eventually
+
+_PER_TRANSACTION = 100
+
+
+def node_name(number: int) -> str:
+    return f"node-{number:05}.eu-west-1.compute.internal"
+
+
+def _digest(text: object) -> str:
+    return hashlib.sha256(str(text).encode()).hexdigest()
+
+
+def condition(kind: str, status: str, ago: timedelta = timedelta()) -> Json:
+    return {
+        "type": kind,
+        "status": status,
+        "reason": f"Kubelet{kind}",
+        "message": f"kubelet is posting its {kind} status",
+        "lastHeartbeatTime": format_time(utc_now()),
+        "lastTransitionTime": format_time(utc_now() - ago),
+    }
+
+
+def node(number: int, taints: Iterable[Json] = ()) -> Json:
+    name, sizes = node_name(number), {"cpu": "16", "memory": "64Gi", "pods": "110"}
+    labels = {
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": "amd64",
+        "node.kubernetes.io/instance-type": "m6i.4xlarge",
+        "topology.kubernetes.io/region": "eu-west-1",
+        "topology.kubernetes.io/zone": f"eu-west-1{'abc'[number % 3]}",
+        "eks.amazonaws.com/nodegroup": "workers",
+        "eks.amazonaws.com/capacityType": "ON_DEMAND",
+        "example.test/team": "platform",
+        "pool": "bench",
+    }
+    images = [f"registry.example.test/team/service-{image}" for image in range(20)]
+    pressures = ("MemoryPressure", "DiskPressure", "PIDPressure")
+    return {
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": f"aws:///eu-west-1/{name}", "taints": list(taints)},
+        "status": {
+            "capacity": sizes,
+            "conditions": [*(condition(k, "False") for k in pressures), condition("Ready", "True")],
+            "addresses": [{"type": "Hostname", "address": name}],
+            "nodeInfo": {"bootID": str(uuid.uuid4()), "kubeletVersion": "v1.34.3"},
+            "images": [
+                {
+                    "names": [f"{image}@sha256:{_digest(image)}", f"{image}:1.2.3"],
+                    "sizeBytes": 10**8,
+                }
+                for image in images
+            ],
+        },
+    }
+
+
+def _pod(name: str, app: str, owner: Json) -> Json:
+    hash_label = "controller-revision-hash" if owner["kind"] == "DaemonSet" else "pod-template-hash"
+    container = {
+        "name": "app",
+        "image": f"registry.example.test/team/{app}:1.2.3",
+        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
+    }
+    metadata = {
+        "name": name,
+        "labels": {"app": app, hash_label: _digest(app)[:10]},
+        "ownerReferences": [{"apiVersion": "apps/v1", "controller": True, **owner}],
+    }
+    spec = {"nodeName": node_name(0), "containers": [container]}
+    return {"metadata": metadata, "spec": spec | {"automountServiceAccountToken": False}}
+
+
+def _running(app: str) -> Json:
+    now = format_time(utc_now())
+    container = {"name": "app", "image": app, "imageID": f"sha256:{_digest(app)}", "ready": True}
+    return {
+        "phase": "Running",
+        "startTime": now,
+        "conditions": [
+            {"type": kind, "status": "True", "lastTransitionTime": now}
+            for kind in ("Initialized", "ContainersReady", "Ready")
+        ],
+        "containerStatuses": [container | {"state": {"running": {"startedAt": now}}}],
+    }
+
+
+class Population:
+    def __init__(self, sandbox: Sandbox, nodes: int) -> None:
+        self.nodes, self.pods_per_node = nodes, 0
+        self.node_bytes = self.pod_bytes = 0
+        self._sandbox, self._client = sandbox, sandbox.client
+
+    async def add_nodes(self) -> None:
+        for zone in range(3):
+            await self._client.create(resources.NODES, node(zone))
+            # No controller manager runs, which would take the not-ready taint off.
+            first = await self._client.patch(
+                resources.NODES, node_name(zone), {"spec": {"taints": None}}
+            )
+            self.node_bytes = _size(first)
+            swaps = ({node_name(zone): node_name(n)} for n in range(zone + 3, self.nodes, 3))
+            await self._copy(f"/registry/minions/{node_name(zone)}", first, swaps)
+        await eventually(lambda: self._client.find(resources.NODES, node_name(self.nodes - 1)))
+
+    async def add_pods(self, per_node: int) -> None:
+        """Bring each node up to this many, half of them DaemonSet pods."""
+        for slot in range(self.pods_per_node, per_node):
+            app = f"app-{slot:02}"
+            owner = {"kind": "ReplicaSet", "name": app, "uid": str(uuid.uuid4())}
+            if slot % 2 == 0:
+                tolerations = objects.tolerating(marks.STARTUP_TAINT)
+                created = await self._sandbox.apply(
+                    objects.daemon_set(app, tolerations=tolerations)
+                )
+                owner |= {"kind": "DaemonSet", "uid": created["metadata"]["uid"]}
+            name = f"{app}-00000"
+            await self._client.create(resources.PODS, _pod(name, app, owner), namespace="default")
+            first = await self._client.patch(
+                resources.PODS,
+                name,
+                {"status": _running(app)},
+                namespace="default",
+                subresource="status",
+                how=Patch.STRATEGIC,
+            )
+            self.pod_bytes = _size(first)
+            swaps = (
+                {name: f"{app}-{n:05}", node_name(0): node_name(n)} for n in range(1, self.nodes)
+            )
+            await self._copy(f"/registry/pods/default/{name}", first, swaps)
+            await self._cached(f"{app}-{self.nodes - 1:05}")
+        self.pods_per_node = per_node
+
+    async def _cached(self, pod: str) -> None:
+        """Wait for the API server's cache to have taken in the copies."""
+        query = {"resourceVersion": "0", "fieldSelector": f"metadata.name={pod}"}
+
+        async def there() -> bool:
+            reply = await self._client.request("GET", resources.PODS.path("default"), query=query)
+            return pod.encode() in reply
+
+        await eventually(there, "the API server's cache", within=300)
+
+    async def _copy(self, key: str, original: Json, swaps: Iterator[dict[str, str]]) -> None:
+        def encoded(data: bytes, swap: dict[str, str]) -> str:
+            for old, new in swap.items():
+                data = data.replace(old.encode(), new.encode())
+            return base64.b64encode(data).decode()
+
+        uid = original["metadata"]["uid"]
+        async with aiohttp.ClientSession(
+            self._sandbox.plane.etcd_url, raise_for_status=True
+        ) as etcd:
+            async with etcd.post("/v3/kv/range", json={"key": encoded(key.encode(), {})}) as reply:
+                stored = base64.b64decode((await reply.json())["kvs"][0]["value"])
+            while batch := list(itertools.islice(swaps, _PER_TRANSACTION)):
+                puts = [
+                    {
+                        "key": encoded(key.encode(), swap),
+                        "value": encoded(stored, swap | {uid: str(uuid.uuid4())}),
+                    }
+                    for swap in batch
+                ]
+                body = {"success": [{"requestPut": put} for put in puts]}
+                async with etcd.post("/v3/kv/txn", json=body) as reply:
+                    await reply.read()
+
+
+def _size(stored: Json) -> int:
+    return len(json.dumps(stored, separators=(",", ":")))
