@@ -6,10 +6,10 @@ from statistics import median, quantiles
 
 from benchmarks import population
 from benchmarks.measurements import launch, quiet
-from benchmarks.observer import for_each
 from benchmarks.population import node_name
 from benchmarks.scenarios import Scenario
 from nodekeeper_common import marks, resources
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.errors import ApiError
 from nodekeeper_common.records import Json
 from nodekeeper_sandbox import objects

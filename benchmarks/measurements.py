@@ -11,8 +11,8 @@ from datetime import timedelta
 from pathlib import Path
 from statistics import median
 
-from benchmarks.observer import for_each
 from benchmarks.scenarios import Failover, Scenario
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.records import Json
 from nodekeeper_sandbox.processes import Process
 from nodekeeper_sandbox.replica import Replica

@@ -2,16 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.records import Record
 
 R = TypeVar("R", bound=Record)
-T = TypeVar("T")
-
-WORKERS = 16
 
 
 class Observer(Generic[R]):
@@ -36,14 +33,3 @@ class Observer(Generic[R]):
         if record and (waiting := self._waiting.get(record.key)) and waiting[0](old, new):
             del self._waiting[record.key]
             waiting[1].set_result(time.time())
-
-
-async def for_each(items: Iterable[T], do: Callable[[T], Awaitable[object]]) -> None:
-    """With as many requests in flight as a service has workers."""
-    pending = iter(items)
-
-    async def work() -> None:
-        for item in pending:
-            await do(item)
-
-    await asyncio.gather(*(work() for _ in range(WORKERS)))

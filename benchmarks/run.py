@@ -12,10 +12,11 @@ from typing import Any
 
 from benchmarks import extremes, population
 from benchmarks import measurements as measure
-from benchmarks.observer import Observer, for_each
+from benchmarks.observer import Observer
 from benchmarks.population import Population
 from benchmarks.scenarios import SCENARIOS, SPARE_NUMBERS, Failover, Release, versioned
 from nodekeeper_common import resources
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.nodes import NODES
 from nodekeeper_common.records import Json

@@ -8,10 +8,10 @@ from nodekeeper_common import log, resources
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.client import Client
 from nodekeeper_common.clock import utc_now
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.errors import ApiError, NodekeeperError
 from nodekeeper_common.records import Metadata, Wire
 
-_WORKERS = 16
 _ATTEMPTS = 8
 _RETRIED = {0, 409, 429, 500, 502, 503, 504}
 _PATIENCE_SECONDS = 180
@@ -32,13 +32,7 @@ class Cleanup:
 
     async def each(self, keys: Iterable[str], clean: Callable[[str], Awaitable[None]]) -> None:
         """Call `clean` for every key, and again after a conflict or a passing error."""
-        pending = iter(list(keys))
-
-        async def work() -> None:
-            for key in pending:
-                await self._clean(key, clean)
-
-        await asyncio.gather(*(work() for _ in range(_WORKERS)))
+        await for_each(list(keys), lambda key: self._clean(key, clean))
 
     async def _clean(self, key: str, clean: Callable[[str], Awaitable[None]]) -> None:
         for attempt in range(1, _ATTEMPTS + 1):

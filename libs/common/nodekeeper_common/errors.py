@@ -21,6 +21,11 @@ class ApiError(NodekeeperError):
         self.status = status
         self.retry_after = retry_after
 
+    @property
+    def refused(self) -> bool:
+        """The write was not applied, and would not be the next time."""
+        return self.status in {400, 403, 422}
+
 
 class UnreachableError(ApiError):
     """No answer arrived. A write may have been applied all the same."""

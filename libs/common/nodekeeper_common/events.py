@@ -92,6 +92,10 @@ class Events:
         except asyncio.QueueFull:
             self._problems.report("full", "dropping Events", ApiError("too many are waiting"))
 
+    def would(self, resource: Resource[Any], about: Record, action: str) -> None:
+        """Record what a dry run leaves undone."""
+        self.record(resource, about, "DryRun", f"Would {action}", once=True)
+
     def forget_deleted(self, old: Record | None, new: Record | None) -> None:
         """A change handler that keeps memory flat while objects come and go."""
         if old and not new:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from nodekeeper_common import log, metrics, web
 from nodekeeper_common.client import Client
 from nodekeeper_common.clock import Clock, utc_now
+from nodekeeper_common.concurrency import WORKERS
 from nodekeeper_common.controller import Controller, Reconcile
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.events import Events
@@ -78,7 +79,7 @@ class Runtime:
         reconcile: Reconcile,
         *,
         keys: Callable[[], Iterable[str]],
-        workers: int = 16,
+        workers: int = WORKERS,
     ) -> Controller:
         """A controller that runs on the leader, and starts each term by looking at all `keys`."""
         controller = Controller(name, reconcile, keys=keys, clock=self.clock, workers=workers)

@@ -11,7 +11,7 @@ from ds_taint_manager.memo import Memo
 from ds_taint_manager.needs import Need, needs_of
 from ds_taint_manager.pods import Pod
 from ds_taint_manager.settings import Settings
-from nodekeeper_common.clock import format_duration
+from nodekeeper_common.clock import earliest, format_duration
 from nodekeeper_common.node_writes import NodeChange
 from nodekeeper_common.nodes import Node
 from nodekeeper_common.taints import Taint
@@ -111,7 +111,7 @@ def _decide_closed(
             needs=needs,
             for_restore=for_restore,
             overdue=overdue,
-            until=min((moment for moment in moments if moment and moment > now), default=None),
+            until=earliest(*(moment for moment in moments if moment and moment > now)),
         )
     return Release(
         reason=_why_open(needs, awaited, settings),

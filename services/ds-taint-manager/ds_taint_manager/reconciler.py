@@ -9,7 +9,7 @@ from ds_taint_manager.memo import Memo
 from ds_taint_manager.metrics import Metrics
 from ds_taint_manager.settings import Settings
 from ds_taint_manager.waits import Waits
-from nodekeeper_common.clock import Clock
+from nodekeeper_common.clock import Clock, earliest
 from nodekeeper_common.errors import ApiError
 from nodekeeper_common.events import Events
 from nodekeeper_common.node_writes import NodeChange, write_node
@@ -37,8 +37,7 @@ class Reconciler:
         wake = None
         if isinstance(verdict, Wait):
             event_due = self.waits.show(node, verdict, now)
-            moments = (verdict.until, event_due, self.caches.catching_up_until(now))
-            wake = min(filter(None, moments), default=None)
+            wake = earliest(verdict.until, event_due, self.caches.catching_up_until(now))
         else:
             self.waits.end(name)
         # Even a dry run must not strand a taint that an earlier run put back.
@@ -80,5 +79,4 @@ class Reconciler:
     def _rehearse(self, node: Node, verdict: Verdict) -> None:
         if isinstance(verdict, Release | Rearm):
             deed = "put back" if isinstance(verdict, Rearm) else "remove"
-            message = f"Would {deed} the startup taint: {verdict.reason}"
-            self.events.record(NODES, node, "DryRun", message, once=True)
+            self.events.would(NODES, node, f"{deed} the startup taint: {verdict.reason}")

@@ -145,4 +145,4 @@ def _is_refusal(cause: ApiError) -> bool:
     """Whether it will last, so that the status must show it and not go on saying Ready."""
     # A webhook that is down makes a 500, and one that denies may choose any code.
     by_webhook = "failed calling webhook" in str(cause) or 'admission webhook "' in str(cause)
-    return by_webhook or cause.status in {400, 403, 422}
+    return by_webhook or cause.refused

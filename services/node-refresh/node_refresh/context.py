@@ -11,13 +11,11 @@ from node_refresh.standby import OwnPod
 from node_refresh.watches import Watches
 from nodekeeper_common.client import Client
 from nodekeeper_common.clock import Clock
+from nodekeeper_common.concurrency import WORKERS
 from nodekeeper_common.errors import ConflictError
 from nodekeeper_common.events import Events
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.nodes import NODES, Node
-
-# A write with one of these answers was not applied, and would not be the next time.
-REFUSALS = {400, 403, 422}
 
 
 @dataclass
@@ -38,7 +36,7 @@ class Context:
         self.fleet = Fleet(self.nodes, self.refreshes)
         self.watches = Watches(self.client)
         self.own_pod = OwnPod(self.client, self.settings)
-        self.eviction_slots = asyncio.Semaphore(16)
+        self.eviction_slots = asyncio.Semaphore(WORKERS)
         self._amending = asyncio.Lock()
 
     def wake_nodes_of(self, refresh: str) -> None:

@@ -8,13 +8,13 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from node_refresh import metrics, workloads
-from node_refresh.context import REFUSALS, Context
+from node_refresh.context import Context
 from node_refresh.pods import PODS, Pod
 from node_refresh.progress import Progress
 from node_refresh.refresh import Claim, Moved, Refresh
 from node_refresh.workloads import Workload
 from nodekeeper_common.backoff import backoff
-from nodekeeper_common.clock import format_micro_time
+from nodekeeper_common.clock import earliest, format_micro_time
 from nodekeeper_common.errors import (
     ApiError,
     ConflictError,
@@ -67,7 +67,7 @@ class Drain:
         for result in results:
             if result:
                 raise result
-        return min((move.retry_at for move in self._moves.values() if move.retry_at), default=None)
+        return earliest(*(move.retry_at for move in self._moves.values()))
 
     async def _take_on(self, refresh: Refresh, pods: Sequence[Pod]) -> None:
         context = self._context
@@ -104,7 +104,7 @@ class Drain:
         try:
             await workloads.restart(self._context.client, workload, self._stamp)
         except ApiError as cause:
-            if cause.status not in REFUSALS or isinstance(cause, MissingPermissionError):
+            if not cause.refused or isinstance(cause, MissingPermissionError):
                 raise
             return f"its restart was refused: {cause}"
         metrics.count_eviction(refresh.name, "surged")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from node_refresh import metrics
-from node_refresh.context import REFUSALS, Context
+from node_refresh.context import Context
 from node_refresh.decision import Wait, busy
 from node_refresh.fleet import Budgets
 from node_refresh.pool import Pool
@@ -96,10 +96,10 @@ class Starter:
             await write_node(context.nodes, node, cordon(refresh.name, progress))
         except ApiError as cause:
             # After any other error the cordon may yet land, so the claim has to stay.
-            if cause.status not in REFUSALS and not isinstance(cause, ConflictError):
+            if not cause.refused and not isinstance(cause, ConflictError):
                 raise
             await self._withdraw(refresh, claim)
-            if cause.status in REFUSALS:
+            if cause.refused:
                 return f"the cordon was refused: {cause}"
             raise
         context.announce(refresh.name, node, "NodeCordoned", "cordoned; draining")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from nodekeeper_common.clock import format_duration
+from nodekeeper_common.clock import earliest, format_duration
 from nodekeeper_common.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes import Node
 from oos_operator import marks
@@ -74,7 +74,7 @@ def decide(node: Node, situation: Situation, now: datetime, settings: Settings) 
     )
     if isinstance(verdict, Wait | Withhold):
         ahead = [deadline for deadline in deadlines if deadline > now]
-        return replace(verdict, until=min(filter(None, [verdict.until, *ahead]), default=None))
+        return replace(verdict, until=earliest(verdict.until, *ahead))
     return verdict
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import chain
 
 from nodekeeper_common import log
-from nodekeeper_common.clock import Clock, format_time
+from nodekeeper_common.clock import Clock, earliest, format_time
 from nodekeeper_common.events import Events
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.nodes import NODES, Node
@@ -59,7 +59,7 @@ class Reconciler:
         # No await from here to the write or the fence request: that is what upholds the limits.
         self._track(name, node, verdict)
         wake = await self._carry_out(node, verdict) if node else None
-        return min(filter(None, (wake, self.writer.doubt_ends(name))), default=None)
+        return earliest(wake, self.writer.doubt_ends(name))
 
     def _decide(self, name: str, heartbeat: Heartbeat | None) -> tuple[Node | None, Verdict]:
         now = self.clock()
@@ -109,15 +109,14 @@ class Reconciler:
                 self.events.record(NODES, node, WITHHELD_EVENT, message, warning=True, once=True)
                 return until
             case Fence(reason) if self.settings.dry_run:
-                self._pretend(node, f"fence the machine and add the out-of-service taint: {reason}")
+                self.events.would(
+                    NODES, node, f"fence the machine and add the out-of-service taint: {reason}"
+                )
             case Fence():
                 self.fencer.ask(node)
             # Even a dry run must not strand a taint that an earlier run added.
             case _ if self.settings.dry_run and not isinstance(verdict, RemoveTaint):
-                self._pretend(node, intention(verdict))
+                self.events.would(NODES, node, intention(verdict))
             case _:
                 await self.writer.write(node, verdict, self.clock())
         return None
-
-    def _pretend(self, node: Node, action: str) -> None:
-        self.events.record(NODES, node, "DryRun", f"Would {action}", once=True)

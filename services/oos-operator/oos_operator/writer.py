@@ -14,7 +14,6 @@ from oos_operator.verdicts import AddTaint, Adopt, Change, ClearMark, RemoveTain
 
 # The API server gives up on a request after a minute, and a dead watch is noticed sooner.
 _LONGEST_DOUBT = timedelta(minutes=2)
-_REFUSALS = {400, 401, 403, 422}
 _WORDS = {
     AddTaint: ("OutOfServiceTaintAdded", "Added", "add", "the out-of-service taint"),
     RemoveTaint: ("OutOfServiceTaintRemoved", "Removed", "remove", "the out-of-service taint"),
@@ -55,7 +54,7 @@ class Writer:
         try:
             await write_node(self._nodes, node, change)
         except ApiError as cause:
-            if cause.status in _REFUSALS and not in_doubt:
+            if (cause.refused or cause.status == 401) and not in_doubt:
                 self._void(node.name)
             raise
         self._announce(self._open.pop(node.name))

@@ -1,11 +1,11 @@
 """Listing, exporting and importing records: `nodekeeper records` without its terminal."""
 
-import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 
 import msgspec
 import yaml
@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from nodekeeper_common import resources
 from nodekeeper_common.client import Client
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.errors import ApiError, MissingPermissionError, NodekeeperError
 from nodekeeper_common.informer import Informer
 from nodekeeper_common.manifests import Manifest, read_manifests
@@ -34,7 +35,6 @@ from taint_preserver.record import (
 )
 from taint_preserver.settings import Settings
 
-_WRITERS = 16
 _CONFIG_MAP_FIELDS = {"apiVersion", "kind", "metadata", "data", "binaryData", "immutable"}
 _NAMELESS = f"it lacks the annotation {NODE_NAME}"
 
@@ -136,12 +136,7 @@ def parse_backup(data: bytes, source: str) -> Backup:
 
 
 async def import_records(
-    client: Client,
-    settings: Settings,
-    backup: Backup,
-    *,
-    force: bool = False,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    client: Client, settings: Settings, backup: Backup, *, force: bool = False
 ) -> Imported:
     """Without `force`, writes nothing if any record in the cluster differs from the file's."""
     namespace = settings.configmap_namespace
@@ -160,7 +155,7 @@ async def import_records(
     running = set[str]()
     with suppress(MissingPermissionError):  # Only for advice, so no reason to refuse.
         running = {node.name for node in await client.list(NODES) if is_recorded(node, settings)}
-    await _write_all(archive, due, progress)
+    await _write_all(archive, due)
     return Imported(
         created=tuple(sorted(due.keys() - replaced)),
         replaced=tuple(sorted(replaced)),
@@ -169,23 +164,18 @@ async def import_records(
     )
 
 
-async def _write_all(
-    archive: Archive, due: dict[str, Contents], progress: Callable[[int, int], None]
-) -> None:
-    pending, written, failures = iter(due.items()), list[str](), list[str]()
+async def _write_all(archive: Archive, due: dict[str, Contents]) -> None:
+    written, failures = list[str](), list[str]()
 
-    async def work() -> None:
-        while not failures and (entry := next(pending, None)):
-            node, contents = entry
-            try:
-                await archive.write(node, archive.cached(node), as_patch(node, contents))
-            except ApiError as cause:
-                failures.append(f"cannot write the record of {node}: {cause}")
-            else:
-                written.append(node)
-                progress(len(written), len(due))
+    async def write(node: str) -> None:
+        try:
+            await archive.write(node, archive.cached(node), as_patch(node, due[node]))
+        except ApiError as cause:
+            failures.append(f"cannot write the record of {node}: {cause}")
+        else:
+            written.append(node)
 
-    await asyncio.gather(*(work() for _ in range(_WRITERS)))
+    await for_each(takewhile(lambda _: not failures, due), write)
     if failures:
         raise NodekeeperError(
             f"{failures[0]} ({len(written)} of {len(due)} were written; it is safe to import again)"

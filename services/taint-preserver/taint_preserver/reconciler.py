@@ -227,8 +227,7 @@ class Reconciler:
         if isinstance(verdict, Unreadable):
             self._report(node, verdict)
         elif about := node or record:
-            resource, message = NODES if node else RECORDS, f"Would {intention(verdict)}"
-            self.events.record(resource, about, "DryRun", message, once=True)
+            self.events.would(NODES if node else RECORDS, about, intention(verdict))
         # A finalizer from an earlier run must not strand the node.
         if node and isinstance(verdict, Release):
             await self._write(node, verdict.change)

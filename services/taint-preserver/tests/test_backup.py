@@ -55,16 +55,12 @@ async def test_an_export_a_wipe_and_an_import_bring_the_taints_back(sandbox):
     for name in ("worker", "123"):
         await discard(sandbox, name)
     by_powershell = codecs.BOM_UTF16_LE + export.text.replace("\n", "\r\n").encode("utf-16-le")
-    steps = []
 
     imported = await import_records(
-        sandbox.client,
-        HERE,
-        parse_backup(by_powershell, "backup.yaml"),
-        progress=lambda *step: steps.append(step),
+        sandbox.client, HERE, parse_backup(by_powershell, "backup.yaml")
     )
 
-    assert (export.count, imported.created, steps) == (2, ("123", "worker"), [(1, 2), (2, 2)])
+    assert (export.count, imported.created) == (2, ("123", "worker"))
     assert "gone-since" not in export.text
     node = await returned(sandbox, "worker")
     assert (custom(node), node.labels["rack"]) == ({GPU}, "12")
