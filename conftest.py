@@ -3,8 +3,12 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nodekeeper_sandbox import processes
 from nodekeeper_sandbox.sandbox import open_sandbox
 from nodekeeper_sandbox.wipe import wipe
+from tests import forks
+
+processes.spawn, processes.run = forks.spawn, forks.run
 
 settings.register_profile(
     "seeded",

@@ -51,6 +51,7 @@ class World:
         self.lost_evictions = 0
         self.calm = False
         self._seed, self._budget = seed, budget
+        self._extra_start_seconds = 0
 
     async def build(self):
         for name in [*DEDICATED, *MORTAL, SICK, *POOL]:
@@ -69,6 +70,11 @@ class World:
         await eventually(
             lambda: sum(pod.ready for pod in self.kubelets.find(app="web")) == WEB_PODS
         )
+
+    def slow_down(self):
+        """Pods take long to start and never end, so a bug shows however slow the machine is."""
+        self._extra_start_seconds = 10
+        self.kubelets.decree(Fate.IGNORED, lambda pod: pod.labels.get("app") == "web")
 
     async def churn(self):
         """Runs until `calm` is set and each actor has finished its round."""
@@ -139,7 +145,7 @@ class World:
             await insist(lambda: machine.delete(wait=False))
             await self._node(name, lambda node: node is None)
             await insist(lambda: self._register(machine))
-        await asyncio.sleep(dice.uniform(1.1, 2.5))
+        await asyncio.sleep(dice.uniform(1.1, 2.5) + self._extra_start_seconds)
         self.held.discard(name)
         stale.lift()
 

@@ -1,9 +1,11 @@
 """Configuration, authentication and HTTP: the only module that touches the `kubernetes` package."""
 
 import asyncio
+import importlib.util
 import ipaddress
 import logging
 import os
+import sys
 import time
 import urllib.request
 from collections.abc import Awaitable, Callable
@@ -15,13 +17,18 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 import yaml
+
+from nodekeeper_common import __version__
+from nodekeeper_common.errors import UnreachableError, UsageError
+
+# The package's `__init__` only loads its blocking half, which costs a fifth of our start-up.
+if "kubernetes" not in sys.modules and (_package := importlib.util.find_spec("kubernetes")):
+    sys.modules["kubernetes"] = importlib.util.module_from_spec(_package)
+
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.config import incluster_config, kube_config
 from kubernetes.aio.config.config_exception import ConfigException
-
-from nodekeeper_common import __version__
-from nodekeeper_common.errors import UnreachableError, UsageError
 
 # Credentials are fetched again this long before they expire, or this often from a file.
 _RENEWAL_SECONDS = 60

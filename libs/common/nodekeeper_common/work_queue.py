@@ -22,9 +22,10 @@ class WorkQueue:
     def add(self, key: str, *, backlog: bool = False) -> None:
         """Live keys go ahead of the backlog, so a restart doesn't delay what happens now."""
         if key in self._not_before:
-            self._timers[key].cancel()
-            loop = asyncio.get_running_loop()
-            self._timers[key] = loop.call_at(self._not_before[key], self._wake, key)
+            if not backlog:  # A sweep of all keys is no news about this one.
+                self._timers[key].cancel()
+                loop = asyncio.get_running_loop()
+                self._timers[key] = loop.call_at(self._not_before[key], self._wake, key)
         elif key in self._active:
             self._active[key] = True
         elif key in self._backlog:

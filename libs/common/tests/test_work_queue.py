@@ -116,6 +116,21 @@ async def test_a_change_ends_the_backoff_once_the_pause_that_was_asked_for_is_ov
     assert seconds() - calls[-1] < 1.02
 
 
+@in_virtual_time
+async def test_a_sweep_of_all_keys_does_not_end_a_backoff_that_was_asked_for():
+    calls = []
+
+    async def reconcile(key):
+        calls.append(seconds())
+        raise ThrottledError("slow down", retry_after=1)
+
+    controller = await control(reconcile)
+    for _ in range(200):
+        controller.enqueue_all()
+        await asyncio.sleep(1)
+    assert calls[-1] - calls[-2] >= 24
+
+
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 3)), max_size=30))
 @in_virtual_time
 async def test_a_key_has_one_worker_and_no_change_goes_unseen(changes):

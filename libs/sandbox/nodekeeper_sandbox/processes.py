@@ -36,24 +36,29 @@ def _die_with_parent() -> None:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-class Process:
+def spawn(
+    command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None
+) -> subprocess.Popen[bytes]:
     """In a session of its own, so that Ctrl-C reaches only the parent, which then stops it."""
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            cwd=log.parent,
+            env=clean_env(env),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=_die_with_parent,
+        )
 
+
+class Process:
     def __init__(
         self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
     ) -> None:
         self.log = log
-        with log.open("ab") as output:
-            self._child = subprocess.Popen(
-                command,
-                cwd=log.parent,
-                env=clean_env(env),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                preexec_fn=_die_with_parent,
-            )
+        self._child = spawn(command, log, env)
         self.pid = self._child.pid
 
     @property
@@ -74,14 +79,17 @@ class Process:
 
     def kill(self) -> None:
         """`kill -9`, and wait until it is gone."""
-        self._child.kill()
+        self.signal(signal.SIGKILL)
         self._child.wait()
 
     async def wait(self, seconds: float = 60) -> int:
-        return await asyncio.to_thread(self._child.wait, seconds)
+        async with asyncio.timeout(seconds):
+            while (status := self.status) is None:
+                await asyncio.sleep(0.02)
+        return status
 
     async def terminate(self) -> int:
-        self._child.terminate()
+        self.signal(signal.SIGTERM)
         return await self.wait()
 
 

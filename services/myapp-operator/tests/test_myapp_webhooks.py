@@ -84,7 +84,8 @@ async def test_the_api_server_has_myapps_defaulted_and_judged(sandbox):
     await sandbox.delete(old)
     await gone(sandbox, old)
     requests = "myapp_webhook_requests_total"
-    assert await operator.metric(requests, webhook_type="validate", result="denied") == 3
+    # The API server asks again when a patch meets a status write.
+    assert await operator.metric(requests, webhook_type="validate", result="denied") >= 3
     assert await operator.metric(requests, webhook_type="mutate", result="allowed") >= 5
     assert await operator.metric("myapp_webhook_duration_seconds_count", webhook_type="mutate")
 
