@@ -12,9 +12,11 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.scenarios import Failover, Scenario
+from ds_taint_manager.pods import POD_SELECTOR, PODS
 from nodekeeper_common.concurrency import for_each
+from nodekeeper_common.nodes import NODES
 from nodekeeper_common.records import Json
-from nodekeeper_sandbox.processes import Process
+from nodekeeper_sandbox.processes import Process, run
 from nodekeeper_sandbox.replica import Replica
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually
@@ -62,6 +64,20 @@ async def go_baseline(sandbox: Sandbox) -> Json:
         return {"start": seconds, "memory": manager.memory()}
     finally:
         manager.kill()
+
+
+async def start_floor(sandbox: Sandbox) -> Json:
+    """What ds-taint-manager's start takes before it decodes anything: imports, and the lists."""
+
+    async def fetch(path: str, labels: str | None = None) -> None:
+        async for _ in sandbox.client.pages(path, {"labelSelector": labels}):
+            pass
+
+    started = time.monotonic()
+    await run(sys.executable, "-m", "ds_taint_manager", "--version")
+    imported = time.monotonic()
+    await asyncio.gather(fetch(NODES.path()), fetch(PODS.path(), POD_SELECTOR))
+    return {"imports": imported - started, "lists": time.monotonic() - imported}
 
 
 def kopf_baseline(sandbox: Sandbox) -> Process:

@@ -37,7 +37,8 @@ def table(run: Json) -> str:
         ["---"] * (len(columns) + 1),
         *([name, *(cell(show, name) for show in columns.values())] for name in rows),
     ]
-    others = {key: run.get(key) for key in ("bytes", "idle_writes", "status", "return", "webhooks")}
+    keys = ("bytes", "start_floor", "idle_writes", "status", "return", "webhooks")
+    others = {key: run.get(key) for key in keys}
     for row in run["services"].values():
         others |= {key: row[key] for key in ("late", "apps", "create") if key in row}
     rounded = json.loads(json.dumps(others), parse_float=lambda text: round(float(text), 4))

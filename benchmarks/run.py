@@ -83,15 +83,17 @@ class Run:
             await self._stop(replica)
 
     async def starts(self) -> None:
-        go, seconds = [], defaultdict(list)
+        go, floor, seconds = [], [], defaultdict(list)
         for number in range(1, self.rounds + 1):
             self.say(f"start-up, round {number}")
             go.append(await measure.go_baseline(self.sandbox))
+            floor.append(await measure.start_floor(self.sandbox))
             for name in self.services:
                 replica, took = await measure.launch(self.sandbox, name)
                 seconds[name].append(took)
                 await self._stop(replica)
-        self.results["go"] = {key: median(each[key] for each in go) for key in go[0]}
+        for name, rounds in {"go": go, "start_floor": floor}.items():
+            self.results[name] = {key: median(each[key] for each in rounds) for key in rounds[0]}
         for name in self.services:
             self.results["services"][name]["start"] = median(seconds[name])
 

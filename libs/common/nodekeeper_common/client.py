@@ -147,8 +147,11 @@ class Client:
         namespace: str | None = None,
         labels: str | None = None,
         fields: str | None = None,
+        cached: bool = False,
     ) -> list[T]:
-        query = {"labelSelector": labels, "fieldSelector": fields}
+        """With `cached` the answer may lag, but spares older servers a scan of etcd."""
+        version = "0" if cached else None
+        query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
         return [
             item
             async for page in self.pages(resource.path(namespace), query)

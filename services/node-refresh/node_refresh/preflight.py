@@ -43,7 +43,8 @@ class Inspector:
 
     async def inspect(self, node: Node, pods: Sequence[Pod] | None = None) -> Inspection:
         if pods is None:
-            pods = await self._client.list(PODS, fields=on_node(node.name))
+            # Pods can arrive until the cordon anyway, so the drain looks for blockers again.
+            pods = await self._client.list(PODS, fields=on_node(node.name), cached=True)
         moving = leaving(pods, self._settings)
         namespaces = sorted({pod.namespace for pod in moving})
         unread = [each for each in namespaces if each not in self._budgets]
