@@ -3,26 +3,40 @@
 import asyncio
 import ctypes
 import os
-import random
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from nodekeeper_common.errors import NodekeeperError
+
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-_random = random.SystemRandom()
+_BLOCK = 100
+
+
+def _own_ports() -> Iterator[int]:
+    """Ports that no other sandbox will pick, however long a child takes to bind one."""
+    # Below the ephemeral range, so no outgoing connection takes one either.
+    for first in range(11000, 32000, _BLOCK):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim, suppress(OSError):
+            claim.bind(("127.0.0.1", first))
+            claim.detach()  # Holds the block until this process exits.
+            yield from range(first, first + _BLOCK)
+
+
+_ports = _own_ports()
 
 
 def free_port() -> int:
-    """From below the ephemeral range, so no outgoing connection takes it before it is bound."""
-    while True:
+    for port in _ports:
         with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port := _random.randrange(11000, 32000)))
+            probe.bind(("127.0.0.1", port))
             return port
+    raise NodekeeperError("no port between 11000 and 32000 is free on 127.0.0.1")
 
 
 def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -1,4 +1,6 @@
-from nodekeeper_sandbox import objects
+import sys
+
+from nodekeeper_sandbox import objects, processes
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
 
@@ -29,3 +31,10 @@ async def test_a_node_dies_and_reboots(sandbox):
     after = await machine.get()
     assert (after.ready, after.uid) == (True, before.uid)
     assert after.boot_id != before.boot_id
+
+
+async def test_two_processes_never_pick_the_same_port():
+    ours = {processes.free_port() for _ in range(150)}
+    script = "from nodekeeper_sandbox.processes import *; print(*(free_port() for _ in range(900)))"
+    theirs = set(map(int, (await processes.run(sys.executable, "-c", script)).stdout.split()))
+    assert (len(ours), len(theirs), ours & theirs) == (150, 900, set())
