@@ -69,10 +69,11 @@ def plot(run: Json, path: Path) -> None:
     ):
         values = [value_of(row) for row in rows.values()]
         bars = axes.barh(list(rows), [value or 0 for value in values], color=colours)
-        axes.bar_label(bars, [f"{value:.3g}" if value else "" for value in values], padding=3)
+        labels = [f"{value:.3g}" if value else "" for value in values]
+        axes.bar_label(bars, labels, padding=3, bbox={"color": "white", "pad": 0})
         axes.axvline(target, color="#c0392b", linestyle="--", linewidth=1)
         axes.set_title(title, fontsize=10)
-        axes.margins(x=0.15)
+        axes.margins(x=0.2)
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].invert_yaxis()
     figure.suptitle(f"{run['nodes']:,} nodes, {run['nodes'] * 6:,} pods. Dashed: the target.")
