@@ -31,7 +31,8 @@ async def run(flags: Namespace) -> None:
 
         stage = Stage(sandbox, sandbox.kubelets, say)
         if flags.no_tour:
-            await asyncio.gather(*(stage.node(f"worker-{number}") for number in (1, 2, 3)))
+            for number in (1, 2, 3):  # With the label that examples/node-refresh selects.
+                await sandbox.kubelets.add(f"worker-{number}", labels={"llm-plan": "free"})
         else:
             await _tour(sandbox, stage)
         if flags.keep or flags.no_tour:

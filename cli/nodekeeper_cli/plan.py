@@ -42,9 +42,11 @@ async def run(flags: Namespace) -> None:
 def _from_file(filename: str) -> tuple[str, list[Manifest]]:
     data, source = files.read(filename)
     kind = resources.NODE_REFRESHES.kind
-    found = [each for each in read_manifests(data, source) if each.body["kind"] == kind]
-    if not found:
+    if not (manifests := read_manifests(data, source)):
         raise NodekeeperError(f"{source} holds no {kind}")
+    if not (found := [each for each in manifests if each.body["kind"] == kind]):
+        line, other = manifests[0].line_of("kind"), manifests[0].body["kind"]
+        raise NodekeeperError(f"{source}, line {line}: its kind is {other!r}, and none is {kind}")
     return source, found
 
 

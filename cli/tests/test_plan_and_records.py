@@ -46,6 +46,8 @@ async def test_a_bad_manifest_names_its_line(nodekeeper):
         (MANIFEST.replace('    pool: "a"', '\tpool: "a"'), "line 7"),
         (MANIFEST.replace("[Sat]", "[Caturday]"), "line 8"),
         (MANIFEST.replace("window", "widow"), "line 8"),
+        (MANIFEST.replace("NodeRefresh", "noderefresh"), "line 3: its kind is 'noderefresh'"),
+        ("", "holds no NodeRefresh"),
     ]:
         assert cause in (await nodekeeper("plan", "-f", "-", stdin=bad, status=1)).stderr
 
