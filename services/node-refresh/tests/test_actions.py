@@ -244,6 +244,7 @@ async def test_a_crashing_pod_or_a_refused_restart_does_not_hold_a_surging_drain
     cluster.kubelets.decree(Fate.UNREADY, lambda pod: "crashing-" in pod.name)
     await cluster.apply(objects.deployment("crashing"))
     await run_on(cluster, a, objects.deployment("policed"))
+    await eventually(lambda: cluster.kubelets.find(node="a", app="crashing"))
     await add_nodes(cluster, "b")
 
     async def reported_unready():
