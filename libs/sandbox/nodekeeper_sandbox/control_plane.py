@@ -2,7 +2,10 @@
 
 import json
 import secrets
+import signal
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
@@ -101,6 +104,14 @@ class ControlPlane:
             "--flex-volume-plugin-dir=flex-volumes",
         )
         self._launch("kube-scheduler", *shared)
+
+    @contextmanager
+    def controllers_paused(self) -> Iterator[None]:
+        self.parts["kube-controller-manager"].signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.parts["kube-controller-manager"].signal(signal.SIGCONT)
 
     async def compact(self) -> None:
         """Drop etcd's history, so that old versions and continue tokens expire."""

@@ -133,6 +133,15 @@ class Kubelets:
         )
         return node
 
+    async def adopt(self, name: str) -> SimulatedNode:
+        """Be the machine of a Node that exists already, and run if it is Ready."""
+        node = self.nodes[name] = SimulatedNode(self._client, name, 40, self._wake)
+        stored = await node.get()
+        node.uid, node.boot_id = stored.uid, stored.boot_id
+        if stored.ready:
+            await node.power_on()
+        return node
+
     def decree(self, fate: Fate, applies: Callable[[Pod], bool] = lambda _: True) -> Decree:
         """Give these pods, now and to come, this fate. The latest decree wins."""
         self._decrees.insert(0, decree := Decree(fate, applies, self))

@@ -59,7 +59,7 @@ class SimulatedNode:
             "status": {"capacity": _CAPACITY, **self._status(self._ready, utc_now())},
         }
         self.uid = (await self._client.create(NODES, body)).uid
-        await self._power_on()
+        await self.power_on()
 
     async def get(self) -> Node:
         return await self._client.get(NODES, self.name)
@@ -110,7 +110,7 @@ class SimulatedNode:
 
     async def revive(self, *, ready: bool = True, ago: timedelta = timedelta()) -> None:
         """Be heard again, in the same boot."""
-        await self._power_on()
+        await self.power_on()
         await self.set_ready(ready, ago=ago)
 
     async def reboot(self) -> None:
@@ -118,7 +118,7 @@ class SimulatedNode:
         await self.halt()
         self.boot_id = str(uuid.uuid4())
         await self.set_ready(True)
-        await self._power_on()
+        await self.power_on()
 
     async def delete(self, *, wait: bool = True) -> None:
         """Power off and delete the Node. Its pods stay behind, as they do in a real cluster."""
@@ -141,7 +141,7 @@ class SimulatedNode:
             self._heart.cancel()
             await asyncio.wait([self._heart])
 
-    async def _power_on(self) -> None:
+    async def power_on(self) -> None:
         await self.halt()
         await self._renew(utc_now())
         self.alive = True

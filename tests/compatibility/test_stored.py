@@ -1,0 +1,124 @@
+"""Today's code carries on from what each release stored."""
+
+import base64
+import ssl
+
+import pytest
+
+from nodekeeper_common import marks, resources
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.waiting import consistently, eventually
+from tests.compatibility import scenes, stored
+from tests.compatibility.scenes import start, until_status
+
+REFRESH = objects.node_refresh("workers", {})
+
+
+@pytest.fixture(params=stored.RELEASES)
+async def load(sandbox, request):
+    await sandbox.install(scenes.VALUES)
+    await sandbox.namespace("nodekeeper-jobs")
+    return lambda scene: stored.load(sandbox, request.param, scene)
+
+
+def cordons(replica):
+    writes = (each for each in replica.proxy.writes("/nodes/") if each.status == 200)
+    cordoning = (each for each in writes if each.json().get("spec", {}).get("unschedulable"))
+    return [each.path.rpartition("/")[2] for each in cordoning]
+
+
+async def jobs(sandbox):
+    found = await sandbox.client.list(resources.JOBS)
+    return sorted(job["spec"]["template"]["spec"]["nodeName"] for job in found)
+
+
+async def test_records_bring_taints_and_labels_back(sandbox, load):
+    await load("records")
+    await start(sandbox, "taint-preserver")
+    await sandbox.kubelets.nodes["gpu-here"].delete()
+    for name in ("gpu-here", "gpu-gone"):
+        node = await (await sandbox.kubelets.add(name)).until(lambda node: node.restored)
+        assert {"gpu=a100:NoSchedule", "gpu=a100:NoExecute"} <= set(map(str, node.taints))
+        assert node.labels["rack"] == "12"
+
+
+async def test_a_drain_goes_on_and_no_node_is_drained_twice(sandbox, load):
+    before = await load("mid_drain")
+    replica = await start(sandbox, "node-refresh")
+    await eventually(lambda: replica.proxy.writes("/eviction"))
+    await sandbox.delete(before["PodDisruptionBudget/web"])
+
+    status = await until_status(sandbox, REFRESH, "CycleSucceeded")
+
+    cycle = before["NodeRefresh/workers"]["status"]["cycle"]["id"]
+    assert (status["cycle"]["id"], status["progress"], cordons(replica)) == (cycle, "3/3", ["c"])
+
+
+async def test_a_reboot_is_awaited_and_its_job_is_not_run_twice(sandbox, load):
+    sandbox.kubelets.decree(Fate.READY)
+    before = await load("mid_reboot")
+    replica = await start(sandbox, "node-refresh")
+    await eventually(lambda: any("/jobs/" in each.path for each in replica.proxy.requests))
+    assert (await sandbox.kubelets.nodes["a"].get()).cordoned
+    sandbox.kubelets.decree(Fate.SUCCEED, lambda pod: pod.node == "a")
+
+    await sandbox.kubelets.nodes["a"].reboot()
+
+    await eventually(lambda: sandbox.kubelets.find(node="b"))
+    assert cordons(replica) == ["b"]
+    assert len(await sandbox.events("a", "NodeRefreshed")) == 1
+    ran_on_a = {pod.name for pod in sandbox.kubelets.find(node="a")}
+    assert ran_on_a <= {key.removeprefix("Pod/") for key in before}
+    assert not [each for each in replica.proxy.writes("/jobs") if b"refresh-a-" in each.body]
+
+
+async def test_a_failed_action_stops_the_cycle_until_its_node_is_uncordoned(sandbox, load):
+    await load("failed_action")
+    replica = await start(sandbox, "node-refresh")
+    await eventually(lambda: replica.metric("node_refresh_phase", phase="Failed"))
+    await consistently(lambda: not replica.proxy.writes("/nodes|/jobs"), seconds=0.5)
+
+    await sandbox.kubectl("uncordon", "a")
+
+    await until_status(sandbox, REFRESH, "CycleSucceeded")
+    assert (cordons(replica), await jobs(sandbox)) == (["b", "c"], ["a", "b", "c"])
+
+
+async def test_the_gate_remembers_its_taint_and_the_last_boot(sandbox, load):
+    unready = sandbox.kubelets.decree(Fate.UNREADY)
+    await load("gate")
+    await start(sandbox, "ds-taint-manager")
+    await sandbox.event("rearmed", "WaitingForDaemonSets", "cni")
+    assert not (await sandbox.kubelets.nodes["open"].get()).has_taint(marks.STARTUP_TAINT)
+
+    unready.lift()
+    await sandbox.event("rearmed", "StartupTaintRemoved")
+    await sandbox.kubelets.nodes["open"].reboot()
+    await sandbox.event("open", "StartupTaintRearmed")
+
+
+async def test_a_cooldown_goes_on_and_a_marked_node_is_released(sandbox, load):
+    await load("out_of_service")
+    await start(sandbox, "oos-operator")
+    await sandbox.event("late", "OutOfServiceWithheld", "storm-cooldown")
+
+    await sandbox.kubelets.nodes["dead"].revive()
+
+    await sandbox.event("dead", "OutOfServiceTaintRemoved")
+    assert not (await sandbox.kubelets.nodes["late"].get()).has_taint(marks.OUT_OF_SERVICE_TAINT)
+
+
+async def test_no_pod_of_a_myapp_is_rolled_and_the_certificate_stays(sandbox, load):
+    before = await load("my_app")
+    replica = await start(sandbox, "myapp-operator")
+    await eventually(lambda: replica.metric("myapp_reconcile_total", result="success"))
+
+    deployment, secret = before["Deployment/shop-deployment"], before["Secret/myapp-webhook-certs"]
+    assert (await sandbox.read(deployment))["spec"] == deployment["spec"]
+    pods = {f"Pod/{pod.name}" for pod in sandbox.kubelets.find(app="shop")}
+    assert pods == {key for key in before if key.startswith("Pod/")}
+    assert (await sandbox.read(before["MyApp/shop"]))["status"]["state"] == "Running"
+    served = ssl.get_server_certificate(("127.0.0.1", replica.webhook_port))
+    assert served.encode() == base64.b64decode(secret["data"]["tls.crt"])
+    assert not replica.proxy.writes("/secrets")
