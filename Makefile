@@ -9,7 +9,7 @@ SERVICES := taint-preserver ds-taint-manager oos-operator node-refresh myapp-ope
 COMPILE  := $(BIN)/uv pip compile --quiet --universal --generate-hashes --no-header --no-annotate \
             --python-version 3.11 pyproject.toml
 
-.PHONY: help setup demo up test test-alerts check format generate lock bench chaos soak images push deploy destroy e2e
+.PHONY: help setup demo up test test-slow test-alerts check format generate lock bench chaos soak images push deploy destroy e2e
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-12s %s\n", $$1, $$2}'
@@ -31,6 +31,9 @@ up: setup ## Run the sandbox with the controllers, for kubectl, until Ctrl-C
 
 test: setup ## Run the tests
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+test-slow: setup ## Run the demo and a short chaos run
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/chaos tests/demo $(ARGS)
 
 test-alerts: setup ## Test the alerting rules; needs promtool
 	$(BIN)/pytest tests/promtool

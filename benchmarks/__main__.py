@@ -11,7 +11,7 @@ import uvloop
 from benchmarks import report
 from benchmarks.run import STEPS, open_run
 from nodekeeper_common import SERVICES
-from nodekeeper_common.records import Json
+from nodekeeper_common.api.objects import Json
 
 
 async def measure(flags: argparse.Namespace) -> None:

@@ -8,10 +8,11 @@ from benchmarks import population
 from benchmarks.measurements import launch, quiet
 from benchmarks.population import node_name
 from benchmarks.scenarios import Scenario
-from nodekeeper_common import marks, resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.errors import ApiError
-from nodekeeper_common.records import Json
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually

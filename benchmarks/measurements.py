@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.scenarios import Failover, Scenario
-from ds_taint_manager.pods import POD_SELECTOR, PODS
+from ds_taint_manager.resources.pods import POD_SELECTOR, PODS
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.records import Json
+from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox.processes import Process, run
 from nodekeeper_sandbox.replica import Replica
 from nodekeeper_sandbox.sandbox import Sandbox

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.records import Record
+from nodekeeper_common.api.objects import ApiObject
+from nodekeeper_common.runtime.informer import Informer
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=ApiObject)
 
 
 class Observer(Generic[R]):

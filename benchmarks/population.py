@@ -14,10 +14,11 @@ from datetime import timedelta
 
 import aiohttp
 
-from nodekeeper_common import marks, resources
-from nodekeeper_common.client import Patch
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Patch
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.clock import format_time, utc_now
-from nodekeeper_common.records import Json
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from nodekeeper_common.records import Json
+from nodekeeper_common.api.objects import Json
 
 
 def _ratio(row: Json, unit: str) -> str:

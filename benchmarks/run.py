@@ -15,11 +15,11 @@ from benchmarks import measurements as measure
 from benchmarks.observer import Observer
 from benchmarks.population import Population
 from benchmarks.scenarios import SCENARIOS, SPARE_NUMBERS, Failover, Release, versioned
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.records import Json
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.replica import Replica
 from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox

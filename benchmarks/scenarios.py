@@ -13,11 +13,12 @@ from datetime import timedelta
 from benchmarks import population
 from benchmarks.observer import Observer
 from benchmarks.population import node_name
-from nodekeeper_common import marks, resources
-from nodekeeper_common.client import Client, Patch
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.records import Json, Metadata, Record, Wire
-from nodekeeper_common.resources import Resource
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire
+from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import Node
 from nodekeeper_sandbox import chart, objects
 
 _IGNORED_TAINT = "nodekeeper.io/bench"
@@ -25,7 +26,7 @@ _SMALL_REPLY = resources.NODES.decoded(Wire, lambda _: None)
 _serial = itertools.count(1)
 
 
-class Versioned(Record, frozen=True, kw_only=True):
+class Versioned(ApiObject, frozen=True, kw_only=True):
     version: str
     generation: int
 
@@ -73,7 +74,7 @@ class Restore(Scenario):
     """A taint is added, and the record is written."""
 
     def effect(self, number: int, *, bare: bool) -> asyncio.Future[float]:
-        key = f"{chart.NAMESPACE}/{self._record(number, bare)}"
+        key = f"{chart.NAMESPACE}/{self._from_wire(number, bare)}"
         return self.records.expect(key, lambda _, new: new)
 
     async def cause(self, number: int) -> None:
@@ -83,14 +84,14 @@ class Restore(Scenario):
         node = self.nodes.cache.get(node_name(number))
         kept = [taint.key for taint in (node.taints if node else ()) if "dedicated" in taint.key]
         await self.set_taints(number, *kept, f"{_IGNORED_TAINT}-{next(_serial)}")
-        name, data = self._record(number, True), {"taints": f"[{next(_serial)}]"}
+        name, data = self._from_wire(number, True), {"taints": f"[{next(_serial)}]"}
         body = {"metadata": {"name": name, "namespace": chart.NAMESPACE}, "data": data}
         if self.records.cache.get(f"{chart.NAMESPACE}/{name}"):
             await self.client.replace(resources.CONFIG_MAPS, body)
         else:
             await self.client.create(resources.CONFIG_MAPS, body)
 
-    def _record(self, number: int, bare: bool) -> str:
+    def _from_wire(self, number: int, bare: bool) -> str:
         digest = hashlib.sha256(node_name(number).encode()).hexdigest()
         return f"{'bare' if bare else 'node'}-taints-{digest}"
 

@@ -15,13 +15,18 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
+from nodekeeper_common.clock import CLOCK
 from nodekeeper_sandbox import processes
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 # No service, since each registers its metrics on import.
-_CONTEXT.set_forkserver_preload(["nodekeeper_common.command", "cryptography.x509", "rich.table"])
+_CONTEXT.set_forkserver_preload(
+    ["nodekeeper_common.service.command", "cryptography.x509", "rich.table"]
+)
 _plain_spawn, _plain_run = processes.spawn, processes.run
 
 
@@ -29,9 +34,11 @@ class Fork:
     """The part of `subprocess.Popen` that the sandbox uses."""
 
     def __init__(self, command, env, cwd, streams):
-        arguments = (list(map(str, command[2:])), processes.clean_env(env), cwd, streams)
+        self.clock, theirs = _CONTEXT.Pipe()
+        arguments = (list(map(str, command[2:])), processes.clean_env(env), cwd, streams, theirs)
         self._process = _CONTEXT.Process(target=_become, args=arguments, daemon=True)
         self._process.start()
+        theirs.close()
         self.pid = self._process.pid
         self._status = None
 
@@ -39,6 +46,7 @@ class Fork:
         if self._status is None and (status := self._process.exitcode) is not None:
             self._status = status
             self._process.close()
+            self.clock.close()
         return self._status
 
     def wait(self):
@@ -50,7 +58,7 @@ class Fork:
             os.kill(self.pid, number)
 
 
-def _become(command, env, cwd, streams):
+def _become(command, env, cwd, streams, moves):
     gc.freeze()
     os.setsid()
     os.chdir(cwd)
@@ -59,14 +67,23 @@ def _become(command, env, cwd, streams):
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT), number)
     sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")
-    threading.Thread(target=_die_with_pytest, daemon=True).start()
+    threading.Thread(target=_follow_pytest, args=[moves], daemon=True).start()
     sys.argv = command
     runpy.run_module(command[0], run_name="__main__")
 
 
-def _die_with_pytest():
-    multiprocessing.parent_process().join()
+def _follow_pytest(moves):
+    with suppress(EOFError, OSError):
+        while True:
+            moves.send(CLOCK.move(moves.recv()))
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def move_clock(*replicas, **span):
+    """Move the time by which these services decide, such as by `seconds=40`."""
+    for replica in replicas:
+        replica._child.clock.send(timedelta(**span))
+        replica._child.clock.recv()
 
 
 def _can_fork(command, env):

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nodekeeper_common import SERVICES, __version__, marks
+from nodekeeper_common import SERVICES, __version__
 from nodekeeper_common.errors import NodekeeperError
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import binaries, chart, objects, processes
 from nodekeeper_sandbox.waiting import eventually
 
@@ -106,7 +107,7 @@ async def test_every_setting_has_a_chart_value_that_reaches_it():
     for service in SERVICES:
         config, expected[service] = {}, {}
         for each in settings_of(service).describe():
-            sample = next(text for text in samples if _parses(each.form, text))
+            sample = next(text for text in samples if _parses(each.type, text))
             sample = "false" if each.name == "DRY_RUN" else sample
             config[each.chart_value] = expected[service][each.name] = sample
         values[service] = {"config": config}

@@ -1,13 +1,17 @@
 """What all five services have in common, seen from outside."""
 
+import re
 import sys
+from datetime import timedelta
 from importlib import import_module
 
 import pytest
 
-from nodekeeper_common import SERVICES, __version__, resources
+from nodekeeper_common import SERVICES, __version__
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import chart, objects, processes
-from nodekeeper_sandbox.waiting import eventually
+from nodekeeper_sandbox.waiting import consistently, eventually
 
 RUNTIME_METRICS = {
     "controller_runtime_reconcile_total",
@@ -67,19 +71,33 @@ async def test_a_bad_start_is_one_line_and_touches_nothing(sandbox, arguments, e
 
 @pytest.mark.parametrize("service", SERVICES)
 async def test_a_standby_is_ready_writes_nothing_and_takes_over(sandbox, service):
-    await sandbox.kubelets.add("worker")
-    leader = await sandbox.start(service)
-    await eventually(leader.leads)
-    standby = await sandbox.start(service)
-    assert not await standby.leads()
-    assert {sample.name for sample in await leader.samples()} >= RUNTIME_METRICS
-    assert not standby.proxy.writes("nodes|configmaps")
+    # Each service has work waiting, and its real writes after the takeover prove that.
+    await sandbox.kubelets.add("new", taints=[f"{marks.STARTUP_TAINT}:NoSchedule"])
+    await (await sandbox.kubelets.add("dead")).die(ago=timedelta(hours=1))
+    for name in ("a", "b"):
+        await sandbox.kubelets.add(name, labels={"pool": "a"})
+    await sandbox.apply(objects.node_refresh("workers", {"pool": "a"}))
+    await sandbox.apply(objects.my_app("web"))
+    held = {"holderIdentity": "another", "leaseDurationSeconds": 600}
+    lease = objects.manifest("coordination.k8s.io/v1", "Lease", service, spec=held)
+    await sandbox.apply(lease, chart.NAMESPACE)
+    replica = await sandbox.start(service, env={"WAIT_FOR_RESTORE": "false"})
 
-    assert await leader.terminate() == 0
-    await eventually(standby.leads)
-    lease = await sandbox.client.get(resources.LEASES, service, namespace=chart.NAMESPACE)
-    assert lease["spec"]["holderIdentity"].startswith(standby.pod_name)
-    for entry in leader.logs():
+    def work():  # Every replica keeps the webhooks' certificates.
+        return [w for w in replica.proxy.writes() if not re.search("secrets|webhook", w.path)]
+
+    await eventually(lambda: any("/leases/" in it.path for it in replica.proxy.requests))
+    await consistently(lambda: not work(), seconds=0.5)
+    assert not await replica.leads()
+
+    await sandbox.apply(lease | {"spec": {"holderIdentity": ""}}, chart.NAMESPACE)
+    await eventually(work)
+    assert await replica.leads()
+    assert {sample.name for sample in await replica.samples()} >= RUNTIME_METRICS
+    assert await replica.terminate() == 0
+    stored = await sandbox.client.get(resources.LEASES, service, namespace=chart.NAMESPACE)
+    assert not stored["spec"]["holderIdentity"]
+    for entry in replica.logs():
         assert {"time", "level", "msg"} <= entry.keys()
         assert not any(isinstance(value, dict | list) for value in entry.values())
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from nodekeeper_common import SERVICES, marks, resources
+from nodekeeper_common import SERVICES
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import binaries, objects, processes
 from nodekeeper_sandbox.sandbox import open_sandbox
 from nodekeeper_sandbox.waiting import eventually

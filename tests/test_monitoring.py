@@ -9,7 +9,8 @@ import aiohttp
 import pytest
 
 from nodekeeper_cli.stories import Stage, a_pool_is_refreshed, an_app_rolls_out, taints_come_back
-from nodekeeper_common import SERVICES, marks
+from nodekeeper_common import SERVICES
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import binaries, chart, objects, processes
 from nodekeeper_sandbox.waiting import eventually
 

@@ -5,10 +5,10 @@ import itertools
 import random
 from contextlib import asynccontextmanager
 
-from nodekeeper_common import resources
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.marks import STARTUP_TAINT
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes.marks import STARTUP_TAINT
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.proxy import After, Before
 from nodekeeper_sandbox.waiting import eventually

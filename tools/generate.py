@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from nodekeeper_common import SERVICES
-from nodekeeper_common.settings import NodeSettings, Setting
+from nodekeeper_common.service.settings import NodeSettings, Setting
 
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "helm/nodekeeper"
@@ -59,7 +59,7 @@ def generated(services: list[str]) -> Iterator[tuple[Path, str]]:
         yield page, with_table(page, shared)
     for name in services or SERVICES:
         settings = import_module(f"{name.replace('-', '_')}.settings").Settings.describe()
-        config = closed({each.chart_value: each.form.schema for each in settings})
+        config = closed({each.chart_value: each.type.schema for each in settings})
         yield CHART / f"charts/{name}/values.schema.json", schema("service", name, config=config)
         page = ROOT / f"docs/{name}.md"
         yield page, with_table(page, (each for each in settings if each not in shared))

@@ -3,13 +3,14 @@
 import asyncio
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from nodekeeper_cli import permissions, rivals, terminal
 from nodekeeper_cli.installation import Controller, open_installation
-from nodekeeper_common.diagnosis import Cluster, Finding
 from nodekeeper_common.errors import MissingPermissionError, NodekeeperError
+from nodekeeper_common.service.diagnosis import Cluster, Finding
 
 
 async def run(flags: Namespace) -> None:
@@ -18,18 +19,18 @@ async def run(flags: Namespace) -> None:
             controllers, cluster = await installation.look()
             others = await rivals.find(cluster.client)
             results = await asyncio.gather(
-                *(_examine(each, cluster, others) for each in controllers.values())
+                *(_examine(each, cluster, others) for each in controllers.all)
             )
     findings = [
-        (name, finding)
-        for name, found in zip(controllers, results, strict=True)
+        (each.name, finding)
+        for each, found in zip(controllers.all, results, strict=True)
         for finding in found
     ]
     if flags.output == "json":
         report = [{"controller": name} | msgspec.to_builtins(each) for name, each in findings]
         terminal.print_json({"findings": report})
     else:
-        for each in controllers.values():
+        for each in controllers.all:
             if each.deployment is None:
                 terminal.say(f"{each.name}: {each.note}", "dim")
         for name, finding in findings:
@@ -43,13 +44,13 @@ async def run(flags: Namespace) -> None:
 
 
 async def _examine(
-    controller: Controller, cluster: Cluster, others: dict[str, list[Finding]]
+    controller: Controller[Any], cluster: Cluster, others: dict[str, list[Finding]]
 ) -> list[Finding]:
     findings = list(_deployment_findings(controller))
     if controller.deployment or controller.running:
         findings += others.get(controller.name, [])
     checks = (
-        controller.diagnosis.checkup(cluster, controller.settings, running=controller.running),
+        controller.checkup(cluster),
         permissions.check(cluster.client, controller),
     )
     for outcome in await asyncio.gather(*checks, return_exceptions=True):
@@ -63,7 +64,7 @@ async def _examine(
     return findings
 
 
-def _deployment_findings(controller: Controller) -> Iterator[Finding]:
+def _deployment_findings(controller: Controller[Any]) -> Iterator[Finding]:
     subject = f"Deployment {controller.namespace}/{controller.name}"
     if controller.bad_setting:
         fix = f"Correct it under {controller.name}.config in the chart's values."

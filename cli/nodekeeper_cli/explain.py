@@ -4,13 +4,14 @@ import asyncio
 import difflib
 from argparse import Namespace
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
 from nodekeeper_cli import terminal
-from nodekeeper_cli.installation import NODE_SERVICES, Controller, open_installation
-from nodekeeper_common.diagnosis import Explanation
+from nodekeeper_cli.installation import Controller, open_installation
 from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.service.diagnosis import Explanation
 
 
 async def run(flags: Namespace) -> None:
@@ -22,12 +23,10 @@ async def run(flags: Namespace) -> None:
                 similar = difflib.get_close_matches(name, cluster.nodes.keys(), n=1)
                 hint = f"; did you mean {similar[0]}?" if similar else ""
                 raise NodekeeperError(f"there is no node {name!r}{hint}")
-            asked = [controllers[service] for service in NODE_SERVICES]
-            answers = await asyncio.gather(
-                *(each.diagnosis.explain(cluster, each.settings, name) for each in asked)
-            )
+            asked = controllers.of_nodes
+            answers = await asyncio.gather(*(each.explain(cluster, name) for each in asked))
     verdicts = [(each, answer) for each, (answer,) in zip(asked, answers, strict=True)]
-    unavailable = node.why_unavailable(controllers["ds-taint-manager"].settings.taint_key)
+    unavailable = node.why_unavailable(controllers.gate.settings.taint_key)
 
     if flags.output == "json":
         report = [
@@ -42,7 +41,7 @@ async def run(flags: Namespace) -> None:
         _show(each, verdict, cluster.now)
 
 
-def _show(controller: Controller, verdict: Explanation, now: datetime) -> None:
+def _show(controller: Controller[Any], verdict: Explanation, now: datetime) -> None:
     state = terminal.plain(verdict.state, "green" if verdict.state == "ok" else "yellow")
     terminal.console.print()
     terminal.console.print(terminal.plain(f"{controller.name}: ", "bold") + state)

@@ -6,37 +6,52 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
-from nodekeeper_common import SERVICES, resources
-from nodekeeper_common.client import Client, connect
+import ds_taint_manager.diagnosis
+import myapp_operator.diagnosis
+import node_refresh.diagnosis
+import oos_operator.diagnosis
+import taint_preserver.diagnosis
+from ds_taint_manager.settings import Settings as GateSettings
+from myapp_operator.settings import Settings as MyAppSettings
+from node_refresh.settings import Settings as RefreshSettings
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, connect
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.clock import parse_time, utc_now
-from nodekeeper_common.diagnosis import Cluster
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.nodes import NODES, Node
-from nodekeeper_common.records import Json
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding, S
+from nodekeeper_common.service.settings import NodeSettings
+from oos_operator.settings import Settings as OosSettings
+from taint_preserver.settings import Settings as PreserverSettings
 
 USUAL_NAMESPACE = "nodekeeper"
-NODE_SERVICES = tuple(name for name in SERVICES if name != "myapp-operator")
 _PLACES = {"POD_NAMESPACE", "LEASE_NAME", "CONFIGMAP_NAMESPACE"}
 
 
 @dataclass(frozen=True)
-class Controller:
-    name: str
+class Controller(Generic[S]):
+    diagnosis: Diagnosis[S]
     deployment: Json | None
-    settings: Any
+    settings: S
     leader: str | None
     """The pod that holds a current Lease."""
     bad_setting: str | None
     """Why the Deployment's settings can't be read. The defaults stand in."""
 
     @property
-    def diagnosis(self) -> ModuleType:
-        return _module(self.name, "diagnosis")
+    def name(self) -> str:
+        return self.diagnosis.name
+
+    async def explain(self, cluster: Cluster, only: str | None = None) -> list[Explanation]:
+        explain = self.diagnosis.explain
+        return await explain(cluster, self.settings, only) if explain else []
+
+    async def checkup(self, cluster: Cluster) -> list[Finding]:
+        return await self.diagnosis.checkup(cluster, self.settings, running=self.running)
 
     @property
     def namespace(self) -> str | None:
@@ -60,7 +75,24 @@ class Controller:
             return "no Deployment found; assuming the default settings"
         if self.bad_setting:
             return f"{self.bad_setting}; assuming the default settings"
-        return "dry run" if getattr(self.settings, "dry_run", False) else None
+        dry_run = isinstance(self.settings, NodeSettings) and self.settings.dry_run
+        return "dry run" if dry_run else None
+
+
+class Controllers(NamedTuple):
+    taint_preserver: Controller[PreserverSettings]
+    gate: Controller[GateSettings]
+    oos_operator: Controller[OosSettings]
+    node_refresh: Controller[RefreshSettings]
+    myapp_operator: Controller[MyAppSettings]
+
+    @property
+    def all(self) -> list[Controller[Any]]:
+        return list(self)
+
+    @property
+    def of_nodes(self) -> list[Controller[Any]]:
+        return [each for each in self.all if each.diagnosis.explain]
 
 
 @dataclass(frozen=True)
@@ -68,25 +100,32 @@ class Installation:
     client: Client
     namespace: str | None
 
-    async def controllers(self) -> dict[str, Controller]:
+    async def controllers(self) -> Controllers:
         deployments = await self.client.list(
             resources.DEPLOYMENTS,
             namespace=self.namespace,
             labels="app.kubernetes.io/part-of=nodekeeper",
         )
-        found = await asyncio.gather(*(self._find(name, deployments) for name in SERVICES))
-        return {controller.name: controller for controller in found}
+        found = await asyncio.gather(
+            self._find(taint_preserver.diagnosis.DIAGNOSIS, deployments),
+            self._find(ds_taint_manager.diagnosis.DIAGNOSIS, deployments),
+            self._find(oos_operator.diagnosis.DIAGNOSIS, deployments),
+            self._find(node_refresh.diagnosis.DIAGNOSIS, deployments),
+            self._find(myapp_operator.diagnosis.DIAGNOSIS, deployments),
+        )
+        return Controllers(*found)
 
     async def nodes(self) -> Informer[Node]:
         nodes = Informer(self.client, NODES)
         await nodes.load()
         return nodes
 
-    async def look(self) -> tuple[dict[str, Controller], Cluster]:
+    async def look(self) -> tuple[Controllers, Cluster]:
         controllers = await self.controllers()
         return controllers, Cluster(self.client, await self.nodes(), utc_now())
 
-    async def _find(self, name: str, deployments: list[Json]) -> Controller:
+    async def _find(self, diagnosis: Diagnosis[S], deployments: list[Json]) -> Controller[S]:
+        name = diagnosis.name
         ours = [
             each
             for each in deployments
@@ -100,9 +139,9 @@ class Installation:
         defaults = {"POD_NAMESPACE": namespace or await self._last_led_in(name)}
         defaults["CONFIGMAP_NAMESPACE"] = "" if deployment else self.namespace or ""
         env = await self._env(deployment) if deployment else {}
-        settings, bad_setting = _read_settings(name, defaults, env)
+        settings, bad_setting = _read_settings(diagnosis.settings, defaults, env)
         leader = await self._leader(settings.pod_namespace, settings.lease_name or name)
-        return Controller(name, deployment, settings, leader, bad_setting)
+        return Controller(diagnosis, deployment, settings, leader, bad_setting)
 
     async def _last_led_in(self, name: str) -> str:
         """A service that runs outside the cluster keeps its Lease in `default`."""
@@ -139,9 +178,9 @@ class Installation:
 
 
 def _read_settings(
-    service: str, defaults: dict[str, str], env: dict[str, str]
-) -> tuple[Any, str | None]:
-    from_env = _module(service, "settings").Settings.from_env
+    kind: type[S], defaults: dict[str, str], env: dict[str, str]
+) -> tuple[S, str | None]:
+    from_env = kind.from_env
     try:
         return from_env(defaults | env), None
     except UsageError as cause:
@@ -150,10 +189,6 @@ def _read_settings(
     with suppress(UsageError):
         return from_env(defaults | {name: env[name] for name in _PLACES & env.keys()}), bad_setting
     return from_env(defaults), bad_setting
-
-
-def _module(service: str, name: str) -> ModuleType:
-    return import_module(f"{service.replace('-', '_')}.{name}")
 
 
 @asynccontextmanager

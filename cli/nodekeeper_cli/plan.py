@@ -1,15 +1,16 @@
 """`nodekeeper plan`: what a refresh would do. It changes nothing."""
 
-import re
 from argparse import Namespace
 from datetime import datetime
 
-from node_refresh.plan import Plan, Turn, plan
+from node_refresh.diagnosis import plan
+from node_refresh.forecast.manifest import ManifestError
+from node_refresh.forecast.plan import NodePlan, Plan
 from nodekeeper_cli import files, terminal
 from nodekeeper_cli.installation import open_installation
-from nodekeeper_common import resources
-from nodekeeper_common.errors import NodekeeperError, UsageError
-from nodekeeper_common.manifests import Manifest, read_manifests
+from nodekeeper_cli.manifests import Manifest, read_manifests
+from nodekeeper_common.api import resources
+from nodekeeper_common.errors import NodekeeperError
 
 _COLOURS = {"ready": "green", "blocked": "red"}
 
@@ -20,15 +21,15 @@ async def run(flags: Namespace) -> None:
         if not wanted:
             if not (stored := await installation.client.find(resources.NODE_REFRESHES, flags.name)):
                 raise NodekeeperError(f"there is no NodeRefresh {flags.name!r}")
-            wanted = [Manifest(stored, line=0)]
+            wanted = [Manifest(stored)]
         with terminal.progress("Reading the cluster"):
             controllers, cluster = await installation.look()
-            controller, plans = controllers["node-refresh"], []
+            controller, plans = controllers.node_refresh, []
             for manifest in wanted:
                 try:
                     plans.append(await plan(cluster, controller.settings, manifest.body))
-                except UsageError as cause:
-                    place = f"{source}, line {_line_of(cause, manifest)}: " if source else ""
+                except ManifestError as cause:
+                    place = f"{source}, line {manifest.line_of(*cause.path)}: " if source else ""
                     raise NodekeeperError(f"{place}{cause}") from None
     if controller.note:
         terminal.warn(f"node-refresh: {controller.note}")
@@ -50,15 +51,6 @@ def _from_file(filename: str) -> tuple[str, list[Manifest]]:
     return source, found
 
 
-def _line_of(mistake: UsageError, manifest: Manifest) -> int:
-    """The line of the field that the message names."""
-    text = str(mistake)
-    path = re.search(r"at `\$?\.?([\w.]+)", text)
-    field = re.search(r"unknown field `([^`]+)`|(maxUnavailable)", text)
-    keys = path[1].split(".") if path else ["spec"] * ("the spec" in text)
-    return manifest.line_of(*keys, *filter(None, field.groups() if field else ()))
-
-
 def _show(each: Plan, now: datetime) -> None:
     terminal.say(f"NodeRefresh {each.name}", "bold")
     facts = [
@@ -72,17 +64,17 @@ def _show(each: Plan, now: datetime) -> None:
         *(("note", warning) for warning in each.warnings),
     ]
     terminal.facts(facts)
-    for number, turn in enumerate(each.nodes, start=1):
-        _show_turn(number, turn)
+    for number, node in enumerate(each.nodes, start=1):
+        _show_node(number, node)
 
 
-def _show_turn(number: int, turn: Turn) -> None:
-    state = terminal.plain(turn.state, _COLOURS.get(turn.state, "yellow"))
-    terminal.console.print(terminal.plain(f"{number}. {turn.name}: ", "bold") + state)
+def _show_node(number: int, node: NodePlan) -> None:
+    state = terminal.plain(node.state, _COLOURS.get(node.state, "yellow"))
+    terminal.console.print(terminal.plain(f"{number}. {node.name}: ", "bold") + state)
     terminal.facts(
         [
-            *(("blocked by", blocker) for blocker in turn.blockers),
-            *(("note", warning) for warning in turn.warnings),
-            *((move.how, move.pod) for move in turn.pods),
+            *(("blocked by", blocker) for blocker in node.blockers),
+            *(("note", warning) for warning in node.warnings),
+            *((move.how, move.pod) for move in node.pods),
         ]
     )

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from nodekeeper_cli import files, terminal
+from nodekeeper_cli.backup_file import parse_backup
 from nodekeeper_cli.installation import open_installation
-from nodekeeper_common.client import Client
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import utc_now
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.text import listing
@@ -18,7 +19,7 @@ from taint_preserver.settings import Settings
 @asynccontextmanager
 async def _open(flags: Namespace, doing: str) -> AsyncIterator[tuple[Client, Settings]]:
     async with open_installation(flags) as installation:
-        preserver = (await installation.controllers())["taint-preserver"]
+        preserver = (await installation.controllers()).taint_preserver
         if preserver.deployment is None or preserver.bad_setting:
             place = f"records in the namespace {preserver.settings.configmap_namespace}"
             terminal.warn(f"taint-preserver: {preserver.note}, and {place} (see -n)")
@@ -65,7 +66,7 @@ async def run_export(flags: Namespace) -> None:
 
 
 async def run_import(flags: Namespace) -> None:
-    parsed = backup.parse_backup(*files.read(flags.filename))
+    parsed = parse_backup(*files.read(flags.filename))
     async with _open(flags, f"Importing {len(parsed.records)} records") as (client, settings):
         done = await backup.import_records(client, settings, parsed, force=flags.force)
     if parsed.skipped:

@@ -2,10 +2,10 @@
 
 import re
 
-from nodekeeper_common import resources
-from nodekeeper_common.client import Client
-from nodekeeper_common.diagnosis import Finding
-from nodekeeper_common.records import Metadata, Wire
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.service.diagnosis import Finding
 
 _RIVALS = {
     "taint-preserver": "vestige|node-taint-preserver",

@@ -4,27 +4,29 @@ import asyncio
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from node_refresh.diagnosis import RefreshSummary, refreshes
+from node_refresh.diagnosis import refreshes
+from node_refresh.forecast.summary import RefreshSummary
 from nodekeeper_cli import terminal
-from nodekeeper_cli.installation import NODE_SERVICES, Controller, Installation, open_installation
+from nodekeeper_cli.installation import Controller, Installation, open_installation
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.diagnosis import Cluster, Explanation
 from nodekeeper_common.errors import ApiError
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.nodes import Node
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.service.diagnosis import Cluster, Explanation
 
 _WATCH_SECONDS = 2
 
 
 class Status(Struct, frozen=True):
     now: datetime
-    controllers: list[Controller]
+    controllers: list[Controller[Any]]
     node_count: int
     nodes: list[tuple[str, Explanation]]
     refreshes: list[RefreshSummary]
@@ -46,8 +48,8 @@ async def run(flags: Namespace) -> None:
 async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
     controllers = await installation.controllers()
     cluster = Cluster(installation.client, nodes.snapshot(), utc_now())
-    asked = [controllers[name] for name in NODE_SERVICES]
-    answers = await asyncio.gather(*(c.diagnosis.explain(cluster, c.settings) for c in asked))
+    asked = controllers.of_nodes
+    answers = await asyncio.gather(*(c.explain(cluster) for c in asked))
     rows = [
         (controller.name, explanation)
         for controller, explanations in zip(asked, answers, strict=True)
@@ -56,8 +58,8 @@ async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
         for explanation in explanations
     ]
     rows.sort(key=lambda row: row[1].node)
-    summaries = await refreshes(cluster)
-    return Status(cluster.now, list(controllers.values()), len(nodes), rows, summaries)
+    summaries = await refreshes(cluster, controllers.node_refresh.settings)
+    return Status(cluster.now, controllers.all, len(nodes), rows, summaries)
 
 
 async def _follow(

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from nodekeeper_common import marks
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.errors import ApiError, NodekeeperError
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.records import Json
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import Node
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.kubelets import Fate, Kubelets, Pod

@@ -1,11 +1,11 @@
 import asyncio
 from importlib import import_module
 
-from nodekeeper_cli import permissions
-from nodekeeper_common import SERVICES, marks
+from nodekeeper_common import SERVICES
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import binaries, chart, objects
 from nodekeeper_sandbox.waiting import eventually
-from taint_preserver.record import NODE_NAME, record_name
+from taint_preserver.resources.record import NODE_NAME, record_name
 
 
 async def test_a_healthy_installation_has_no_findings(sandbox, nodekeeper):
@@ -76,7 +76,8 @@ async def test_every_permission_that_the_chart_grants_is_checked():
             for verb in rule["verbs"]
         }
         env = {"POD_NAMESPACE": chart.NAMESPACE, **chart.env_of(manifests, service)}
-        settings = import_module(f"{service.replace('-', '_')}.settings").Settings.from_env(env)
+        diagnosis = import_module(f"{service.replace('-', '_')}.diagnosis").DIAGNOSIS
+        settings = diagnosis.settings.from_env(env)
         assert granted == {
             (
                 need.namespace,
@@ -84,6 +85,6 @@ async def test_every_permission_that_the_chart_grants_is_checked():
                 need.name,
                 verb,
             )
-            for need in permissions._needs(service, settings)
+            for need in diagnosis.all_permissions(settings)
             for verb in need.verbs.split()
         }

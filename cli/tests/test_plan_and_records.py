@@ -1,6 +1,6 @@
 import codecs
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
 
@@ -47,6 +47,9 @@ async def test_a_bad_manifest_names_its_line(nodekeeper):
         (MANIFEST.replace("[Sat]", "[Caturday]"), "line 8"),
         (MANIFEST.replace("window", "widow"), "line 8"),
         (MANIFEST.replace("NodeRefresh", "noderefresh"), "line 3: its kind is 'noderefresh'"),
+        (MANIFEST.replace('"22:00"', "900"), "line 8: NodeRefresh workers: the spec is not valid"),
+        (MANIFEST + "  drain:\n    surge: true\n    timeoutSeconds: 0\n", "line 11"),
+        (MANIFEST + "  maxUnavailable: half\n", "line 9"),
         ("", "holds no NodeRefresh"),
     ]:
         assert cause in (await nodekeeper("plan", "-f", "-", stdin=bad, status=1)).stderr

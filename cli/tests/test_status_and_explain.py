@@ -1,7 +1,8 @@
 import asyncio
 from datetime import timedelta
 
-from nodekeeper_common import SERVICES, marks
+from nodekeeper_common import SERVICES
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects, processes
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually

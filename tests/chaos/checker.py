@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from nodekeeper_common import marks, resources
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox import objects
 from tests.chaos import world as plan
 from tests.chaos.world import custom_taints

@@ -5,7 +5,8 @@ import random
 import signal
 from collections import Counter
 
-from nodekeeper_common import SERVICES, resources
+from nodekeeper_common import SERVICES
+from nodekeeper_common.api import resources
 from nodekeeper_sandbox import chart
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
 from tests.chaos.world import insist

@@ -7,7 +7,9 @@ import sys
 import time
 from datetime import timedelta
 
-from nodekeeper_common import SERVICES, log, marks, resources
+from nodekeeper_common import SERVICES, log
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.sandbox import open_sandbox
 from nodekeeper_sandbox.waiting import eventually

@@ -1,11 +1,6 @@
-import pytest
-
 from tests.chaos.run import missed, run_seed
 
 
-# Around its restart the API server can refuse what the chart grants. A permission that is really
-# missing shows as work undone.
-@pytest.mark.forbidden
 async def test_nothing_is_lost_under_a_short_run_of_faults(sandbox):
     outcome = await run_seed(sandbox, seed=1, seconds=5)
     assert outcome.violations == []

@@ -6,11 +6,12 @@ import random
 from contextlib import suppress
 from datetime import timedelta
 
-from nodekeeper_common import marks, resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.errors import ApiError, NotFoundError
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually

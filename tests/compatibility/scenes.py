@@ -3,7 +3,7 @@
 import json
 from datetime import timedelta
 
-from nodekeeper_common import marks
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import aiohttp
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
 from nodekeeper_sandbox import chart
 from nodekeeper_sandbox.waiting import eventually

@@ -5,7 +5,8 @@ import ssl
 
 import pytest
 
-from nodekeeper_common import marks, resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import consistently, eventually

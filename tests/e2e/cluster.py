@@ -8,8 +8,10 @@ import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from nodekeeper_common import SERVICES, marks, resources
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common import SERVICES
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.kubelets import PODS

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from nodekeeper_common import resources
-from nodekeeper_common.client import connect
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import connect
+from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects
 from tests.e2e.cluster import APPS, NAMESPACE, WEB_IMAGE, Cluster, sh
 

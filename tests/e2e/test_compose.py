@@ -9,7 +9,7 @@ from testcontainers.compose import DockerCompose
 
 from nodekeeper_cli.stories import STORIES, Stage
 from nodekeeper_common import SERVICES
-from nodekeeper_common.client import connect
+from nodekeeper_common.api.client import connect
 from nodekeeper_sandbox import binaries, chart
 from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.kubelets import Kubelets

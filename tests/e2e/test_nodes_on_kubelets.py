@@ -7,9 +7,10 @@ import time
 
 import pytest
 
-from nodekeeper_common import marks, resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.processes import free_port
 from nodekeeper_sandbox.waiting import eventually

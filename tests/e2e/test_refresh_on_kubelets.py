@@ -1,6 +1,6 @@
 import pytest
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
 from tests.e2e.cluster import PATIENCE, WEB_IMAGE, failures, sh

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+
+import durationpy
 
 Clock = Callable[[], datetime]
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
-_PART = f"({_NUMBER}) *({'|'.join(_SECONDS)}) *"
+_PART = f"({_NUMBER}) *(ns|us|µs|ms|s|m|h|d) *"
+# For the chart's schema too. durationpy would also take signs, weeks, months and years.
 DURATION_PATTERN = f"(?:{_NUMBER}|(?:{_PART})+)"
 # Keeps `now + duration` far inside what a datetime can hold.
 _LONGEST = timedelta(days=36500)
@@ -16,6 +19,28 @@ _LONGEST = timedelta(days=36500)
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
+
+
+class MovableClock:
+    """The time that a service decides by. A test moves it, and so need not sit out a wait."""
+
+    def __init__(self) -> None:
+        self._ahead = timedelta()
+        self._handlers: list[Callable[[], object]] = []
+
+    def __call__(self) -> datetime:
+        return utc_now() + self._ahead
+
+    def on_move(self, handler: Callable[[], object]) -> None:
+        self._handlers.append(handler)
+
+    def move(self, by: timedelta) -> None:
+        self._ahead += by
+        for handler in self._handlers:
+            handler()
+
+
+CLOCK = MovableClock()
 
 
 def earliest(*moments: datetime | None) -> datetime | None:
@@ -46,11 +71,11 @@ def parse_duration(text: str) -> timedelta:
     """Read Go's durations, `30d`, or a bare number of seconds."""
     if not re.fullmatch(DURATION_PATTERN, text):
         raise ValueError("use a duration such as 300s, 5m, 1h30m or 30d")
-    parts = re.findall(_PART, text) or [(text, "s")]
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
-    if seconds > _LONGEST.total_seconds():
-        raise ValueError("use a duration of at most 100 years")
-    return timedelta(seconds=seconds)
+    spelt = text.replace(" ", "") + ("s" if re.fullmatch(_NUMBER, text) else "")
+    with suppress(durationpy.DurationError):
+        if (span := durationpy.from_str(spelt)) <= _LONGEST:
+            return span
+    raise ValueError("use a duration of at most 100 years")
 
 
 def format_duration(span: timedelta) -> str:
@@ -59,8 +84,8 @@ def format_duration(span: timedelta) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f}ms" if seconds else "0s"
     rest, parts = int(seconds), list[str]()
-    for unit in "dhms":
-        count, rest = divmod(rest, int(_SECONDS[unit]))
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, rest = divmod(rest, length)
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2])

@@ -1,6 +1,6 @@
 """Text for people, made from text that the cluster supplied."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def printable(text: str) -> str:
@@ -15,3 +15,8 @@ def listing(items: Iterable[str], *, limit: int = 5) -> str:
     names = list(items)
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown}, ... ({len(names)} in all)"
+
+
+def with_reasons(reasons: Mapping[str, str]) -> str:
+    """`a (why), b (why)`."""
+    return listing(f"{name} ({reasons[name]})" for name in sorted(reasons))

@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from nodekeeper_common.client import connect
+from nodekeeper_common.api.client import connect
 
 
 @pytest.fixture

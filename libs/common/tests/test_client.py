@@ -6,8 +6,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from nodekeeper_common import errors
-from nodekeeper_common.client import Patch, connect
-from nodekeeper_common.resources import CONFIG_MAPS, NAMESPACES, SECRETS
+from nodekeeper_common.api.client import Patch, connect
+from nodekeeper_common.api.resources import CONFIG_MAPS, NAMESPACES, SECRETS
 from nodekeeper_sandbox.proxy import Drop, Fail
 
 PLUGIN = """

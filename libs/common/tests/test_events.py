@@ -5,8 +5,8 @@ import pytest
 from nodekeeper_common import log
 from nodekeeper_common.clock import utc_now
 from nodekeeper_common.errors import ApiError
-from nodekeeper_common.events import Events
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.events import Events
 from nodekeeper_sandbox.proxy import Drop
 
 
@@ -22,10 +22,10 @@ async def test_repeats_fold_into_one_event_that_kubectl_describes(sandbox, recor
     events, proxy = recorder
     node = await (await sandbox.kubelets.add("worker")).get()
     for _ in range(50):
-        events.record(NODES, node, "Tried", "It {braces} again")
-        events.record(NODES, node, "Tried", "It {braces} again")
-    events.record(NODES, node, "Rested", "For now")
-    events.record(NODES, node, "Tried", "It {braces} again")
+        events.emit(NODES, node, "Tried", "It {braces} again")
+        events.emit(NODES, node, "Tried", "It {braces} again")
+    events.emit(NODES, node, "Rested", "For now")
+    events.emit(NODES, node, "Tried", "It {braces} again")
     await events.flush(60)
 
     assert [event["count"] for event in await sandbox.events("worker", "Tried")] == [101]
@@ -38,7 +38,7 @@ async def test_a_state_is_recorded_once_even_if_the_answer_is_lost(sandbox, reco
     node = await (await sandbox.kubelets.add("worker")).get()
     proxy.inject(Drop(applied=True), times=1)
     for _ in range(3):
-        events.record(NODES, node, "Waiting", "For logs", warning=True, once=True)
+        events.emit(NODES, node, "Waiting", "For logs", warning=True, once=True)
     await events.flush(60)
     recorded = await sandbox.events("worker", "Waiting")
     assert [(event["type"], event["count"]) for event in recorded] == [("Warning", 1)]

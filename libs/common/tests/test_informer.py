@@ -2,15 +2,15 @@ import asyncio
 
 import pytest
 
-from nodekeeper_common import client as client_module
-from nodekeeper_common import resources
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.records import Metadata, Record, Wire
+from nodekeeper_common.api import client as client_module
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import eventually
 
 
-class Counter(Record, frozen=True, kw_only=True):
+class Counter(ApiObject, frozen=True, kw_only=True):
     count: int
 
 

@@ -1,26 +1,26 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from nodekeeper_common.client import write_guard
+from nodekeeper_common.api.resources import CONFIG_MAPS, LEASES
 from nodekeeper_common.errors import NotLeaderError
-from nodekeeper_common.leader_election import LeaderElection, Timing
-from nodekeeper_common.resources import LEASES
+from nodekeeper_common.runtime import leader_election
+from nodekeeper_common.runtime.leader_election import LeaderElection, Timing
 from nodekeeper_sandbox.waiting import consistently, eventually
 
 
 class Candidates:
     def __init__(self, proxied, background):
         self.working, self.overlapped = set(), False
-        self.elections, self.proxies, self.tasks, self.guards = {}, {}, {}, {}
+        self.elections, self.proxies, self.tasks = {}, {}, {}
         self._proxied, self._background = proxied, background
 
     async def add(self, name, lease=600):
         async def work():
             self.overlapped |= bool(self.working)
             self.working.add(name)
-            self.guards[name] = write_guard.get()
             try:
                 await asyncio.Event().wait()
             finally:
@@ -71,15 +71,27 @@ async def test_a_leader_that_is_cut_off_stops_first_and_can_lead_again(candidate
     await candidates.leads("a")
 
 
-async def test_a_leader_that_was_frozen_past_its_deadline_cannot_write(candidates, monkeypatch):
-    await candidates.add("a")
-    await candidates.leads("a")
-    candidates.guards["a"]()
-    thawed = time.monotonic() + 401
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "monotonic", lambda: thawed)
-        with pytest.raises(NotLeaderError):
-            candidates.guards["a"]()
+async def test_a_leader_that_was_frozen_past_its_deadline_cannot_write(
+    proxied, background, monkeypatch
+):
+    client, proxy = await proxied()
+    outcomes = []
+
+    async def work():
+        await client.create(CONFIG_MAPS, {"metadata": {"name": "in-time"}}, namespace="default")
+        # It thaws in mid-reconcile, before any of its timers has fired.
+        thawed = SimpleNamespace(monotonic=lambda: time.monotonic() + 401)
+        with monkeypatch.context() as patch:
+            patch.setattr(leader_election, "time", thawed)
+            late = client.create(CONFIG_MAPS, {"metadata": {"name": "late"}}, namespace="default")
+            outcomes.extend(await asyncio.gather(late, return_exceptions=True))
+        await asyncio.Event().wait()
+
+    background(LeaderElection(client, "default", "test", "a", Timing(600, 400, 60)).run(work))
+
+    (outcome,) = await eventually(lambda: outcomes)
+    assert isinstance(outcome, NotLeaderError)
+    assert [write.json()["metadata"]["name"] for write in proxy.writes()] == ["in-time"]
 
 
 async def test_a_deleted_lease_goes_back_to_its_holder(candidates, sandbox):

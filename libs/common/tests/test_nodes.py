@@ -2,14 +2,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodekeeper_common import marks
+from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.errors import ConflictError
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.labels import Selector
-from nodekeeper_common.node_writes import NodeChange, write_node
-from nodekeeper_common.nodes import NODES, Node
-from nodekeeper_common.settings import NodeSettings
-from nodekeeper_common.taints import Taint, is_temporary
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.nodes.taints import Taint, is_temporary
+from nodekeeper_common.nodes.writes import NodeChange, write_node
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.service.settings import NodeSettings
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 

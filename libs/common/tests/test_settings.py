@@ -6,43 +6,43 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodekeeper_common import forms
+from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.clock import format_duration, parse_duration, parse_time
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.labels import Selector
-from nodekeeper_common.settings import NodeSettings, setting
+from nodekeeper_common.service import setting_types
+from nodekeeper_common.service.settings import NodeSettings, setting
 
 GOOD = [
-    (forms.DURATION, "300s", timedelta(seconds=300)),
-    (forms.DURATION, "1h30m", timedelta(minutes=90)),
-    (forms.DURATION, "1.5s", timedelta(seconds=1.5)),
-    (forms.DURATION, "500ms", timedelta(seconds=0.5)),
-    (forms.DURATION, "30d", timedelta(days=30)),
-    (forms.DURATION, "45", timedelta(seconds=45)),
-    (forms.DURATION, "0", timedelta()),
-    (forms.SWITCH, "TRUE", True),
-    (forms.SWITCH, "Yes", True),
-    (forms.SWITCH, "0", False),
-    (forms.SWITCH, "no", False),
-    (forms.COUNT, "3", 3),
-    (forms.list_of(forms.KEY_PREFIX), " a/ ,,b.io/\r\nc\n", ("a/", "b.io/", "c")),
-    (forms.LABELS, "a.io/b=c, empty=", {"a.io/b": "c", "empty": ""}),
+    (setting_types.DURATION, "300s", timedelta(seconds=300)),
+    (setting_types.DURATION, "1h30m", timedelta(minutes=90)),
+    (setting_types.DURATION, "1.5s", timedelta(seconds=1.5)),
+    (setting_types.DURATION, "500ms", timedelta(seconds=0.5)),
+    (setting_types.DURATION, "30d", timedelta(days=30)),
+    (setting_types.DURATION, "45", timedelta(seconds=45)),
+    (setting_types.DURATION, "0", timedelta()),
+    (setting_types.SWITCH, "TRUE", True),
+    (setting_types.SWITCH, "Yes", True),
+    (setting_types.SWITCH, "0", False),
+    (setting_types.SWITCH, "no", False),
+    (setting_types.COUNT, "3", 3),
+    (setting_types.list_of(setting_types.KEY_PREFIX), " a/ ,,b.io/\r\nc\n", ("a/", "b.io/", "c")),
+    (setting_types.LABELS, "a.io/b=c, empty=", {"a.io/b": "c", "empty": ""}),
 ]
 BAD = [
-    (forms.DURATION, "5 minutes"),
-    (forms.DURATION, "-5s"),
-    (forms.DURATION, "1h30"),
-    (forms.DURATION, "nan"),
-    (forms.SWITCH, "maybe"),
-    (forms.COUNT, "-1"),
-    (forms.LABELS, "novalue"),
-    (forms.LABELS, "a=b c"),
-    (forms.KEY, "a/b/c"),
-    (forms.NAMESPACE, "Default"),
-    (forms.SELECTOR, "a in b"),
-    (forms.SELECTOR, "a=b c"),
-    (forms.SELECTOR, "a>b"),
-    (forms.SELECTOR, "a=b,,c"),
+    (setting_types.DURATION, "5 minutes"),
+    (setting_types.DURATION, "-5s"),
+    (setting_types.DURATION, "1h30"),
+    (setting_types.DURATION, "nan"),
+    (setting_types.SWITCH, "maybe"),
+    (setting_types.COUNT, "-1"),
+    (setting_types.LABELS, "novalue"),
+    (setting_types.LABELS, "a=b c"),
+    (setting_types.KEY, "a/b/c"),
+    (setting_types.NAMESPACE, "Default"),
+    (setting_types.SELECTOR, "a in b"),
+    (setting_types.SELECTOR, "a=b c"),
+    (setting_types.SELECTOR, "a>b"),
+    (setting_types.SELECTOR, "a=b,,c"),
 ]
 
 
@@ -67,7 +67,7 @@ def test_an_error_names_the_setting_the_value_and_the_fix():
 def test_an_error_leaves_out_a_secret_and_names_the_alias_that_was_used():
     @dataclass(frozen=True, kw_only=True)
     class Settings(NodeSettings):
-        pin: int = setting(forms.COUNT, "0", "", aliases=("CODE",), secret=True)
+        pin: int = setting(setting_types.COUNT, "0", "", aliases=("CODE",), secret=True)
 
     assert Settings.from_env({"CODE": "7"}).pin == 7
     with pytest.raises(UsageError, match=r"^bad setting CODE: use"):
@@ -108,12 +108,17 @@ def test_rust_log_counts_when_the_level_is_unset(env, level):
 def test_a_selector_means_what_it_does_for_kubectl(selector, matches):
     labels = {"pool": "gpu", "size": "4", "example.com/empty": ""}
     assert Selector.parse(selector).matches(labels) is matches
-    assert re.search(forms.SELECTOR.schema["pattern"], selector)
+    assert re.search(setting_types.SELECTOR.schema["pattern"], selector)
 
 
 @given(st.text("0123456789.dhmsµn -=!,()<>ai/", max_size=20))
 def test_no_text_raises_anything_but_a_value_error(text):
-    for form in (forms.DURATION, forms.SELECTOR, forms.LABELS, forms.COUNT):
+    for form in (
+        setting_types.DURATION,
+        setting_types.SELECTOR,
+        setting_types.LABELS,
+        setting_types.COUNT,
+    ):
         try:
             outcome = form.parse(text)
         except ValueError as error:

@@ -9,9 +9,9 @@ import looptime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodekeeper_common.controller import Controller
 from nodekeeper_common.errors import ApiError, ThrottledError
-from nodekeeper_common.work_queue import WorkQueue
+from nodekeeper_common.runtime.controller import Controller
+from nodekeeper_common.runtime.work_queue import WorkQueue
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -36,8 +36,8 @@ async def control(reconcile, keys=("a",)):
     def clock():
         return START + timedelta(seconds=seconds())
 
-    controller = Controller("test", reconcile, keys=lambda: keys, clock=clock, workers=4)
-    controller.task = asyncio.create_task(controller.run())
+    controller = Controller("test", keys=lambda: keys, clock=clock, workers=4)
+    controller.task = asyncio.create_task(controller.run(reconcile))
     await asyncio.sleep(0)
     return controller
 

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from nodekeeper_common import resources
-from nodekeeper_common.client import Client, Patch
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.errors import ConflictError, NotFoundError
-from nodekeeper_common.records import Json
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
+from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.resources import Resource, resource
 from nodekeeper_common.errors import NodekeeperError
-from nodekeeper_common.records import Json
-from nodekeeper_common.resources import Resource, resource
 from nodekeeper_sandbox import processes
 
 NAMESPACE = "nodekeeper"
@@ -46,8 +46,7 @@ async def render(binaries: Path, values: Json | None = None, *flags: str) -> lis
     done = await processes.run(binaries / "helm", *command, stdin=json.dumps(values or {}))
     if done.returncode:
         raise NodekeeperError(" ".join(done.stderr.split()))
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    return [manifest for manifest in yaml.load_all(done.stdout, loader) if manifest]
+    return [manifest for manifest in yaml.load_all(done.stdout, yaml.CSafeLoader) if manifest]
 
 
 def find(manifests: list[Json], kind: str, name: str) -> Json:

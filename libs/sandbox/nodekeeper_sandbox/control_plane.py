@@ -29,6 +29,7 @@ class ControlPlane:
         self.kubeconfig = folder / "admin.kubeconfig"
         self.parts: dict[str, Process] = {}
         self.serving = False
+        self.restarts = 0
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self.admin_token = secrets.token_hex(16)
 
@@ -78,7 +79,7 @@ class ControlPlane:
         self.serving = True
 
     def stop_api_server(self) -> None:
-        self.serving = False
+        self.serving, self.restarts = False, self.restarts + 1
         self.parts.pop("kube-apiserver").kill()
 
     async def restart_api_server(self) -> None:

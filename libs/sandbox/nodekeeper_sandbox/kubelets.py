@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
 
-from nodekeeper_common import resources
-from nodekeeper_common.client import Client, Patch
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.objects import ApiObject, Condition, Json, Metadata, Wire, find_condition
 from nodekeeper_common.clock import format_time, utc_now
-from nodekeeper_common.controller import Controller
 from nodekeeper_common.errors import ConflictError, NotFoundError
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.records import Condition, Json, Metadata, Record, Wire, find_condition
+from nodekeeper_common.runtime.controller import Controller
+from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox.simulated_node import SimulatedNode
 
 
@@ -30,7 +30,7 @@ class Fate(Enum):
     """The kubelet doesn't touch it: its status stays as it is, and it never finishes ending."""
 
 
-class Pod(Record, frozen=True, kw_only=True):
+class Pod(ApiObject, frozen=True, kw_only=True):
     node: str
     labels: Mapping[str, str]
     owner_kind: str
@@ -61,7 +61,7 @@ class _Pod(Wire):
     status: _Status = _Status()
 
 
-def _record(pod: _Pod) -> Pod:
+def _from_wire(pod: _Pod) -> Pod:
     ready, owner = find_condition(pod.status.conditions, "Ready"), pod.metadata.controller
     return Pod(
         **pod.metadata.identity(),
@@ -75,7 +75,7 @@ def _record(pod: _Pod) -> Pod:
     )
 
 
-PODS = resources.PODS.decoded(_Pod, _record)
+PODS = resources.PODS.decoded(_Pod, _from_wire)
 
 
 @dataclass(eq=False)
@@ -97,15 +97,13 @@ class Kubelets:
         self._by_node = self.pods.index(lambda pod: [pod.node])
         self._decrees: list[Decree] = []
         self._reported: dict[str, tuple[Fate, str]] = {}
-        self._controller = Controller(
-            "kubelets", self._sync, keys=self.pods.keys, clock=utc_now, workers=4
-        )
+        self._controller = Controller("kubelets", keys=self.pods.keys, clock=utc_now, workers=4)
         self.pods.on_change(self._controller.enqueue_changed)
         self.pods.on_change(self._forget)
 
     async def run(self) -> None:
         try:
-            await asyncio.gather(self.pods.run(), self._controller.run())
+            await asyncio.gather(self.pods.run(), self._controller.run(self._sync))
         finally:
             await self.reset()
 

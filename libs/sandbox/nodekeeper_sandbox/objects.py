@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nodekeeper_common.records import Json
+from nodekeeper_common.api.objects import Json
 
 IMAGE = "example.test/app:1"
 

@@ -194,19 +194,25 @@ class Proxy:
         return _refuse(incoming, fault) if isinstance(fault, Fail | Drop) else response
 
     async def _forward(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
-        # An API server that is starting refuses everyone, until it has read the roles.
-        knows_roles = self._plane.serving
+        # An API server that is starting refuses everyone, until it has read the roles. So, as a
+        # load balancer would, pass on nothing to or from one that is not ready.
+        if not self._plane.serving:
+            return _refuse(incoming, Drop())
+        restarts = self._plane.restarts
         async with self._session.request(
             incoming.method,
             URL(self._plane.url + request.path, encoded=True),
             headers={key: incoming.headers[key] for key in _FORWARDED if key in incoming.headers},
             data=request.body or None,
         ) as upstream:
+            # aiohttp repeats a GET whose server was killed, and may so reach the next one early.
+            if restarts != self._plane.restarts:
+                return _refuse(incoming, Drop())
             request.status = upstream.status
             if request.method == "WATCH" and upstream.ok:
                 return await self._stream(incoming, _Watch(request.path, upstream))
             body = await upstream.read()
-            if knows_roles and upstream.status == 403 and re.search(rb"cannot \w+ resource", body):
+            if upstream.status == 403 and re.search(rb"cannot \w+ resource", body):
                 request.refusal = json.loads(body)["message"]
             kept = ("Content-Type", "Retry-After")
             headers = {key: upstream.headers[key] for key in kept if key in upstream.headers}

@@ -9,8 +9,8 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.errors import NodekeeperError
-from nodekeeper_common.records import Json
 from nodekeeper_sandbox.processes import Process, free_port
 from nodekeeper_sandbox.proxy import Proxy
 from nodekeeper_sandbox.waiting import eventually

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from nodekeeper_common import resources
-from nodekeeper_common.client import Client, connect
-from nodekeeper_common.records import Json
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, connect
+from nodekeeper_common.api.objects import Json
 from nodekeeper_sandbox import binaries, chart, objects, processes
 from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.control_plane import ControlPlane

@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from nodekeeper_common import resources
-from nodekeeper_common.client import Client, Patch
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.clock import format_micro_time, format_time, utc_now
 from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES, Node
-from nodekeeper_common.records import Json
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.waiting import eventually
 
 _CAPACITY = {"cpu": "64", "memory": "256Gi", "pods": "250"}

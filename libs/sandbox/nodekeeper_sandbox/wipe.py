@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.errors import ConflictError, NotFoundError
-from nodekeeper_common.records import Json
-from nodekeeper_common.resources import Resource
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually
 

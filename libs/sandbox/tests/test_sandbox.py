@@ -1,5 +1,12 @@
+import asyncio
+import signal
 import sys
 
+import pytest
+
+from nodekeeper_common.api.client import connect
+from nodekeeper_common.api.resources import SECRETS
+from nodekeeper_common.errors import UnreachableError
 from nodekeeper_sandbox import objects, processes
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
@@ -38,3 +45,17 @@ async def test_two_processes_never_pick_the_same_port():
     script = "from nodekeeper_sandbox.processes import *; print(*(free_port() for _ in range(900)))"
     theirs = set(map(int, (await processes.run(sys.executable, "-c", script)).stdout.split()))
     assert (len(ours), len(theirs), ours & theirs) == (150, 900, set())
+
+
+async def test_the_proxy_passes_on_no_answer_from_across_a_restart(sandbox):
+    proxy, server = await sandbox.proxy(), sandbox.plane.parts["kube-apiserver"]
+    async with connect("test", str(await sandbox.kubeconfig("node-refresh", proxy))) as client:
+        server.signal(signal.SIGSTOP)
+        try:
+            asking = asyncio.create_task(client.create(SECRETS, {}, namespace="default"))
+            await eventually(lambda: proxy.requests)
+            sandbox.plane.restarts += 1
+        finally:
+            server.signal(signal.SIGCONT)
+        with pytest.raises(UnreachableError):
+            await asking

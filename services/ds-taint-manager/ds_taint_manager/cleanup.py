@@ -1,8 +1,8 @@
 """The `cleanup` command. This service holds no finalizer and no cordon, so it only reports."""
 
 from ds_taint_manager.settings import Settings
-from nodekeeper_common.cleanup import Cleanup
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.service.cleanup import Cleanup
 
 
 async def clean_up(cleanup: Cleanup, settings: Settings) -> None:

@@ -4,18 +4,20 @@ import asyncio
 from collections.abc import Iterator
 from functools import partial
 
-from ds_taint_manager.daemon_sets import DAEMON_SETS, DaemonSet
-from ds_taint_manager.decision import Leave, Rearm, Release, Verdict, View, Wait, decide
-from ds_taint_manager.memo import Memo
-from ds_taint_manager.needs import Lack, Need, is_candidate
-from ds_taint_manager.pods import POD_SELECTOR, PODS, Pod
+from ds_taint_manager.policy.decision import Leave, Open, Rearm, Verdict, View, Wait, decide
+from ds_taint_manager.policy.dry_run import is_rehearsed
+from ds_taint_manager.policy.needs import Lack, Need, is_candidate
+from ds_taint_manager.resources.daemon_sets import DAEMON_SETS, DaemonSet
+from ds_taint_manager.resources.pods import POD_SELECTOR, PODS, Pod
 from ds_taint_manager.settings import Settings
-from nodekeeper_common import marks
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.clock import format_duration
-from nodekeeper_common.diagnosis import Cluster, Explanation, Finding
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.store import Store
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
 from nodekeeper_common.text import listing
 
 # Beyond this many nodes, one list of all DaemonSet pods costs less than a list for each.
@@ -66,7 +68,7 @@ async def _pods(cluster: Cluster, nodes: list[str]) -> list[Pod]:
 def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanation:
     taints = [f"the startup taint {t}" for t in node.taints if t.key == settings.taint_key]
     sees = taints or ["no startup taint"]
-    if isinstance(verdict, Wait | Release):
+    if isinstance(verdict, Wait | Open):
         sees += map(str, verdict.needs)
     about = partial(Explanation, node=node.name, sees=tuple(sees))
     by_hand = f"kubectl taint node {node.name} {settings.taint_key}-"
@@ -80,7 +82,7 @@ def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanatio
                 held_by=f"waiting for {verdict.reason}",
                 way_out="; ".join(dict.fromkeys(_ways_out(node, verdict, settings))),
             )
-        case Release() if settings.dry_run and not Memo.of(node).rearmed:
+        case Open() if is_rehearsed(node, verdict, settings):
             return about(
                 state="gated",
                 since=verdict.since,
@@ -88,14 +90,16 @@ def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanatio
                 held_by="DRY_RUN",
                 way_out=f"turn DRY_RUN off, or run {by_hand}",
             )
-        case Release():
+        case Open():
             will = f"remove the startup taint: {verdict.reason}"
             return about(state="opening", since=verdict.since, will=will)
         case Rearm():
-            deed = "only report that it would put" if settings.dry_run else "put"
+            deed = (
+                "only report that it would put" if is_rehearsed(node, verdict, settings) else "put"
+            )
             return about(state="rebooted", will=f"{deed} the startup taint back: {verdict.reason}")
     if not taints:
-        watched = verdict.memo.boot_id and settings.selects(node) and not node.deleted
+        watched = verdict.mark.boot_id and settings.selects(node) and not node.deleted
         return about(state="ok", will="close the node if it reboots" if watched else "do nothing")
     mend = "let the deletion finish" if node.deleted else "widen NODE_SELECTOR"
     return about(
@@ -213,3 +217,17 @@ def _check_gated(
     if late := [name for name, each in verdicts.items() if isinstance(each, Wait) and each.overdue]:
         problem = f"and waiting for over {format_duration(settings.max_wait)}"
         yield finding(late, problem, f"nodekeeper explain {min(late)} names the cause")
+
+
+def permissions(settings: Settings) -> Iterator[Permission]:
+    yield Permission(resources.DAEMON_SETS, "list watch")
+    yield Permission(resources.PODS, "list watch")
+
+
+DIAGNOSIS = Diagnosis(
+    name="ds-taint-manager",
+    settings=Settings,
+    permissions=permissions,
+    checkup=checkup,
+    explain=explain,
+)

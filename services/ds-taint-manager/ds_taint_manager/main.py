@@ -2,23 +2,30 @@
 
 from prometheus_client import REGISTRY
 
-from ds_taint_manager.caches import Caches
 from ds_taint_manager.cleanup import clean_up
+from ds_taint_manager.control.caches import Caches
+from ds_taint_manager.control.reconciler import Reconciler
+from ds_taint_manager.control.waits import Waits
 from ds_taint_manager.metrics import Metrics
-from ds_taint_manager.reconciler import Reconciler
 from ds_taint_manager.settings import Settings
-from ds_taint_manager.waits import Waits
-from nodekeeper_common.command import Service
-from nodekeeper_common.runtime import Runtime
+from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service.command import Service
+from nodekeeper_common.service.host import Host
 
 
-def build(runtime: Runtime, settings: Settings) -> None:
-    caches, waits = Caches(runtime, settings), Waits(runtime.events, settings)
-    metrics = Metrics(caches.nodes, waits, runtime.clock)
+def build(host: Host, settings: Settings) -> None:
+    caches = Caches(host, settings)
+    waits = host.per_term(lambda: Waits(host.events, settings))
+    metrics = Metrics(caches.nodes, waits, host.clock)
     REGISTRY.register(metrics)
-    reconciler = Reconciler(caches, waits, metrics, runtime.events, runtime.clock, settings)
-    caches.feed(runtime.control(SERVICE.name, reconciler.reconcile, keys=caches.nodes.keys))
-    runtime.while_leading(waits.keep_while_leading)
+    controller = host.controller(SERVICE.name, keys=caches.nodes.keys)
+    caches.feed(controller)
+
+    def lead(term: Term) -> None:
+        reconciler = Reconciler(caches, waits(), metrics, host.events, host.clock, settings)
+        term.run(controller, reconciler.reconcile)
+
+    host.on_lead(lead)
 
 
 SERVICE = Service(

@@ -1,7 +1,7 @@
 """The metrics, under the names that dashboards for node-taint-manager query."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 
 from prometheus_client.core import (
     GaugeMetricFamily,
@@ -11,7 +11,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from ds_taint_manager.decision import Release, Wait
+from ds_taint_manager.policy.decision import Open, Wait
 from nodekeeper_common.clock import Clock
 
 _TIME_TO_READY = Histogram(
@@ -24,13 +24,13 @@ _TIME_TO_READY = Histogram(
 class Metrics(Collector):
     """Gauges are worked out at each scrape, so no series outlives its DaemonSet."""
 
-    def __init__(self, nodes: Sized, waits: Iterable[Wait], clock: Clock) -> None:
+    def __init__(self, nodes: Sized, waits: Callable[[], Iterable[Wait]], clock: Clock) -> None:
         self._nodes, self._waits, self._clock = nodes, waits, clock
         self._releases = 0
 
-    def count(self, release: Release, age_seconds: float) -> None:
+    def count(self, opening: Open, age_seconds: float) -> None:
         self._releases += 1
-        if release.first:
+        if opening.first:
             _TIME_TO_READY.observe(max(age_seconds, 0))
 
     def collect(self) -> Iterator[Metric]:
@@ -46,12 +46,12 @@ class Metrics(Collector):
             "Nodes that wait for this DaemonSet.",
             labels=["daemonset"],
         )
-        awaited = Counter(need.daemon_set for wait in self._waits for need in wait.awaited)
+        awaited = Counter(need.daemon_set for wait in self._waits() for need in wait.awaited)
         for daemon_set, nodes in awaited.items():
             waiting.add_metric([daemon_set], nodes)
         yield waiting
         now = self._clock()
-        earliest = min([now, *(wait.since for wait in self._waits)])
+        earliest = min([now, *(wait.since for wait in self._waits())])
         yield GaugeMetricFamily(
             "node_taint_manager_longest_wait_seconds",
             "The longest that any node now behind the startup taint has waited.",

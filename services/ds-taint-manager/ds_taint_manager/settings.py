@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from nodekeeper_common import forms
-from nodekeeper_common.labels import NAME_PATTERN, SUBDOMAIN_PATTERN, Selector
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.settings import NodeSettings, setting
+from nodekeeper_common.api.labels import NAME_PATTERN, SUBDOMAIN_PATTERN, Selector
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.service import setting_types
+from nodekeeper_common.service.settings import NodeSettings, setting
 
-_DAEMON_SET = forms.matching(
+_DAEMON_SET = setting_types.matching(
     f"{NAME_PATTERN}/{SUBDOMAIN_PATTERN}", "write each as namespace/name, such as kube-system/cni"
 )
 
@@ -17,45 +17,49 @@ _DAEMON_SET = forms.matching(
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
     custom_labels: Mapping[str, str] = setting(
-        forms.LABELS, "", "Labels to set in the write that lifts the taint: `key=value,key=value`."
+        setting_types.LABELS,
+        "",
+        "Labels to set in the write that lifts the taint: `key=value,key=value`.",
     )
     required_daemonsets: tuple[str, ...] = setting(
-        forms.list_of(_DAEMON_SET),
+        setting_types.list_of(_DAEMON_SET),
         "",
         "Wait for these DaemonSets (`namespace/name`) instead of discovering them.",
     )
     required_daemonset_selector: Selector | None = setting(
-        forms.optional(forms.SELECTOR),
+        setting_types.optional(setting_types.SELECTOR),
         "",
         "Wait for the DaemonSets with these labels instead of discovering them.",
     )
     daemonset_namespaces: tuple[str, ...] = setting(
-        forms.list_of(forms.NAMESPACE),
+        setting_types.list_of(setting_types.NAMESPACE),
         "",
         "Discover or select DaemonSets only in these namespaces. Default: all.",
     )
     wait_for_restore: bool = setting(
-        forms.SWITCH,
+        setting_types.SWITCH,
         "false",
         "Release a node only after taint-preserver has restored it. The chart turns this on "
         "together with the preserver.",
     )
     max_wait: timedelta = setting(
-        forms.POSITIVE_DURATION, "10m", "A longer wait is reported as a Warning."
+        setting_types.POSITIVE_DURATION, "10m", "A longer wait is reported as a Warning."
     )
     release_after_max_wait: bool = setting(
-        forms.SWITCH, "false", "Give up on DaemonSets after `MAX_WAIT`, and release the node."
+        setting_types.SWITCH,
+        "false",
+        "Give up on DaemonSets after `MAX_WAIT`, and release the node.",
     )
     inherited_pod_grace: timedelta = setting(
-        forms.DURATION,
+        setting_types.DURATION,
         "60s",
         "How long a node must be Ready before a pod from its earlier life is believed.",
     )
     min_ready_duration: timedelta = setting(
-        forms.DURATION, "0s", "How long each pod must have stayed Ready."
+        setting_types.DURATION, "0s", "How long each pod must have stayed Ready."
     )
     rearm_on_reboot: bool = setting(
-        forms.SWITCH, "false", "Put the taint back when a released node reboots."
+        setting_types.SWITCH, "false", "Put the taint back when a released node reboots."
     )
 
     @property

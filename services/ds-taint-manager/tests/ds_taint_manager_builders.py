@@ -4,13 +4,13 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ds_taint_manager.daemon_sets import DAEMON_SETS
-from ds_taint_manager.decision import View, decide
-from ds_taint_manager.pods import Pod
+from ds_taint_manager.policy.decision import View, decide
+from ds_taint_manager.resources.daemon_sets import DAEMON_SETS
+from ds_taint_manager.resources.pods import Pod
 from ds_taint_manager.settings import Settings
-from nodekeeper_common.marks import STARTUP_TAINT
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.marks import STARTUP_TAINT
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ds_taint_manager.decision import Leave, Rearm, Release, Wait, change_for
-from ds_taint_manager.memo import Memo
-from ds_taint_manager.needs import Lack
+from ds_taint_manager.policy.decision import Leave, Open, Rearm, Wait, change_for
+from ds_taint_manager.policy.needs import Lack
+from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.settings import Settings
 from ds_taint_manager_builders import (
     GATE,
@@ -21,8 +21,8 @@ from ds_taint_manager_builders import (
     verdict_on,
 )
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.marks import RESTORED_ANNOTATION
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION
+from nodekeeper_common.nodes.taints import Taint
 
 CNI = a_daemon_set("cni")
 REARM = {"REARM_ON_REBOOT": "true"}
@@ -69,7 +69,7 @@ def test_an_ordinary_wait_writes_nothing_and_becomes_overdue_on_time():
 
 def test_giving_up_opens_the_node_and_names_what_is_missing():
     verdict = verdict_on(a_node(GATE), [CNI], now=600, RELEASE_AFTER_MAX_WAIT="true")
-    assert isinstance(verdict, Release)
+    assert isinstance(verdict, Open)
     assert verdict.reason == "gave up after 10m on system/cni (no pod)"
 
 
@@ -83,7 +83,7 @@ def test_a_taint_added_to_an_old_node_gets_a_full_wait_that_outlasts_a_restart(n
     env = {"RELEASE_AFTER_MAX_WAIT": "true"}
     _, node = step(node, [CNI], now=DAY, tainted_at=tainted_at and at(tainted_at), **env)
     assert verdict_on(node, [CNI], now=DAY + 599, **env).until == at(DAY + 600)
-    assert isinstance(verdict_on(node, [CNI], now=DAY + 600, **env), Release)
+    assert isinstance(verdict_on(node, [CNI], now=DAY + 600, **env), Open)
 
 
 def test_a_reboot_closes_the_node_and_old_pods_are_judged_from_when_it_was_seen():
@@ -96,7 +96,7 @@ def test_a_reboot_closes_the_node_and_old_pods_are_judged_from_when_it_was_seen(
     assert (waiting.since, waiting.overdue) == (at(DAY), False)
 
     verdict, node = step(node, [CNI], pods, now=DAY + 60, **REARM)
-    assert (type(verdict), verdict.first) == (Release, False)
+    assert (type(verdict), verdict.first) == (Open, False)
     assert step(node, [CNI], now=DAY + 61, **REARM)[1] is node
 
 
@@ -125,14 +125,14 @@ def test_turning_rearm_on_closes_no_node_for_an_earlier_reboot():
 
 def test_our_own_taint_is_lifted_even_after_the_node_left_the_selector():
     _, node = step(replace(released(**REARM), boot_id="second"), **REARM)
-    assert isinstance(verdict_on(node, NODE_SELECTOR="pool=b"), Release)
+    assert isinstance(verdict_on(node, NODE_SELECTOR="pool=b"), Open)
 
 
 def test_a_rearmed_node_that_someone_opens_by_hand_stays_open():
     _, node = step(replace(released(**REARM), boot_id="second"), **REARM)
     _, node = step(replace(node, taints=()), [CNI], **REARM)
     assert node.taints == ()
-    assert Memo.of(node) == Memo(uid=node.uid, released=True, boot_id="second")
+    assert GateMark.of(node) == GateMark(uid=node.uid, released=True, boot_id="second")
 
 
 def test_the_stored_memo_keeps_its_format():
@@ -144,7 +144,7 @@ def test_the_stored_memo_keeps_its_format():
     verdict, node = step(replace(released(**REARM), boot_id="second"), **REARM)
     assert node.annotations == {MEMO: stored}
     from_a_later_release = stored.replace("{", '{\r\n "more": 1,')
-    assert Memo.of(a_node(annotations={MEMO: from_a_later_release})) == verdict.memo
+    assert GateMark.of(a_node(annotations={MEMO: from_a_later_release})) == verdict.mark
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ SITUATIONS = {
 
 @given(**SITUATIONS, stale=st.booleans())
 def test_no_gate_opens_early(node, daemon_sets, pods, now, env, stale):
-    if isinstance(verdict_on(node, daemon_sets, pods, now=now, stale=stale, **env), Release):
+    if isinstance(verdict_on(node, daemon_sets, pods, now=now, stale=stale, **env), Open):
         assert not stale
         assert node.restored or env["WAIT_FOR_RESTORE"] == "false"
         if now < 150 or env["RELEASE_AFTER_MAX_WAIT"] == "false":
@@ -235,7 +235,7 @@ def test_no_gate_opens_early(node, daemon_sets, pods, now, env, stale):
 @given(**SITUATIONS)
 def test_a_write_changes_only_what_is_ours_and_needs_no_second(node, daemon_sets, pods, now, env):
     verdict, after = step(node, daemon_sets, pods, now=now, **env)
-    opened = isinstance(verdict, Release)
+    opened = isinstance(verdict, Open)
     assert after.taints == tuple(t for t in node.taints if not (opened and t.key == KEY))
     assert after.labels == {**node.labels, **({"ready": "new"} if opened else {})}
     assert step(after, daemon_sets, pods, now=now, **env)[1] is after

@@ -3,16 +3,16 @@
 from datetime import timedelta
 
 from ds_taint_manager.diagnosis import checkup, explain, way_out
-from ds_taint_manager.needs import Lack, Need
+from ds_taint_manager.policy.needs import Lack, Need
 from ds_taint_manager.settings import Settings
 from ds_taint_manager_builders import GATE, KEY, MEMO, agent, pod_ready
-from nodekeeper_common.client import connect
+from nodekeeper_common.api.client import connect
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.diagnosis import Cluster
-from nodekeeper_common.marks import RESTORED_ANNOTATION
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.store import Store
+from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.writes import NodeChange
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
@@ -41,8 +41,8 @@ async def test_explain_names_what_holds_each_node_and_the_way_out(sandbox):
     await add("foreign", taints=[GATE], labels={"foreign": "yes"})
     await add("open")
     rebooted = await add("rebooted")
-    memo = f'{{"uid":"{rebooted.uid}","released":true,"bootID":"earlier"}}'
-    await rebooted.edit(NodeChange(annotations={MEMO: memo}))
+    mark = f'{{"uid":"{rebooted.uid}","released":true,"bootID":"earlier"}}'
+    await rebooted.edit(NodeChange(annotations={MEMO: mark}))
     await pod_ready(sandbox, await add("ready", taints=[GATE], annotations=restored), "cni")
     await pod_ready(sandbox, await add("unrestored", taints=[GATE]), "cni")
     env = {"WAIT_FOR_RESTORE": "true", "NODE_SELECTOR": "!foreign", "REARM_ON_REBOOT": "true"}

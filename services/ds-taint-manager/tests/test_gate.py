@@ -21,11 +21,11 @@ from ds_taint_manager_builders import (
     start,
     stays_closed,
 )
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time
 from nodekeeper_common.errors import NodekeeperError
-from nodekeeper_common.marks import IGNORE_LABEL, RESTORED_ANNOTATION
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.marks import IGNORE_LABEL, RESTORED_ANNOTATION
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import consistently, eventually
@@ -250,8 +250,8 @@ async def test_a_dry_run_and_an_unselected_node_change_nothing(sandbox):
 
 async def test_a_dry_run_still_lifts_a_taint_that_an_earlier_run_put_back(sandbox):
     machine = await sandbox.kubelets.add("worker", taints=[GATE])
-    memo = f'{{"uid":"{machine.uid}","released":true,"rearmed":true}}'
-    await machine.edit(NodeChange(annotations={MEMO: memo}))
+    mark = f'{{"uid":"{machine.uid}","released":true,"rearmed":true}}'
+    await machine.edit(NodeChange(annotations={MEMO: mark}))
     await start(sandbox, DRY_RUN="true")
     await machine.until(lambda node: not node.has_taint(KEY))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ds_taint_manager.decision import Release, Wait
-from ds_taint_manager.needs import Lack
+from ds_taint_manager.policy.decision import Open, Wait
+from ds_taint_manager.policy.needs import Lack
 from ds_taint_manager_builders import (
     GATE,
     KEY,
@@ -15,7 +15,7 @@ from ds_taint_manager_builders import (
     requiring,
     verdict_on,
 )
-from nodekeeper_common.marks import IGNORE_LABEL
+from nodekeeper_common.nodes.marks import IGNORE_LABEL
 from nodekeeper_sandbox.objects import tolerating
 
 CNI = a_daemon_set("cni")
@@ -163,7 +163,7 @@ def test_either_of_two_pods_will_do_during_a_surge():
 def test_pod_status_proves_nothing_only_while_the_node_is_unknown():
     assert lack_of(a_pod("cni"), node=a_node(GATE, ready_status="Unknown")) == Lack.NODE_SILENT
     assert lack_of(a_pod("cni"), node=a_node(GATE, ready_status="False")) is None
-    assert isinstance(verdict_on(a_node(GATE, ready_status="Unknown")), Release)
+    assert isinstance(verdict_on(a_node(GATE, ready_status="Unknown")), Open)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_each_pod_must_have_stayed_ready_for_the_minimum():
 
     assert verdict(10).until == at(32)
     assert (lacks(verdict(32)), verdict(32).until) == ({"system/logs": Lack.SETTLING}, at(38))
-    assert (type(verdict(37.9)), type(verdict(38))) == (Wait, Release)
+    assert (type(verdict(37.9)), type(verdict(38))) == (Wait, Open)
 
 
 def test_the_minimum_of_an_inherited_pod_starts_with_its_containers():

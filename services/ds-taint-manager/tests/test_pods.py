@@ -4,10 +4,10 @@ import json
 import tracemalloc
 import uuid
 
-from ds_taint_manager.pods import PODS
+from ds_taint_manager.resources.pods import PODS
 from ds_taint_manager_builders import at
 from nodekeeper_common.clock import format_time
-from nodekeeper_common.store import Store
+from nodekeeper_common.runtime.store import Store
 
 OWNER = {"kind": "DaemonSet", "uid": "6f1c1c5e-7a52-4d0c-9f4e-0b8f6a3f2d11", "controller": True}
 

@@ -15,10 +15,10 @@ from ds_taint_manager_builders import (
     start,
     stays_closed,
 )
-from nodekeeper_common import resources
-from nodekeeper_common.client import Patch
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Patch
 from nodekeeper_common.clock import format_time, parse_time, utc_now
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
 from nodekeeper_sandbox.waiting import eventually
@@ -102,8 +102,8 @@ async def test_a_reboot_closes_a_released_node_until_its_pods_start_again(sandbo
     assert {GATE, "soft:PreferNoSchedule"} <= {*map(str, (await machine.get()).taints)}
     await restart_containers(sandbox, machine)
     node = await machine.until(is_open)
-    memo = {"uid": machine.uid, "released": True, "bootID": machine.boot_id}
-    assert json.loads(node.annotations[MEMO]) == memo
+    mark = {"uid": machine.uid, "released": True, "bootID": machine.boot_id}
+    assert json.loads(node.annotations[MEMO]) == mark
     assert not replica.proxy.writes("/nodes/never-gated")
     await metric_becomes(replica, "nodes_untainted", 2)
     assert await replica.metric("node_taint_manager_time_to_ready_count") == 1

@@ -5,14 +5,16 @@ from datetime import datetime
 
 from cryptography import x509
 
-from myapp_operator import trust
-from myapp_operator.apps import FINALIZER, MY_APPS, MyApp
-from myapp_operator.certificates import is_signed_by, read_pem
+from myapp_operator.policy.status import ROLLING_OUT
+from myapp_operator.resources import webhook_objects
+from myapp_operator.resources.apps import FINALIZER, MY_APPS, MyApp
 from myapp_operator.settings import Settings
-from myapp_operator.status import ROLLING_OUT
+from myapp_operator.webhooks.certificates import is_signed_by, read_pem
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.clock import format_duration, format_time
-from nodekeeper_common.diagnosis import Cluster, Finding
 from nodekeeper_common.errors import MissingPermissionError, NotFoundError
+from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Finding
 from nodekeeper_common.text import listing
 
 
@@ -47,7 +49,7 @@ async def _about_webhooks(
 ) -> AsyncIterator[Finding]:
     installed = [
         (f"{resource.kind} {name}", configuration)
-        for resource, name in trust.configurations(settings)
+        for resource, name in webhook_objects.configurations(settings)
         if (configuration := await cluster.client.find(resource, name))
     ]
     if not installed:
@@ -77,7 +79,7 @@ async def _about_webhooks(
 async def _served_chain(cluster: Cluster, settings: Settings) -> list[x509.Certificate]:
     try:
         secret = await cluster.client.find(
-            trust.SECRETS, settings.webhook_secret, namespace=settings.pod_namespace
+            webhook_objects.SECRETS, settings.webhook_secret, namespace=settings.pod_namespace
         )
     except MissingPermissionError:
         return []  # Many on call may not read Secrets, and the CAs can be checked without.
@@ -103,3 +105,26 @@ def _near_its_end(certificate: x509.Certificate, now: datetime) -> str | None:
     if end - now < (end - certificate.not_valid_before_utc) / 6:
         return f"expires in {format_duration(end - now)}"
     return None
+
+
+def permissions(settings: Settings) -> Iterator[Permission]:
+    yield Permission(resources.EVENTS, "create patch")
+    yield Permission(resources.MY_APPS, "get list watch patch")
+    yield Permission(resources.MY_APPS, "patch", subresource="status")
+    yield Permission(resources.MY_APPS, "update", subresource="finalizers")
+    yield Permission(resources.DEPLOYMENTS, "get list watch create patch delete")
+    yield Permission(resources.SERVICES, "get list watch create patch delete")
+    yield Permission(resources.PODS, "list watch")
+    if settings.webhook_enabled and not settings.tls_cert_file:
+        verbs, secret = "get list watch patch", (settings.pod_namespace, settings.webhook_secret)
+        yield Permission(resources.SECRETS, f"{verbs} create", *secret)
+        for resource, name in webhook_objects.configurations(settings):
+            yield Permission(resource, verbs, name=name)
+
+
+DIAGNOSIS = Diagnosis(
+    name="myapp-operator",
+    settings=Settings,
+    permissions=permissions,
+    checkup=checkup,
+)

@@ -9,71 +9,76 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from myapp_operator import metrics
-from myapp_operator.apps import MY_APPS
-from myapp_operator.certificate_keeper import CertificateKeeper
-from myapp_operator.children import CHILDREN, Child
 from myapp_operator.cleanup import clean_up
-from myapp_operator.pods import POD_SELECTOR, TROUBLED_PODS, TroubledPod
-from myapp_operator.reconciler import Reconciler
+from myapp_operator.control.reconciler import Reconciler
+from myapp_operator.resources.apps import MY_APPS
+from myapp_operator.resources.children import CHILDREN, Child
+from myapp_operator.resources.pods import POD_SELECTOR, TROUBLED_PODS, TroubledPod
 from myapp_operator.settings import Settings
-from myapp_operator.tls import CertificateFiles, ServedCertificate
-from myapp_operator.webhook_server import WebhookServer
-from nodekeeper_common import web
-from nodekeeper_common.command import AddressFlag, Mode, Service, Tool
+from myapp_operator.webhooks.certificate_keeper import CertificateKeeper
+from myapp_operator.webhooks.server import WebhookServer
+from myapp_operator.webhooks.tls import CertificateFiles, ServedCertificate
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.runtime import Runtime
+from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service import web
+from nodekeeper_common.service.command import AddressFlag, Mode, Service, Tool
+from nodekeeper_common.service.host import Host
 
 
-def build(runtime: Runtime, settings: Settings) -> None:
-    _add_controller(runtime)
+def build(host: Host, settings: Settings) -> None:
+    _add_controller(host)
     if settings.webhook_enabled:
-        _add_webhooks(runtime, settings)
-    _add_probe_aliases(runtime.app, runtime)
+        _add_webhooks(host, settings)
+    _add_probe_aliases(host.app, host)
     metrics.export_build()
 
 
-def build_webhooks(runtime: Runtime, settings: Settings) -> None:
-    _add_webhooks(runtime, settings)
-    _add_probe_aliases(runtime.app, runtime)
+def build_webhooks(host: Host, settings: Settings) -> None:
+    _add_webhooks(host, settings)
+    _add_probe_aliases(host.app, host)
     metrics.export_build()
 
 
-def _add_controller(runtime: Runtime) -> None:
-    apps = runtime.watch(MY_APPS)
-    children = {kind: runtime.watch(resource) for kind, resource in CHILDREN.items()}
-    pods = runtime.watch(TROUBLED_PODS, labels=POD_SELECTOR)
+def _add_controller(host: Host) -> None:
+    apps = host.watch(MY_APPS)
+    children = {kind: host.watch(resource) for kind, resource in CHILDREN.items()}
+    pods = host.watch(TROUBLED_PODS, labels=POD_SELECTOR)
     by_app = pods.index(lambda pod: [pod.app_key])
-    reconciler = Reconciler(runtime.client, apps, children, by_app, runtime.events, runtime.clock)
-    controller = runtime.control("myapp-operator", reconciler.reconcile, keys=apps.keys)
+    controller = host.controller("myapp-operator", keys=apps.keys, pause_after_error=1)
+
+    def lead(term: Term) -> None:
+        reconciler = Reconciler(host.client, apps, children, by_app, host.events, host.clock)
+        term.run(controller, reconciler.reconcile)
 
     def enqueue_app(old: Child | TroubledPod | None, new: Child | TroubledPod | None) -> None:
-        for record in (old, new):
-            if record and apps.get(record.app_key):
-                controller.enqueue(record.app_key)
+        for item in (old, new):
+            if item and apps.get(item.app_key):
+                controller.enqueue(item.app_key)
 
+    host.on_lead(lead)
     apps.on_change(controller.enqueue_changed)
     pods.on_change(enqueue_app)
     for informer in children.values():
         informer.on_change(enqueue_app)
-    metrics.Inventory(apps, children, lambda: runtime.leading)
+    metrics.Inventory(apps, children, lambda: host.leading)
 
 
-def _add_webhooks(runtime: Runtime, settings: Settings) -> None:
-    served = ServedCertificate(runtime.clock)
+def _add_webhooks(host: Host, settings: Settings) -> None:
+    served = ServedCertificate(host.clock)
     if settings.tls_cert_file and settings.tls_key_file:
         follow = CertificateFiles(settings.tls_cert_file, settings.tls_key_file, served).run
     else:
-        follow = CertificateKeeper(runtime, settings, served).run
-    runtime.spawn("certificates", follow)
-    runtime.ready_unless(served.why_unready)
-    server, listener = WebhookServer(), runtime.flags.webhook_addr.listen()
-    _add_probe_aliases(server.app, runtime)
-    runtime.spawn("webhook server", partial(server.run, listener, served.context))
+        follow = CertificateKeeper(host, settings, served).run
+    host.spawn("certificates", follow)
+    host.ready_unless(served.why_unready)
+    server, listener = WebhookServer(), host.flags.webhook_addr.listen()
+    _add_probe_aliases(server.app, host)
+    host.spawn("webhook server", partial(server.run, listener, served.context))
 
 
-def _add_probe_aliases(app: FastAPI, runtime: Runtime) -> None:
-    web.add_probe(app, "/health", runtime.why_unhealthy)
-    web.add_probe(app, "/ready", runtime.why_unready)
+def _add_probe_aliases(app: FastAPI, host: Host) -> None:
+    web.add_probe(app, "/health", host.why_unhealthy)
+    web.add_probe(app, "/ready", host.why_unready)
 
 
 def _add_output_flag(parser: ArgumentParser) -> None:

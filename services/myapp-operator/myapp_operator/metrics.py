@@ -9,11 +9,11 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from myapp_operator.apps import MyApp
-from myapp_operator.children import Child, Kind
+from myapp_operator.resources.apps import MyApp
+from myapp_operator.resources.children import Child, Kind
 from nodekeeper_common import __version__
 from nodekeeper_common.errors import ApiError, ConflictError, MissingPermissionError
-from nodekeeper_common.store import Store
+from nodekeeper_common.runtime.store import Store
 
 RECONCILES = Counter(
     "myapp_reconcile_total", "Reconciles by result.", ["namespace", "name", "result"]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from nodekeeper_common import forms, labels
+from nodekeeper_common.api import labels
 from nodekeeper_common.clock import format_duration
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.settings import CommonSettings, setting
+from nodekeeper_common.service import setting_types
+from nodekeeper_common.service.settings import CommonSettings, setting
 
 # Certificates count in whole seconds, and renew with a third of their life left.
 _SHORTEST_LIFETIME = timedelta(seconds=5)
@@ -24,33 +25,39 @@ def _host(text: str) -> str:
 
 
 def _lifetime(text: str) -> timedelta:
-    if (span := forms.DURATION.parse(text)) < _SHORTEST_LIFETIME:
+    if (span := setting_types.DURATION.parse(text)) < _SHORTEST_LIFETIME:
         raise ValueError("use a duration of 5s or more, such as 90d")
     return span
 
 
-_HOSTS = forms.list_of(forms.Form(_host, forms.text_schema("[-A-Za-z0-9.:*]+")))
-_LIFETIME = forms.Form(_lifetime, forms.POSITIVE_DURATION.schema)
+_HOSTS = setting_types.list_of(
+    setting_types.SettingType(_host, setting_types.text_schema("[-A-Za-z0-9.:*]+"))
+)
+_LIFETIME = setting_types.SettingType(_lifetime, setting_types.POSITIVE_DURATION.schema)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(CommonSettings):
     webhook_enabled: bool = setting(
-        forms.SWITCH, "false", "Serve the webhooks beside the controller. The chart turns it on."
+        setting_types.SWITCH,
+        "false",
+        "Serve the webhooks beside the controller. The chart turns it on.",
     )
     webhook_secret: str = setting(
-        forms.OBJECT_NAME,
+        setting_types.OBJECT_NAME,
         "myapp-webhook-certs",
         "The Secret in `POD_NAMESPACE` that holds the CA and the serving certificate.",
     )
     webhook_service: str = setting(
-        forms.NAMESPACE, "myapp-webhook", "The Service whose DNS names the certificate carries."
+        setting_types.NAMESPACE,
+        "myapp-webhook",
+        "The Service whose DNS names the certificate carries.",
     )
     validating_webhook: str = setting(
-        forms.OBJECT_NAME, "myapp-validator", "The ValidatingWebhookConfiguration's name."
+        setting_types.OBJECT_NAME, "myapp-validator", "The ValidatingWebhookConfiguration's name."
     )
     mutating_webhook: str = setting(
-        forms.OBJECT_NAME, "myapp-mutator", "The MutatingWebhookConfiguration's name."
+        setting_types.OBJECT_NAME, "myapp-mutator", "The MutatingWebhookConfiguration's name."
     )
     webhook_hosts: tuple[str, ...] = setting(
         _HOSTS, "", "More DNS names or IP addresses for the certificate."
@@ -60,12 +67,12 @@ class Settings(CommonSettings):
     )
     webhook_ca_lifetime: timedelta = setting(_LIFETIME, "3650d", "How long a new CA lasts.")
     tls_cert_file: Path | None = setting(
-        forms.optional(forms.PATH),
+        setting_types.optional(setting_types.PATH),
         "",
         "Serve this PEM certificate, and leave the Secret and `caBundle` alone.",
     )
     tls_key_file: Path | None = setting(
-        forms.optional(forms.PATH), "", "The PEM key of `TLS_CERT_FILE`."
+        setting_types.optional(setting_types.PATH), "", "The PEM key of `TLS_CERT_FILE`."
     )
 
     def __post_init__(self) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from cryptography import x509
 
-from myapp_operator.apps import MY_APPS
-from myapp_operator.certificates import renew
-from myapp_operator.children import CHILDREN
+from myapp_operator.resources.apps import MY_APPS
+from myapp_operator.resources.children import CHILDREN
 from myapp_operator.settings import Settings
-from nodekeeper_common import resources
+from myapp_operator.webhooks.certificates import renew
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from myapp_operator.admission import MalformedReviewError, mutate, review, validate
-from myapp_operator.spec import thousandths
+from myapp_operator.webhooks.admission import MalformedReviewError, mutate, review, validate
 from myapp_operator_builders import review_of
+from nodekeeper_common.api.quantities import thousandths
 from nodekeeper_sandbox.objects import my_app
 
 DIGEST = "sha256:" + "ab" * 32

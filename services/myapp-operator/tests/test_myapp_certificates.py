@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from myapp_operator.certificates import Keyring, hosts_of, read_pem, renew
 from myapp_operator.settings import Settings
+from myapp_operator.webhooks.certificates import Keyring, hosts_of, read_pem, renew
 from myapp_operator_builders import new_keyring
 
 START = datetime(2026, 3, 1, tzinfo=UTC)

@@ -22,8 +22,8 @@ from myapp_operator_builders import (
     service_of,
     until,
 )
-from nodekeeper_common.client import Patch
-from nodekeeper_common.resources import DEPLOYMENTS, MY_APPS, SERVICES
+from nodekeeper_common.api.client import Patch
+from nodekeeper_common.api.resources import DEPLOYMENTS, MY_APPS, SERVICES
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Drop, Fail

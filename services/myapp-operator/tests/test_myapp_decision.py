@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from myapp_operator.children import Kind
-from myapp_operator.decision import Delete, Halt, Ignore, Release, Run, decide
-from myapp_operator.pods import TROUBLED_PODS
-from myapp_operator.status import assess
+from myapp_operator.policy.decision import Delete, Halt, Ignore, LetGo, Run, decide
+from myapp_operator.policy.status import status_for
+from myapp_operator.resources.children import Kind
+from myapp_operator.resources.pods import TROUBLED_PODS
 from myapp_operator_builders import FINALIZER, app_record, child_record, container
 from nodekeeper_sandbox.objects import IMAGE
 
@@ -113,8 +113,8 @@ def test_a_deletion_goes_from_the_children_to_the_finalizer():
 
     assert decide(leaving(FINALIZER), ours) == Delete(tuple(ours.values()))
     assert isinstance(decide(leaving(FINALIZER), ending), Halt)
-    assert isinstance(decide(leaving(FINALIZER), NOTHING), Release)
-    assert isinstance(decide(leaving(FINALIZER, "orphan"), ours), Release)
+    assert isinstance(decide(leaving(FINALIZER), NOTHING), LetGo)
+    assert isinstance(decide(leaving(FINALIZER, "orphan"), ours), LetGo)
     assert isinstance(decide(leaving("other"), NOTHING), Ignore)
     assert decide(app_record(), ending).obstacle.reason == "ChildTerminating"
 
@@ -156,7 +156,7 @@ def status_of(before=None, *, wanted=4, pods=(), now=NOW, generation=1, **rollou
         "conditions": conditions,
     }
     manifest = children_of(app)[Kind.DEPLOYMENT].manifest()
-    return assess(app, child_record(Kind.DEPLOYMENT, manifest, status=status), pods, None, now)
+    return status_for(app, child_record(Kind.DEPLOYMENT, manifest, status=status), pods, None, now)
 
 
 def summary(status):

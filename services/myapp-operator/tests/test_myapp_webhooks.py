@@ -11,9 +11,9 @@ from datetime import timedelta
 import aiohttp
 import pytest
 
-from myapp_operator.certificates import Keyring, read_pem
 from myapp_operator.diagnosis import checkup
 from myapp_operator.settings import Settings
+from myapp_operator.webhooks.certificates import Keyring, read_pem
 from myapp_operator_builders import (
     CONFIGURATIONS,
     SERVICE,
@@ -30,11 +30,11 @@ from myapp_operator_builders import (
     set_bundles,
     trusting,
 )
+from nodekeeper_common.api.resources import MY_APPS, SECRETS
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.diagnosis import Cluster
 from nodekeeper_common.errors import ApiError
-from nodekeeper_common.resources import MY_APPS, SECRETS
-from nodekeeper_common.store import Store
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually

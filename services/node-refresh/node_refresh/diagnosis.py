@@ -1,255 +1,139 @@
 """What node-refresh tells the `nodekeeper` command. Read-only, and needs no running controller."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from node_refresh import jobs
-from node_refresh.decision import BUDGET_WAY_OUT, Wait, decide, due
-from node_refresh.fleet import Budgets, Fleet
-from node_refresh.node_decision import (
-    CarryOut,
-    Evict,
-    Fail,
-    Release,
-    Watch,
-    decide_action,
-    decide_drain,
-    decide_holding,
-    drain_deadline,
-)
-from node_refresh.plan import account_of, as_the_leader, coming_cycle, list_refreshes
-from node_refresh.pods import PODS, on_node
-from node_refresh.pool import Pool, survey
-from node_refresh.preflight import Inspector, why_unequipped
-from node_refresh.progress import LAST_REFRESHED_ANNOTATION, Progress, holder_of, progress_of
-from node_refresh.refresh import KOPF_FINALIZER, Phase, Refresh, Step
+from node_refresh.checks import equipment
+from node_refresh.checks.reader import Reader
+from node_refresh.checks.view import View
+from node_refresh.forecast.explanations import explain_node
+from node_refresh.forecast.manifest import as_applied
+from node_refresh.forecast.outlook import Outlook
+from node_refresh.forecast.plan import Plan, plan_of
+from node_refresh.forecast.summary import RefreshSummary, summary_of
+from node_refresh.resources.own_pod import OwnPod
+from node_refresh.resources.pools import Pools
+from node_refresh.resources.progress import claimant_of, progress_of
+from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES, Refresh, Step
 from node_refresh.settings import Settings
-from node_refresh.standby import NO_STANDBY, OwnPod
-from nodekeeper_common.clock import parse_time
-from nodekeeper_common.diagnosis import Cluster, Explanation, Finding
-from nodekeeper_common.errors import MissingPermissionError
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.text import listing
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.permissions import Account, Permission
+from nodekeeper_common.errors import MissingPermissionError, NotFoundError
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
 
-_NOT_BLOCKING = {"Scheduled", "CycleSucceeded", "FindingNodes", "ProcessingNode"}
-_CLEAR_IT = "move the pod, or change the annotation, budget or drain setting that is named"
-
-
-class RefreshSummary(Struct, frozen=True, kw_only=True, rename="camel"):
-    name: str
-    phase: str
-    nodes: tuple[str, ...]
-    """Those in progress."""
-    progress: str | None
-    last: datetime | None
-    next: datetime | None
-    blocked_by: str | None
-    degraded: bool
+_NAME = "node-refresh"
+_START_IT = "start node-refresh, or run `node-refresh cleanup`"
 
 
-async def refreshes(cluster: Cluster) -> list[RefreshSummary]:
-    """Each NodeRefresh as its controller last reported it."""
-    stored = await list_refreshes(cluster.client)
-    return [_summary(each) for each in sorted(stored, key=lambda each: each.name)]
+async def plan(cluster: Cluster, settings: Settings, manifest: Json) -> Plan:
+    """Raises ManifestError for a manifest that the API server would refuse."""
+    stored = await _list_refreshes(cluster.client)
+    refresh = as_applied(manifest, stored)
+    stored.put(refresh.name, refresh)
+    return await plan_of(await Outlook.of(refresh, *await _look(cluster, stored, settings)))
 
 
-def _summary(refresh: Refresh) -> RefreshSummary:
-    status, ours = refresh.status, refresh.status.condition("Progressing")
-    blocks = ours.reason not in _NOT_BLOCKING or any(claim.detail for claim in status.nodes)
-    return RefreshSummary(
-        name=refresh.name,
-        phase=(ours.reason and status.phase) or Phase.IDLE.value,
-        nodes=tuple(claim.name for claim in status.nodes if not claim.ended),
-        progress=status.progress,
-        last=refresh.last,
-        next=parse_time(status.next_refresh_timestamp),
-        blocked_by=refresh.problem or (ours.message if blocks else None) or None,
-        degraded=bool(refresh.problem) or status.condition("Degraded").status == "True",
-    )
+async def refreshes(cluster: Cluster, settings: Settings) -> list[RefreshSummary]:
+    stored = await _list_refreshes(cluster.client)
+    return list(map(summary_of, await _outlooks(cluster, stored, settings)))
 
 
 async def explain(
     cluster: Cluster, settings: Settings, only: str | None = None
 ) -> list[Explanation]:
-    """Without `only`, the nodes that are held. A node that awaits its turn is `ok` until then."""
-    nodes = [node for node in cluster.nodes if only in {None, node.name}]
-    if only is None and not (nodes := [node for node in nodes if holder_of(node) is not None]):
+    """Without `only`, the nodes in their turn. One that awaits it is `ok` until then."""
+    nodes = [n for n in cluster.nodes if (n.name == only if only else claimant_of(n) is not None)]
+    if not nodes:
         return []
-    fleet = Fleet(cluster.nodes, await list_refreshes(cluster.client))
-    settings = await as_the_leader(cluster.client, settings)
-    found = []
-    for node in sorted(nodes, key=lambda node: node.name):
-        if progress := progress_of(node):
-            explanation = await _explain_held(cluster, fleet, node, progress, settings)
-        else:
-            explanation = await _explain_free(cluster, fleet, node, settings)
-        found.append(replace(explanation, sees=(*_sees(node, fleet), *explanation.sees)))
-    return found
-
-
-def _sees(node: Node, fleet: Fleet) -> list[str]:
-    pools = listing(each.name for each in fleet.refreshes if each.spec.matches(node))
-    last = node.annotations.get(LAST_REFRESHED_ANNOTATION)
-    seen = [f"in the pool of {pools or 'no NodeRefresh'}", f"last refreshed: {last or 'never'}"]
-    if node.cordoned:
-        holder = holder_of(node)
-        seen.append(f"cordoned by {'someone else' if holder is None else f'NodeRefresh {holder}'}")
-    return seen
-
-
-async def _explain_held(
-    cluster: Cluster, fleet: Fleet, node: Node, progress: Progress, settings: Settings
-) -> Explanation:
-    holder, uncordon = holder_of(node) or "", f"kubectl uncordon {node.name}"
-    refresh, halted = fleet.refreshes.get(holder), bool(fleet.failures(holder))
-    held = Explanation(node=node.name, state="acting", since=progress.since, will="")
-    verdict: object = decide_holding(node, progress, refresh, settings, halted=halted)
-    if not verdict and refresh and progress.step is Step.DRAINING:
-        pods = await cluster.client.list(PODS, fields=on_node(node.name))
-        verdict = decide_drain(node, progress, refresh, pods, cluster.now, settings)
-        if isinstance(verdict, Evict):
-            claim = refresh.claim(progress.claim)
-            inspection = await Inspector(cluster.client, refresh.spec, settings).inspect(node, pods)
-            remaining = listing(pod.key for pod in verdict.pods)
-            return replace(
-                held,
-                state="draining",
-                sees=(f"still to move: {remaining}",),
-                will="undo the drain, unless the pods are gone by then",
-                at=drain_deadline(progress, refresh),
-                held_by=listing(inspection.warnings) or (claim and claim.detail) or remaining,
-                way_out=f"let the pods go (budgets, room elsewhere), or give up: {uncordon}",
-            )
-    elif not verdict:
-        job = None
-        if (ref := progress.job) and progress.step is Step.ACTING:
-            job = await cluster.client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
-        verdict = decide_action(node, progress, job, cluster.now)
-    match verdict:
-        case Release(_, reason):
-            return replace(held, state="releasing", will=f"remove its cordon and mark: {reason}")
-        case Fail(reason) | Watch(reason, None):
-            return replace(
-                held,
-                state="action-failed",
-                will="keep it cordoned, and start no other node",
-                held_by=reason,
-                way_out=f"repair the node, then run {uncordon}",
-            )
-        case Watch(reason, until):
-            will = "stop the cycle, unless the action has succeeded by then"
-            return replace(
-                held, will=will, at=until, held_by=reason, way_out=f"wait, or {uncordon}"
-            )
-        case CarryOut():
-            return replace(held, will=f"carry out the action {progress.action}")
-    return replace(held, state="draining", will=f"begin the action {progress.action}")
-
-
-async def _explain_free(
-    cluster: Cluster, fleet: Fleet, node: Node, settings: Settings
-) -> Explanation:
-    pools = [each for each in fleet.refreshes if each.spec.matches(node)]
-    if not pools or not settings.selects(node):
-        why = "it is ignored, or outside NODE_SELECTOR" if pools else "no NodeRefresh selects it"
-        return Explanation(node=node.name, state="ok", will=f"leave it alone: {why}")
-    pools.sort(key=lambda each: due(each, cluster.now))
-    found = [await _explain_turn(cluster, fleet, node, each, settings) for each in pools]
-    return next((each for each in found if each.state != "ok"), found[0])
-
-
-async def _explain_turn(
-    cluster: Cluster, fleet: Fleet, node: Node, refresh: Refresh, settings: Settings
-) -> Explanation:
-    name, now, whose = node.name, cluster.now, f"NodeRefresh {refresh.name}"
-    pool = survey(refresh, refresh.cycle or coming_cycle(refresh, now), fleet, settings)
-    verdict = decide(refresh, pool if refresh.cycle else Pool(), fleet, now, settings)
-    wait = verdict if isinstance(verdict, Wait) else None
-    inspection = await Inspector(cluster.client, refresh.spec, settings).inspect(node)
-    turn = Explanation(
-        node=name,
-        state="waiting",
-        sees=(*inspection.blockers, *inspection.warnings),
-        will=f"refresh it for {whose}",
-        at=wait.next if wait else None,
-    )
-    pending = name in pool.left or name in pool.waiting or node in pool.queue
-    if why := pool.passed_over.get(name):
-        way_out = f"kubectl uncordon {name}" if node.cordoned else "wait for the next cycle"
-        state = "passed-over" if refresh.cycle else "ok"
-        return replace(turn, state=state, will="pass it over", held_by=why, way_out=way_out)
-    if not pending or (not refresh.cycle and due(refresh, now) > now):
-        at = None if refresh.cycle else turn.at
-        return replace(turn, state="ok", will=f"refresh it in the next cycle of {whose}", at=at)
-    if why := listing(inspection.blockers) or pool.left.get(name):
-        return replace(turn, state="blocked", will="try it again", held_by=why, way_out=_CLEAR_IT)
-    own_pod = OwnPod(cluster.client, settings)
-    if refresh.spec.action.disrupts and await own_pod.lacks_standby_on(name):
-        way_out = "run a second replica on another node, or move the controller out of the pool"
-        return replace(turn, state="blocked", held_by=NO_STANDBY, way_out=way_out)
-    if why := pool.waiting.get(name):
-        return replace(turn, held_by=why, way_out="make it, and one more of its pool, available")
-    if wait:
-        return replace(turn, held_by=wait.message, way_out=wait.way_out or "wait for its turn")
-    if why := await _why_unequipped(cluster, refresh, settings):
-        return replace(turn, held_by=why, way_out=why.partition(": ")[2])
-    budgets = Budgets(refresh, fleet, now)
-    if why := budgets.why_no_room() or budgets.why_no_room_for(node):
-        return replace(turn, held_by=why, way_out=BUDGET_WAY_OUT)
-    return turn
-
-
-async def _why_unequipped(cluster: Cluster, refresh: Refresh, settings: Settings) -> str | None:
-    with suppress(MissingPermissionError):  # Not everyone may ask about another account.
-        account = account_of(settings)
-        return await why_unequipped(cluster.client, refresh.spec, settings, account=account)
-    return refresh.status.condition("Ready").message if _reported(refresh, "NotEnabled") else None
-
-
-def _reported(refresh: Refresh, reason: str) -> bool:
-    return refresh.status.condition("Ready").reason == reason
+    view, reader = await _look(cluster, await _list_refreshes(cluster.client), settings)
+    nodes.sort(key=lambda node: node.name)
+    return [await explain_node(node, view, reader, settings.brake) for node in nodes]
 
 
 async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> list[Finding]:
-    fleet, findings = Fleet(cluster.nodes, await list_refreshes(cluster.client)), []
-    for node in sorted(fleet.marked(), key=lambda node: node.name):
+    findings = []
+    for node in sorted(cluster.nodes, key=lambda node: node.name):
         subject, progress = f"Node {node.name}", progress_of(node)
         if progress and progress.step is Step.FAILED:
-            problem = f"it stays cordoned, and stops {holder_of(node)}: {progress.failure}"
+            problem = f"it stays cordoned, and stops {claimant_of(node)}: {progress.failure}"
             fix = f"repair the node, then run kubectl uncordon {node.name}"
             findings.append(Finding(subject=subject, problem=problem, fix=fix))
-        elif not running:
-            problem = f"NodeRefresh {holder_of(node)} holds it, and no controller is running"
-            fix = "start node-refresh, or run `node-refresh cleanup`"
-            findings.append(Finding(subject=subject, problem=problem, fix=fix))
-    for refresh in sorted(fleet.refreshes, key=lambda each: each.name):
-        found = await _check(cluster, refresh, settings, running=running)
-        subject = f"NodeRefresh {refresh.name}"
+        elif progress and not running:
+            problem = f"NodeRefresh {claimant_of(node)} holds it, and no controller is running"
+            findings.append(Finding(subject=subject, problem=problem, fix=_START_IT))
+    for outlook in await _outlooks(cluster, await _list_refreshes(cluster.client), settings):
+        subject = f"NodeRefresh {outlook.refresh.name}"
+        found = _problems(outlook, running=running)
         findings += [Finding(subject=subject, problem=problem, fix=fix) for problem, fix in found]
     return findings
 
 
-async def _check(
-    cluster: Cluster, refresh: Refresh, settings: Settings, *, running: bool
-) -> list[tuple[str, str]]:
-    found, edit = [], f"kubectl edit noderefresh {refresh.name}"
+def _problems(outlook: Outlook, *, running: bool) -> Iterator[tuple[str, str]]:
+    refresh, view = outlook.refresh, outlook.view
+    edit = f"kubectl edit noderefresh {refresh.name}"
     if KOPF_FINALIZER in refresh.finalizers and not running:
-        problem = f"no controller is running to remove its finalizer {KOPF_FINALIZER}"
-        found.append((problem, "start node-refresh, or run `node-refresh cleanup`"))
+        yield f"no controller is running to remove its finalizer {KOPF_FINALIZER}", _START_IT
     if refresh.problem:
-        return [*found, (refresh.problem, edit)]
-    pool = [node for node in cluster.nodes if refresh.spec.matches(node)]
-    if not any(map(settings.selects, pool)):
-        found.append(("it selects no node", edit))
+        yield refresh.problem, edit
+        return
+    pool = view.pools.of(refresh.spec)
+    if not any(map(view.settings.selects, pool)):
+        yield "it selects no node", edit
     elif len(pool) == 1:
-        found.append(("its pool has one node, whose pods would have nowhere to go", "add a node"))
-    if why := await _why_unequipped(cluster, refresh, settings):
-        problem, _, fix = why.partition(": ")
-        found.append((problem, fix))
-    if any(_reported(refresh, reason) for reason in ("NodesLeft", "WorkloadsNotReady")):
-        message = refresh.status.condition("Ready").message
-        found.append((message, f"see what blocks with `nodekeeper plan {refresh.name}`"))
-    return found
+        yield "its pool has one node, whose pods would have nowhere to go", "add a node"
+    for hold in outlook.pool.holds:
+        if hold.reason == equipment.REASON:
+            yield hold.message, hold.way_out
+        elif hold.reason in {"NodesLeft", "WorkloadsNotReady"}:
+            yield hold.message, f"see what blocks with `nodekeeper plan {refresh.name}`"
+
+
+async def _list_refreshes(client: Client) -> Store[Refresh]:
+    try:
+        return Store(await client.list(REFRESHES))
+    except NotFoundError:  # The CRD is not installed.
+        return Store()
+
+
+async def _outlooks(cluster: Cluster, stored: Store[Refresh], settings: Settings) -> list[Outlook]:
+    if not len(stored):
+        return []
+    view, reader = await _look(cluster, stored, settings)
+    return [await Outlook.of(it, view, reader) for it in sorted(stored, key=lambda it: it.name)]
+
+
+async def _look(
+    cluster: Cluster, stored: Store[Refresh], settings: Settings
+) -> tuple[View, Reader]:
+    """As the leader would, so that its pod and its node are treated as it treats them."""
+    client, namespace = cluster.client, settings.pod_namespace
+    with suppress(MissingPermissionError):
+        name = settings.lease_name or _NAME
+        lease = await client.find(resources.LEASES, name, namespace=namespace) or {}
+        if pod := (lease.get("spec", {}).get("holderIdentity") or "").rpartition("_")[0]:
+            settings = replace(settings, pod_name=pod)
+    own_pod = OwnPod(client, settings)
+    with suppress(MissingPermissionError):
+        await own_pod.locate()
+    view = View(Pools(cluster.nodes.snapshot(), stored), cluster.now, settings, own_pod.node)
+    return view, Reader(client, own_pod, settings, Account(namespace, _NAME))
+
+
+def permissions(settings: Settings) -> Iterator[Permission]:
+    yield Permission(resources.NODE_REFRESHES, "get list watch patch")
+    yield Permission(resources.NODE_REFRESHES, "patch", subresource="status")
+    yield Permission(resources.PODS, "get list watch")
+    yield Permission(resources.PODS, "create", subresource="eviction")
+    yield Permission(resources.DISRUPTION_BUDGETS, "list")
+    yield Permission(resources.REPLICA_SETS, "get")
+    yield Permission(resources.DEPLOYMENTS, "get list watch")
+    yield Permission(resources.STATEFUL_SETS, "get list watch")
+
+
+DIAGNOSIS = Diagnosis(
+    name=_NAME, settings=Settings, permissions=permissions, checkup=checkup, explain=explain
+)

@@ -2,75 +2,88 @@
 
 import asyncio
 
-from node_refresh import metrics
 from node_refresh.cleanup import clean_up
-from node_refresh.context import Context
-from node_refresh.node_reconciler import NodeReconciler
-from node_refresh.progress import holder_of
-from node_refresh.reconciler import Reconciler
-from node_refresh.refresh import REFRESHES, Refresh
+from node_refresh.forecast.rehearsal import Rehearsal
+from node_refresh.leader import Leader
+from node_refresh.resources.pools import Pools
+from node_refresh.resources.progress import claimant_of
+from node_refresh.resources.refresh import REFRESHES, Refresh
+from node_refresh.scheduling.reconciler import Reconciler
 from node_refresh.settings import Settings
-from nodekeeper_common.command import Service
-from nodekeeper_common.nodes import NODES, Node
-from nodekeeper_common.runtime import Runtime
+from node_refresh.turn.reconciler import TurnReconciler
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.runtime.controller import Controller
+from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.runtime.watches import Watches
+from nodekeeper_common.service.command import Service
+from nodekeeper_common.service.host import Host
 
 # A change in a pool has its running cycle survey it, so a burst of them gets one look.
 _COALESCE_SECONDS = 0.25
 
 
-def build(runtime: Runtime, settings: Settings) -> None:
-    nodes, refreshes = runtime.watch(NODES), runtime.watch(REFRESHES)
-    context = Context(
-        runtime.client, runtime.clock, runtime.events, settings, nodes, refreshes, runtime.step_down
-    )
-    reconciler, node_reconciler = Reconciler(context), NodeReconciler(context)
-    cycles = runtime.control("node-refresh", reconciler.reconcile, keys=refreshes.keys, workers=4)
-    turns = runtime.control(
-        "node-refresh-nodes",
-        node_reconciler.reconcile,
-        keys=lambda: [node.name for node in context.fleet.marked()],
-    )
-    context.wake_refresh, context.wake_node = cycles.enqueue, turns.enqueue
+def build(host: Host, settings: Settings) -> None:
+    nodes, refreshes = host.watch(NODES), host.watch(REFRESHES)
+    pools = Pools(nodes, refreshes)
+    cycles = host.controller("node-refresh", keys=refreshes.keys, workers=4, pause_after_error=0.01)
+    turns = host.controller("node-refresh-nodes", keys=lambda: [n.name for n in pools.marked()])
+
+    def lead(term: Term) -> None:
+        leader = Leader(
+            client=host.client,
+            clock=host.clock,
+            events=host.events,
+            settings=settings,
+            nodes=nodes,
+            refreshes=refreshes,
+            step_down=host.step_down,
+            wake_refresh=cycles.enqueue,
+            wake_node=turns.enqueue,
+            pools=pools,
+            watches=Watches(host.client, term),
+        )
+        term.export(leader.metrics.registry)
+        term.run(cycles, (Rehearsal if settings.brake else Reconciler)(leader).reconcile)
+        term.run(turns, TurnReconciler(leader, settings.brake).reconcile)
+        _wake_on_changes(term, leader, cycles)
+
+    host.on_lead(lead)
+
+
+def _wake_on_changes(term: Term, leader: Leader, cycles: Controller) -> None:
     pools_changed = asyncio.Event()
 
     def on_node(old: Node | None, new: Node | None) -> None:
         for node in filter(None, (old, new)):
-            if (holder := holder_of(node)) is not None:
-                turns.enqueue(node.name)
-                cycles.enqueue(holder)
-                if context.fleet.failures(holder):
-                    context.wake_nodes_of(holder)
-            if context.fleet.concerns(node):
+            if (claimant := claimant_of(node)) is not None:
+                leader.wake_node(node.name)
+                cycles.enqueue(claimant)
+                if leader.pools.failures(claimant):
+                    leader.wake_nodes_of(claimant)
+            if leader.pools.concerns(node):
                 pools_changed.set()
 
     def on_refresh(old: Refresh | None, new: Refresh | None) -> None:
         if refresh := new or old:
             cycles.enqueue(refresh.name)
-            if _terms(old) != _terms(new):
-                context.wake_nodes_of(refresh.name)
+            if _for_turns(old) != _for_turns(new):
+                leader.wake_nodes_of(refresh.name)
             pools_changed.set()  # Its claims and its budget bear on the others.
 
-    async def lead() -> None:
-        try:
-            while True:
-                await pools_changed.wait()
-                await asyncio.sleep(_COALESCE_SECONDS)
-                pools_changed.clear()
-                cycles.enqueue_all()
-        finally:
-            context.watches.close_all()
-            context.notes.clear()
-            reconciler.reset()
-            node_reconciler.reset()
-            metrics.forget_all()
+    async def coalesce() -> None:
+        while True:
+            await pools_changed.wait()
+            await asyncio.sleep(_COALESCE_SECONDS)
+            pools_changed.clear()
+            cycles.enqueue_all()
 
-    nodes.on_change(on_node)
-    refreshes.on_change(on_refresh)
-    runtime.while_leading(lead)
+    term.follow(leader.nodes, on_node)
+    term.follow(leader.refreshes, on_refresh)
+    term.keep_running(coalesce())
 
 
-def _terms(refresh: Refresh | None) -> object:
-    """The part of a NodeRefresh that its held nodes depend on."""
+def _for_turns(refresh: Refresh | None) -> object:
+    """The part of a NodeRefresh that the nodes in their turn depend on."""
     return refresh and (refresh.spec, refresh.deleting, [it.id for it in refresh.status.nodes])
 
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from nodekeeper_common import forms
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.settings import NAMESPACE_OR_OWN, NodeSettings, setting
+from nodekeeper_common.holds import Hold
+from nodekeeper_common.service import setting_types
+from nodekeeper_common.service.settings import NAMESPACE_OR_OWN, NodeSettings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,8 +18,15 @@ class Settings(NodeSettings):
         aliases=("CONTROLLER_NAMESPACE", "OPERATOR_NAMESPACE"),
     )
     job_namespace: str = setting(
-        forms.NAMESPACE, "nodekeeper-jobs", "Where the PodTemplates are, and where Jobs run."
+        setting_types.NAMESPACE,
+        "nodekeeper-jobs",
+        "Where the PodTemplates are, and where Jobs run.",
     )
+
+    @property
+    def brake(self) -> Hold | None:
+        """Under it no turn starts, and those that had begun are wound down."""
+        return Hold("DryRun", "DRY_RUN is on", "turn DRY_RUN off") if self.dry_run else None
 
     def __post_init__(self) -> None:
         if self.job_namespace == self.pod_namespace:

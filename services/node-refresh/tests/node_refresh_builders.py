@@ -6,20 +6,21 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from node_refresh.fleet import Fleet
-from node_refresh.pods import Pod
-from node_refresh.progress import holder_of, progress_of
-from node_refresh.refresh import Refresh, Status
+from node_refresh.checks.view import View
+from node_refresh.resources.pods import Pod
+from node_refresh.resources.pools import Pools
+from node_refresh.resources.progress import claimant_of, progress_of
+from node_refresh.resources.refresh import Refresh, Status
+from node_refresh.resources.spec import Spec
 from node_refresh.settings import Settings
-from node_refresh.spec import Spec
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Owner
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.diagnosis import Cluster
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES, Node
-from nodekeeper_common.records import Owner
-from nodekeeper_common.store import Store
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.nodes.writes import NodeChange
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
 
@@ -49,7 +50,7 @@ def a_node(name, **fields):
 
 def a_refresh(name="workers", *, status=None, request=None, **spec):
     spec = msgspec.convert({"targetNodeLabels": POOL, **spec}, Spec)
-    return Refresh(name=name, uid=name, spec=spec, status=status or Status(), request=request)
+    return Refresh(name=name, uid=name, spec=spec, status=status or Status(), refresh_now=request)
 
 
 def a_pod(name, kind="ReplicaSet", **fields):
@@ -57,8 +58,8 @@ def a_pod(name, kind="ReplicaSet", **fields):
     return Pod(name=name, uid=name, owner=owner, **{"namespace": "default", **fields})
 
 
-def a_fleet(nodes, *refreshes):
-    return Fleet(Store(nodes), Store(refreshes))
+def pools_of(nodes, *refreshes):
+    return Pools(Store(nodes), Store(refreshes))
 
 
 async def start(sandbox, **env):
@@ -144,7 +145,7 @@ async def uncordon(node):
 
 
 def released(node):
-    return not node.cordoned and holder_of(node) is None
+    return not node.cordoned and claimant_of(node) is None
 
 
 def refreshed(node):
@@ -189,3 +190,7 @@ async def counting_cordons(sandbox):
     counts = []
     async with watching(sandbox, NODES, lambda all_: counts.append(sum(n.cordoned for n in all_))):
         yield counts
+
+
+def view_of(nodes, *refreshes, at=NOW, **more):
+    return View(pools_of(nodes, *refreshes), at, SETTINGS, **more)

@@ -2,9 +2,8 @@
 
 import pytest
 
-from node_refresh.diagnosis import explain
-from node_refresh.plan import plan
-from node_refresh.pods import PODS
+from node_refresh.diagnosis import explain, plan
+from node_refresh.resources.pods import PODS
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -28,8 +27,8 @@ from node_refresh_builders import (
     until_status,
     watching,
 )
-from nodekeeper_common import resources
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.api import resources
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import kubelets, objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Fail

@@ -22,9 +22,9 @@ from node_refresh_builders import (
     uncordon,
     until_status,
 )
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import format_time, parse_time, utc_now
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Fail

@@ -8,25 +8,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from node_refresh.decision import Begin, Finish, Postpone, Retry, Start, Wait, decide, expected
-from node_refresh.pool import Pool, Surveyor, survey
-from node_refresh.progress import Outcome, Result, record
-from node_refresh.refresh import Claim, Cycle, Status, Step
-from node_refresh.status import reporting, turned
+from node_refresh.checks.holds import Standing, Wait
+from node_refresh.checks.view import View
+from node_refresh.resources.progress import Outcome, Result, with_outcome
+from node_refresh.resources.refresh import Claim, Cycle, Status, Step
+from node_refresh.scheduling.decision import (
+    Begin,
+    Finish,
+    Postpone,
+    Retry,
+    Start,
+    decide,
+    expected,
+)
+from node_refresh.scheduling.status import after_step, reporting
+from node_refresh.scheduling.survey import Survey, Surveyor, survey
 from node_refresh_builders import (
     JOB,
     LAST_REFRESHED,
     NOW,
     POOL,
     SETTINGS,
-    a_fleet,
     a_node,
     a_refresh,
+    pools_of,
+    view_of,
 )
 from nodekeeper_common.clock import format_time
-from nodekeeper_common.marks import STARTUP_TAINT
-from nodekeeper_common.store import Store
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.marks import STARTUP_TAINT
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.runtime.store import Store
 
 SECOND, MINUTE, DAY = timedelta(seconds=1), timedelta(minutes=1), timedelta(days=1)
 CYCLE = Cycle("cycle", NOW - MINUTE)
@@ -39,19 +50,20 @@ def running(name="workers", *, holding=(), cycle=CYCLE, **spec):
 
 
 def verdict(refresh, nodes=THREE, *others, at=NOW, **found):
-    fleet = a_fleet(nodes, refresh, *others)
-    pool = survey(refresh, refresh.cycle, fleet, SETTINGS, **found) if refresh.cycle else Pool()
-    return decide(refresh, pool, fleet, at, SETTINGS)
+    view = view_of(nodes, refresh, *others, at=at, **found)
+    return decide(
+        refresh, survey(refresh, refresh.cycle, view) if refresh.cycle else Survey(), view
+    )
 
 
 def order(*arguments, **more):
     found = verdict(*arguments, **more)
-    return "".join(node.name for node in found.candidates) if isinstance(found, Start) else ""
+    return "".join(each.node.name for each in found.candidates) if isinstance(found, Start) else ""
 
 
 def after(result, node, retries=0):
     outcome = Outcome(CYCLE.id, "claim", result, retries, "why")
-    return record(node, "workers", outcome, {"workers"}).applied_to(node)
+    return with_outcome(node, "workers", outcome, {"workers"}).applied_to(node)
 
 
 def test_a_cycle_is_due_at_once_and_then_a_schedule_after_the_last():
@@ -63,7 +75,7 @@ def test_a_cycle_is_due_at_once_and_then_a_schedule_after_the_last():
 
 def test_succeeded_becomes_idle_after_a_minute():
     refresh = running()
-    ended = refresh.with_status(turned(refresh, Finish("done"), Pool(), NOW))
+    ended = refresh.with_status(after_step(refresh, Finish("done"), Survey(), NOW))
     assert (verdict(ended).phase, verdict(ended).until) == ("Succeeded", NOW + MINUTE)
     assert verdict(ended, at=NOW + MINUTE).phase == "Idle"
 
@@ -84,7 +96,9 @@ def test_the_least_recently_refreshed_or_created_goes_first_and_a_latecomer_neve
     ]
     assert order(running(), nodes) == "cba"
     assert order(running(), nodes, own_node="c") == "cba"
-    assert order(running(action=JOB), nodes, own_node="c") == "bac"
+    assert order(running(action=JOB), nodes, own_node="c") == "ba"
+    done = [after(Result.SUCCESS, node) for node in nodes[:2]]
+    assert order(running(action=JOB), [*done, nodes[2]], own_node="c") == "c"
 
 
 def test_a_node_created_this_second_is_in_the_cycle_which_waits_for_the_next_second():
@@ -179,10 +193,13 @@ def test_what_is_left_is_retried_after_a_minute_doubling_to_an_hour():
         postponed = verdict(refresh, nodes, at=now)
         assert isinstance(postponed, Postpone)
         pauses.append((postponed.until - now) // MINUTE)
-        refresh, now = refresh.with_status(turned(refresh, postponed, Pool(), now)), postponed.until
+        refresh, now = (
+            refresh.with_status(after_step(refresh, postponed, Survey(), now)),
+            postponed.until,
+        )
         assert verdict(refresh, nodes, at=now - SECOND).phase == "Failed"
         assert verdict(refresh, nodes, at=now) == Retry()
-        refresh = refresh.with_status(turned(refresh, Retry(), Pool(), now))
+        refresh = refresh.with_status(after_step(refresh, Retry(), Survey(), now))
         assert order(refresh, nodes, at=now) == "a"
     assert pauses == [1, 2, 4, 8, 16, 32, 60, 60]
 
@@ -200,7 +217,7 @@ def test_workloads_hold_other_pools_only_until_their_timeout():
     assert not order(running(), THREE, other)
     late = verdict(other, at=NOW + 10 * MINUTE)
     assert (late.phase, late.reason) == ("Failed", "WorkloadsNotReady")
-    assert order(running(), THREE, other.with_status(reporting(other, late, Pool(), NOW)))
+    assert order(running(), THREE, other.with_status(reporting(other, late, Survey(), NOW)))
 
 
 def test_the_status_stays_small_at_5000_nodes():
@@ -208,35 +225,35 @@ def test_the_status_stays_small_at_5000_nodes():
     refresh = running(holding=[node.name for node in nodes[1:100:2]], maxUnavailable="100%")
     wait = verdict(refresh, nodes)
     assert isinstance(wait, Wait)
-    assert len(msgspec.json.encode(reporting(refresh, wait, Pool(), NOW))) < 6000
-    assert len(survey(refresh, CYCLE, a_fleet(nodes, refresh), SETTINGS).summary) < 400
+    assert len(msgspec.json.encode(reporting(refresh, wait, Survey(), NOW))) < 6000
+    assert len(survey(refresh, CYCLE, view_of(nodes, refresh)).summary) < 400
 
 
 def test_only_a_change_in_the_pool_has_it_surveyed_again_and_none_scans_the_cluster(monkeypatch):
     refresh, surveyor = running(holding="a", maxUnavailable=3), Surveyor()
-    fleet = a_fleet([*THREE, a_node("d")], refresh)
+    pools = pools_of([*THREE, a_node("d")], refresh)
 
     def look():
-        pool = surveyor.survey(refresh, CYCLE, fleet, SETTINGS, blocked={}, own_node=None)
-        return pool, decide(refresh, pool, fleet, NOW, SETTINGS)
+        pool = surveyor.survey(refresh, CYCLE, View(pools, NOW, SETTINGS), {})
+        return pool, decide(refresh, pool, View(pools, NOW, SETTINGS))
 
     first, _ = look()
     scans, iterate = [], Store.__iter__
     monkeypatch.setattr(Store, "__iter__", lambda store: scans.append(store) or iterate(store))
-    fleet.nodes.put("outside", a_node("outside", labels={}, ready_status="False"))
-    fleet.nodes.put("b", a_node("b", resource_version="heartbeat"))
+    pools.nodes.put("outside", a_node("outside", labels={}, ready_status="False"))
+    pools.nodes.put("b", a_node("b", resource_version="heartbeat"))
     refresh = refresh.with_status(
         refresh.status.with_claim(replace(refresh.status.nodes[0], detail="one pod is left"))
     )
-    fleet.refreshes.put(refresh.name, refresh)
+    pools.refreshes.put(refresh.name, refresh)
     pool, start = look()
     assert pool is first
-    assert start.candidates[0].resource_version == "heartbeat"
+    assert start.candidates[0].node.resource_version == "heartbeat"
 
-    fleet.nodes.put("d", a_node("d", ready_status="False"))
-    assert look()[0].waiting == {"d": "not Ready"}
-    assert fleet.nodes not in scans
-    assert [fleet.concerns(fleet.nodes.get(name)) for name in ("d", "outside")] == [True, False]
+    pools.nodes.put("d", a_node("d", ready_status="False"))
+    assert look()[0].reasons(Standing.WAITING) == {"d": "not Ready"}
+    assert pools.nodes not in scans
+    assert [pools.concerns(pools.nodes.get(name)) for name in ("d", "outside")] == [True, False]
 
 
 @given(
@@ -258,11 +275,13 @@ def test_only_a_change_in_the_pool_has_it_surveyed_again_and_none_scans_the_clus
 )
 def test_a_pool_that_is_kept_in_step_decides_as_one_that_is_counted_afresh(changes):
     refresh, surveyor = running(maxUnavailable="50%"), Surveyor()
-    fleet = a_fleet(THREE, refresh)
+    pools = pools_of(THREE, refresh)
     for name, fields in changes:
-        fleet.nodes.put(name, None if fields is None else a_node(name, **fields))
-        pool = surveyor.survey(refresh, CYCLE, fleet, SETTINGS, blocked={}, own_node=None)
-        assert decide(refresh, pool, fleet, NOW, SETTINGS) == verdict(refresh, list(fleet.nodes))
+        pools.nodes.put(name, None if fields is None else a_node(name, **fields))
+        pool = surveyor.survey(refresh, CYCLE, View(pools, NOW, SETTINGS), {})
+        assert decide(refresh, pool, View(pools, NOW, SETTINGS)) == verdict(
+            refresh, list(pools.nodes)
+        )
 
 
 @given(
@@ -285,4 +304,4 @@ def test_a_start_is_always_of_an_available_node_within_every_budget(states, ours
     may = used < min(ours, theirs) and named("up") and len(named("up") + named("done")) > 1
     assert isinstance(found, Start) == bool(may)
     if may:
-        assert {node.name for node in found.candidates} == set(named("up"))
+        assert {each.node.name for each in found.candidates} == set(named("up"))

@@ -4,11 +4,9 @@ from datetime import timedelta
 
 import msgspec
 import pytest
-import yaml
 
-from node_refresh.diagnosis import checkup, explain, refreshes
-from node_refresh.plan import plan
-from node_refresh.refresh import KOPF_FINALIZER, REFRESHES
+from node_refresh.diagnosis import checkup, explain, plan, refreshes
+from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -25,9 +23,10 @@ from node_refresh_builders import (
     start,
     until_status,
 )
-from nodekeeper_common import resources
+from nodekeeper_cli.manifests import read_manifests
+from nodekeeper_common.api import resources
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
@@ -79,7 +78,7 @@ async def test_held_nodes_are_explained_with_no_controller_and_cleanup_frees_the
     assert (await about(sandbox, "z")).state == "passed-over"
     assert (await about(sandbox, "a", later=timedelta(hours=1))).state == "action-failed"
     assert (await about(sandbox, "b", later=timedelta(hours=1))).state == "releasing"
-    (summary,) = await refreshes(await look_at(sandbox))
+    (summary,) = await refreshes(await look_at(sandbox), SETTINGS)
     assert (summary.phase, summary.nodes, summary.progress) == ("ProcessingNode", ("a", "b"), "0/4")
     assert "budget guarded" in summary.blocked_by
     assert not await problems(sandbox, running=True)
@@ -138,7 +137,7 @@ async def test_a_plan_lists_nodes_pods_and_blockers_and_changes_nothing(sandbox)
     await sandbox.apply(objects.bare_pod("precious", nodeName="b"))
     cluster = await look_at(sandbox)
 
-    made = await plan(cluster, SETTINGS, yaml.safe_load(FILE))
+    made = await plan(cluster, SETTINGS, read_manifests(FILE.encode(), "-")[0].body)
 
     states = [(turn.name, turn.state) for turn in made.nodes]
     assert states == [("c", "ready"), ("a", "ready"), ("b", "blocked"), ("z", "passed-over")]
@@ -155,7 +154,7 @@ async def test_a_plan_lists_nodes_pods_and_blockers_and_changes_nothing(sandbox)
     stored = await sandbox.client.get(resources.NODE_REFRESHES, "workers")
     made = await plan(cluster, SETTINGS, stored)
     assert made.starts is None
-    assert made.blockers[0] == "it is suspended"
+    assert made.blockers[0] == "suspended"
     assert "no PodTemplate" in made.blockers[1]
 
     await add_nodes(sandbox, *(f"n{number}" for number in range(25)))

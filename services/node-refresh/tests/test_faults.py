@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from node_refresh.progress import holder_of
+from node_refresh.resources.progress import claimant_of
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -27,8 +27,8 @@ from node_refresh_builders import (
     until_status,
     watching,
 )
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import kubelets, objects
 from nodekeeper_sandbox.proxy import After, Before, Drop, Fail
 from nodekeeper_sandbox.waiting import eventually
@@ -98,7 +98,7 @@ async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, act
     async def finished():
         await play_the_machines()
         cordoned = [node for node in await sandbox.client.list(NODES) if node.cordoned]
-        unexplained.extend(node for node in cordoned if holder_of(node) != "workers")
+        unexplained.extend(node for node in cordoned if claimant_of(node) != "workers")
         if (await status_of(sandbox)).get("phase") == "Succeeded":
             return True
         if sandbox.replicas[-1].status is not None:

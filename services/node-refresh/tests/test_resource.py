@@ -9,9 +9,9 @@ import msgspec
 import pytest
 import yaml
 
-from node_refresh.refresh import REFRESHES
+from node_refresh.resources.refresh import REFRESHES
+from node_refresh.resources.spec import Spec, read_spec
 from node_refresh.settings import Settings
-from node_refresh.spec import Spec, read_spec
 from node_refresh_builders import (
     JOBS,
     POOL,
@@ -23,10 +23,10 @@ from node_refresh_builders import (
     status_of,
     until_status,
 )
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.errors import InvalidError, NodekeeperError, UsageError
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node_refresh.window import Window
+from node_refresh.resources.window import Window
 
 DAYS = ["Monday", "tue", "WED", "Thursday", "fri", "Sat", "sunday"]
 

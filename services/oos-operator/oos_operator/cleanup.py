@@ -1,16 +1,16 @@
 """`oos-operator cleanup`. The service holds no finalizer or cordon, so it only reports."""
 
-from nodekeeper_common.cleanup import Cleanup
-from nodekeeper_common.marks import OUT_OF_SERVICE_TAINT
-from nodekeeper_common.nodes import NODES
-from oos_operator import marks
+from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.service.cleanup import Cleanup
+from oos_operator.resources import out_of_service
 from oos_operator.settings import Settings
 
 
 async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
     # Nothing here knows that a machine is back, and its volumes may be in use elsewhere.
     for node in await cleanup.client.list(NODES):
-        if marks.our_taint(node):
+        if out_of_service.our_taint(node):
             cleanup.left(
                 "out-of-service taint",
                 node=node.name,

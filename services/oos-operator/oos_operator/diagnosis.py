@@ -6,25 +6,26 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.clock import format_duration, format_time, parse_time
-from nodekeeper_common.diagnosis import Cluster, Explanation, Finding
-from nodekeeper_common.marks import OUT_OF_SERVICE_TAINT
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.records import Wire
-from oos_operator import heartbeats, marks, outage_record
-from oos_operator.decision import Situation, decide
-from oos_operator.heartbeats import LEASES, Heartbeat
-from oos_operator.limits import Limits
-from oos_operator.outage_record import OUTAGE_RECORDS, OutageRecord
-from oos_operator.outages import Outages, place_of, zones_of
-from oos_operator.settings import Settings
-from oos_operator.verdicts import (
+from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.events import hold_in
+from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
+from oos_operator.control import outage_store
+from oos_operator.control.outage_store import STORED_OUTAGES, StoredOutages
+from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.limits import Limits
+from oos_operator.policy.outages import Outages, place_of, zones_of
+from oos_operator.policy.verdicts import (
+    BY_HAND,
     AddTaint,
     Adopt,
     ClearMark,
     Fence,
-    Hold,
+    Guard,
     Leave,
     ReadLease,
     RemoveTaint,
@@ -32,19 +33,12 @@ from oos_operator.verdicts import (
     Wait,
     Withhold,
 )
+from oos_operator.resources import heartbeats, out_of_service
+from oos_operator.resources.heartbeats import LEASES, Heartbeat
+from oos_operator.settings import Settings
 
 # Beyond this many, one list of all Leases is quicker than a read of each.
 _MOST_READS = 25
-_BY_HAND = "once you know that the machine is off: kubectl taint node {node} {taint}"
-_WAYS_OUT = {
-    Hold.STALE_VIEW: "restore the operator's access to the API server; its /readyz says what fails",
-    Hold.LIVE_LEASE: "the machine is running: repair it, drain it, or power it off",
-    Hold.CONTROL_PLANE: f"bring the other node back or delete it; or, {_BY_HAND}",
-    Hold.MASS_OUTAGE: f"look at the network first; or, {_BY_HAND}",
-    Hold.COOLDOWN: f"wait; or, {_BY_HAND}",
-    Hold.FENCING: f"see that the fence endpoint answers 200; or, {_BY_HAND}",
-    Hold.PACE: f"wait, or set up fencing; or, {_BY_HAND}",
-}
 
 
 class _Subject(Wire):
@@ -52,9 +46,9 @@ class _Subject(Wire):
 
 
 class _Event(Wire):
+    metadata: Metadata
     involved_object: _Subject
     type: str = ""
-    message: str = ""
     last_timestamp: datetime | None = None
 
 
@@ -82,10 +76,11 @@ class _Survey:
             when = f"last renewed {format_time(renewed)}" if renewed else "never renewed"
             yield f"its Lease is {'live' if heartbeat.live else 'stale'}, {when}"
         for taint in node.taints:
-            if taint.key in {OUT_OF_SERVICE_TAINT, marks.CLOUD_SHUTDOWN_TAINT}:
+            if taint.key in {OUT_OF_SERVICE_TAINT, out_of_service.CLOUD_SHUTDOWN_TAINT}:
                 yield f"it has the taint {taint}"
-        if marks.is_marked(node):
-            yield f"it is annotated {marks.ANNOTATION}={node.annotations[marks.ANNOTATION]}"
+        if out_of_service.is_marked(node):
+            key = out_of_service.ANNOTATION
+            yield f"it is annotated {key}={node.annotations[key]}"
         for zone in zones_of(node):
             down, total = self.outages.not_ready[zone], self.outages.total[zone]
             yield f"{down} of {total} nodes in {place_of(zone)} are not Ready"
@@ -111,7 +106,7 @@ async def explain(
 
 
 def _is_notable(node: Node) -> bool:
-    return not node.ready or marks.is_marked(node) or node.has_taint(OUT_OF_SERVICE_TAINT)
+    return not node.ready or out_of_service.is_marked(node) or node.has_taint(OUT_OF_SERVICE_TAINT)
 
 
 async def _survey(cluster: Cluster, settings: Settings) -> _Survey:
@@ -119,14 +114,14 @@ async def _survey(cluster: Cluster, settings: Settings) -> _Survey:
     for node in cluster.nodes:
         outages.count(None, node)
         limits.count(None, node)
-    record = await _record(cluster, settings)
-    outages.catch_up(list(cluster.nodes), record.outages if record else (), cluster.now)
+    stored = await _stored_outages(cluster, settings)
+    outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
     return _Survey(cluster, settings, outages, limits, {})
 
 
-async def _record(cluster: Cluster, settings: Settings) -> OutageRecord | None:
+async def _stored_outages(cluster: Cluster, settings: Settings) -> StoredOutages | None:
     namespace = settings.pod_namespace
-    return await cluster.client.find(OUTAGE_RECORDS, outage_record.NAME, namespace=namespace)
+    return await cluster.client.find(STORED_OUTAGES, outage_store.NAME, namespace=namespace)
 
 
 async def _heartbeats(cluster: Cluster, names: list[str]) -> dict[str, Heartbeat]:
@@ -154,9 +149,9 @@ def _as_reported(node: Node, verdict: Verdict, event: _Event | None) -> Verdict:
     if not isinstance(verdict, Fence | AddTaint):
         return verdict
     if event and event.last_timestamp and event.last_timestamp >= node.status_since:
-        for hold in (Hold.STALE_VIEW, Hold.FENCING):
-            if event.message.startswith(lead_in := hold.message("")):
-                return Withhold(hold, event.message.removeprefix(lead_in))
+        hold = hold_in(event.metadata.annotations)
+        if hold and hold.reason in {Guard.STALE_VIEW, Guard.FENCING}:
+            return Guard(hold.reason).holds(hold.message)
     return verdict
 
 
@@ -170,7 +165,7 @@ def _explanation(node: Node, verdict: Verdict, survey: _Survey) -> Explanation:
         will = f"say, as a dry run, that it would {will}"
     match verdict:
         case Wait(reason, until):
-            way_out = f"bring it back; or, {_BY_HAND}"
+            way_out = f"bring it back; or, {BY_HAND}"
             return say(
                 state="not-ready",
                 will=f"{will}, if no guard objects",
@@ -178,20 +173,21 @@ def _explanation(node: Node, verdict: Verdict, survey: _Survey) -> Explanation:
                 held_by=reason,
                 way_out=_advice(way_out, node),
             )
-        case Withhold(hold, reason, until):
+        case Withhold(guard, message, way_out, until):
             return say(
                 state="withheld",
                 will=f"{will} once nothing holds it back",
-                at=None if hold is Hold.LIVE_LEASE else until,
-                held_by=f"{hold}: {reason}",
-                way_out=_advice(_WAYS_OUT[hold], node),
+                at=None if guard is Guard.LIVE_LEASE else until,
+                held_by=f"{guard}: {message}",
+                way_out=_advice(way_out, node),
             )
         case Fence(reason):
+            hold = Guard.FENCING.holds("the fence endpoint has not confirmed that it is off")
             return say(
                 state="fencing",
                 will=f"{will} once the machine is powered off: {reason}",
-                held_by=f"{Hold.FENCING}: the fence endpoint has not confirmed that it is off",
-                way_out=_advice(_WAYS_OUT[Hold.FENCING], node),
+                held_by=f"{hold.reason}: {hold.message}",
+                way_out=_advice(hold.way_out, node),
             )
         case AddTaint(_, reason):
             return say(state="due", will=f"{will} now: {reason}")
@@ -202,7 +198,7 @@ def _explanation(node: Node, verdict: Verdict, survey: _Survey) -> Explanation:
                 state="excluded",
                 will="do nothing",
                 held_by=reason,
-                way_out=_advice(f"change its labels; or, {_BY_HAND}", node),
+                way_out=_advice(f"change its labels; or, {BY_HAND}", node),
             )
     return say(state="ok", since=None, will="do nothing while it is Ready")
 
@@ -250,12 +246,12 @@ def _untaint(node: Node) -> str:
 
 async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> list[Finding]:
     findings = [*_check_settings(settings), *_check_nodes(cluster, settings, running=running)]
-    if (record := await _record(cluster, settings)) and record.problem:
+    if (stored := await _stored_outages(cluster, settings)) and stored.problem:
         findings.append(
             Finding(
-                subject=f"configmap/{record.name}",
-                problem=f"it is unreadable ({record.problem}), so a cooldown may be cut short",
-                fix=f"kubectl delete configmap -n {record.namespace} {record.name}",
+                subject=f"configmap/{stored.name}",
+                problem=f"it is unreadable ({stored.problem}), so a cooldown may be cut short",
+                fix=f"kubectl delete configmap -n {stored.namespace} {stored.name}",
             )
         )
     return findings
@@ -280,8 +276,8 @@ def _check_settings(settings: Settings) -> Iterator[Finding]:
 
 def _check_nodes(cluster: Cluster, settings: Settings, *, running: bool) -> Iterator[Finding]:
     for node in cluster.nodes:
-        ours, subject = marks.our_taint(node), f"node/{node.name}"
-        if ours and (not running or (settings.dry_run and not marks.is_marked(node))):
+        ours, subject = out_of_service.our_taint(node), f"node/{node.name}"
+        if ours and (not running or (settings.dry_run and not out_of_service.is_marked(node))):
             why = "is in a dry run" if running else "is not running"
             yield Finding(
                 subject=subject,
@@ -294,3 +290,18 @@ def _check_nodes(cluster: Cluster, settings: Settings, *, running: bool) -> Iter
                 problem="it is Ready, but has an out-of-service taint that is someone else's",
                 fix=f"if it has been repaired: {_untaint(node)}",
             )
+
+
+def permissions(settings: Settings) -> Iterator[Permission]:
+    yield Permission(resources.LEASES, "get", heartbeats.NAMESPACE)
+    outages = (settings.pod_namespace, outage_store.NAME)
+    yield Permission(resources.CONFIG_MAPS, "list watch create patch", *outages)
+
+
+DIAGNOSIS = Diagnosis(
+    name="oos-operator",
+    settings=Settings,
+    permissions=permissions,
+    checkup=checkup,
+    explain=explain,
+)

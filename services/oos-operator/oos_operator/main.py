@@ -1,18 +1,89 @@
 """The entry point."""
 
+from functools import partial
+
 from prometheus_client import REGISTRY
 
-from nodekeeper_common.command import Service
-from nodekeeper_common.runtime import Runtime
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service.command import Service
+from nodekeeper_common.service.host import Host
 from oos_operator.cleanup import clean_up
+from oos_operator.control.lease_reader import LeaseReader
+from oos_operator.control.outage_store import NAME, STORED_OUTAGES, OutageStore
+from oos_operator.control.reconciler import Reconciler
+from oos_operator.control.wakeups import Wakeups
+from oos_operator.control.writer import Writer
+from oos_operator.fencing.endpoint import FenceEndpoint
+from oos_operator.fencing.fencer import Fencer
 from oos_operator.metrics import NodeHealth
+from oos_operator.policy.dry_run import stores_outages
+from oos_operator.policy.limits import Limits
+from oos_operator.policy.outages import Outages
+from oos_operator.policy.verdicts import Guard
+from oos_operator.policy.withheld import Withheld
 from oos_operator.settings import Settings
-from oos_operator.wiring import Operator
 
 
-def build(runtime: Runtime, settings: Settings) -> None:
-    operator = Operator(runtime, settings)
-    REGISTRY.register(NodeHealth(operator.nodes, operator.withheld, runtime.clock))
+def build(host: Host, settings: Settings) -> None:
+    nodes, withheld = host.watch(NODES), host.per_term(Withheld)
+    outages, limits = Outages(settings), Limits(settings)
+    endpoint = FenceEndpoint(settings.fence_url, settings) if settings.fence_url else None
+    controller = host.controller(SERVICE.name, keys=lambda: [*nodes.keys(), *writer.unsettled()])
+    wakeups = Wakeups(controller, nodes, outages, limits, withheld, host.clock)
+    lifted = wakeups.guard_lifted
+    # These two outlive a term: so does a write without an answer, and an outage of the API server.
+    writer: Writer = Writer(nodes, host.events, partial(lifted, Guard.CONTROL_PLANE, Guard.PACE))
+    leases = LeaseReader(host.client, host.clock, partial(lifted, Guard.STALE_VIEW))
+    store = _store_outages(host, settings, outages)
+
+    def catch_up() -> None:
+        outages.catch_up(list(nodes), store.stored(), host.clock())
+        lifted(Guard.STALE_VIEW)
+
+    def lead(term: Term) -> None:
+        catch_up()
+        fencer = Fencer(
+            endpoint,
+            term,
+            host.events,
+            host.clock,
+            wake=controller.enqueue,
+            on_control_plane_free=partial(lifted, Guard.CONTROL_PLANE),
+        )
+        reconciler = Reconciler(
+            nodes=nodes,
+            leases=leases,
+            outages=outages,
+            limits=limits,
+            withheld=withheld(),
+            fencer=fencer,
+            writer=writer,
+            events=host.events,
+            clock=host.clock,
+            settings=settings,
+        )
+        term.run(controller, reconciler.reconcile)
+
+    host.on_lead(lead)
+    host.spawn("Lease retries", leases.run)
+    host.ready_unless(lambda: leases.problem)
+    nodes.on_change(wakeups.node_changed)
+    nodes.on_recovery(catch_up)
+    outages.on_change(wakeups.outage_changed)
+    REGISTRY.register(NodeHealth(nodes, withheld, host.clock))
+
+
+def _store_outages(host: Host, settings: Settings, outages: Outages) -> OutageStore:
+    namespace = settings.pod_namespace
+    cache = host.watch(STORED_OUTAGES, namespace=namespace, fields=f"metadata.name={NAME}")
+    store = OutageStore(host.client, cache, namespace, outages, host.clock)
+    if stores_outages(settings):
+        controller = host.controller("outage-record", keys=lambda: [store.key], workers=1)
+        host.on_lead(lambda term: term.run(controller, store.reconcile))
+        cache.on_change(controller.enqueue_changed)
+        outages.on_change(lambda _: controller.enqueue_all())
+    return store
 
 
 SERVICE = Service(

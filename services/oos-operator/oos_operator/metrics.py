@@ -1,6 +1,6 @@
 """The service's metrics. Those about nodes are worked out from the cache at each scrape."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,11 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from nodekeeper_common.clock import Clock
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.store import Store
-from oos_operator import marks
-from oos_operator.verdicts import Hold
-from oos_operator.withheld import Withheld
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.store import Store
+from oos_operator.policy.verdicts import Guard
+from oos_operator.policy.withheld import Withheld
+from oos_operator.resources import out_of_service
 
 FENCE_REQUESTS = Counter(
     "nodehealth_fence_requests_total", "Requests to the fence endpoint.", ["result"]
@@ -35,7 +35,7 @@ class _Downtime:
 
 
 class NodeHealth(Collector):
-    def __init__(self, nodes: Store[Node], withheld: Withheld, clock: Clock) -> None:
+    def __init__(self, nodes: Store[Node], withheld: Callable[[], Withheld], clock: Clock) -> None:
         self._nodes, self._withheld, self._clock = nodes, withheld, clock
         self._downtimes: dict[str, _Downtime] = {}
         nodes.on_change(self._changed)
@@ -68,10 +68,10 @@ class NodeHealth(Collector):
                 downtime.count_to(now)
             seconds.add_metric([node.name], downtime.seconds if downtime else 0)
             down.add_metric([node.name], not node.ready)
-            tainted.add_metric([node.name], marks.our_taint(node) is not None)
+            tainted.add_metric([node.name], out_of_service.our_taint(node) is not None)
         withheld = GaugeMetricFamily(
             "nodehealth_nodes_withheld", "Nodes whose taint a guard holds back.", labels=["reason"]
         )
-        for hold in Hold:
-            withheld.add_metric([hold], len(self._withheld[hold]))
+        for guard in Guard:
+            withheld.add_metric([guard], len(self._withheld()[guard]))
         yield from (seconds, down, tainted, withheld)

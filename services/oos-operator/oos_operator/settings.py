@@ -7,8 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from nodekeeper_common import forms
-from nodekeeper_common.settings import NodeSettings, setting
+from nodekeeper_common.service import setting_types
+from nodekeeper_common.service.settings import NodeSettings, setting
 
 _LIMIT_PATTERN = r"[0-9]{1,9}|(100(\.0+)?|[0-9]{1,2}(\.[0-9]+)?) ?%"
 _URL_PATTERN = r"(?i:https?)://[^\s/?#@]+([/?][^\s#]*)?"
@@ -44,22 +44,23 @@ def _url(text: str) -> str:
     raise ValueError("use a URL such as https://fence.example.com/off, without user or password")
 
 
-_LIMIT = forms.Form(
-    Limit.parse, {**forms.text_schema(_LIMIT_PATTERN), "type": ["integer", "string"], "minimum": 0}
+_LIMIT = setting_types.SettingType(
+    Limit.parse,
+    {**setting_types.text_schema(_LIMIT_PATTERN), "type": ["integer", "string"], "minimum": 0},
 )
-_URL = forms.Form(_url, forms.text_schema(_URL_PATTERN))
+_URL = setting_types.SettingType(_url, setting_types.text_schema(_URL_PATTERN))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
     not_ready_threshold: timedelta = setting(
-        forms.DURATION, "300s", "How long a node must be not Ready before it is tainted."
+        setting_types.DURATION, "300s", "How long a node must be not Ready before it is tainted."
     )
     recovery_threshold: timedelta = setting(
-        forms.DURATION, "60s", "How long a node must be back before the taint is removed."
+        setting_types.DURATION, "60s", "How long a node must be back before the taint is removed."
     )
     require_stale_lease: bool = setting(
-        forms.SWITCH, "true", "Never taint a node whose kubelet still renews its Lease."
+        setting_types.SWITCH, "true", "Never taint a node whose kubelet still renews its Lease."
     )
     max_unhealthy: Limit = setting(
         _LIMIT,
@@ -68,35 +69,43 @@ class Settings(NodeSettings):
         "outage. `100%` turns the guard off.",
     )
     storm_cooldown: timedelta | None = setting(
-        forms.optional(forms.DURATION),
+        setting_types.optional(setting_types.DURATION),
         "",
         "How long to keep withholding after a mass outage. Default: `NOT_READY_THRESHOLD`.",
     )
     max_unfenced: int = setting(
-        forms.COUNT,
+        setting_types.COUNT,
         "3",
         "How many nodes are tainted without proof in one `NOT_READY_THRESHOLD`. `0`: no limit.",
     )
     shutdown_threshold: timedelta = setting(
-        forms.DURATION, "10s", "The threshold for a node that its cloud reports as shut down."
+        setting_types.DURATION,
+        "10s",
+        "The threshold for a node that its cloud reports as shut down.",
     )
     planned_reboot_grace: timedelta = setting(
-        forms.DURATION, "15m", "The threshold during a planned reboot, if it is the longer one."
+        setting_types.DURATION,
+        "15m",
+        "The threshold during a planned reboot, if it is the longer one.",
     )
     fence_url: str | None = setting(
-        forms.optional(_URL),
+        setting_types.optional(_URL),
         "",
         "An endpoint that powers a machine off. If set, the taint waits for its confirmation.",
         secret=True,
     )
     fence_token_file: Path | None = setting(
-        forms.optional(forms.PATH), "", "A file with the endpoint's bearer token."
+        setting_types.optional(setting_types.PATH), "", "A file with the endpoint's bearer token."
     )
     fence_ca_file: Path | None = setting(
-        forms.optional(forms.PATH), "", "The endpoint's CA, as PEM. Default: the system's CAs."
+        setting_types.optional(setting_types.PATH),
+        "",
+        "The endpoint's CA, as PEM. Default: the system's CAs.",
     )
     fence_timeout: timedelta = setting(
-        forms.POSITIVE_DURATION, "20s", "How long the endpoint may take to answer one request."
+        setting_types.POSITIVE_DURATION,
+        "20s",
+        "How long the endpoint may take to answer one request.",
     )
 
     @property

@@ -4,10 +4,10 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_sandbox.waiting import consistently, eventually
-from oos_operator.heartbeats import Heartbeat
+from oos_operator.resources.heartbeats import Heartbeat
 from oos_operator.settings import Settings
 
 EXAMPLES = Path(__file__).parents[3] / "examples/oos-operator"

@@ -7,7 +7,7 @@ import yaml
 
 from nodekeeper_common.errors import NodekeeperError, UsageError
 from nodekeeper_sandbox import chart
-from oos_operator.fence_endpoint import FenceEndpoint
+from oos_operator.fencing.endpoint import FenceEndpoint
 from oos_operator_builders import EXAMPLES, add_dead, configured, is_tainted
 
 

@@ -8,25 +8,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodekeeper_common.taints import Taint
-from oos_operator import marks
-from oos_operator.decision import Situation, decide
-from oos_operator.heartbeats import Heartbeat
-from oos_operator.limits import Limits
-from oos_operator.marks import Grounds
-from oos_operator.outages import Outage
-from oos_operator.verdicts import (
+from nodekeeper_common.nodes.taints import Taint
+from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.limits import Limits
+from oos_operator.policy.outages import Outage
+from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
     ClearMark,
     Fence,
-    Hold,
+    Guard,
     Leave,
     ReadLease,
     RemoveTaint,
     Wait,
     Withhold,
 )
+from oos_operator.resources import out_of_service
+from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.resources.out_of_service import Grounds
 from oos_operator_builders import (
     CLOUD,
     CONTROL_PLANE,
@@ -53,7 +53,7 @@ def verdict(node, env=None, *, now=NOW, heartbeat=STALE, **situation):
 
 def held(outcome):
     assert isinstance(outcome, Withhold), outcome
-    return outcome.hold, outcome.until
+    return outcome.reason, outcome.until
 
 
 @pytest.mark.parametrize("status", ["False", "Unknown", None])
@@ -72,29 +72,29 @@ def test_the_lease_is_asked_for_only_when_the_answer_depends_on_it():
 
 def test_a_lease_is_judged_as_of_the_moment_it_was_asked_for():
     slow_answer = a_heartbeat(-45, read=-8)
-    assert held(verdict(a_node(), heartbeat=slow_answer)) == (Hold.LIVE_LEASE, at(-5))
+    assert held(verdict(a_node(), heartbeat=slow_answer)) == (Guard.LIVE_LEASE, at(-5))
     assert isinstance(verdict(a_node(), heartbeat=Heartbeat.of(None, NOW)), AddTaint)
 
 
 def test_the_guards_speak_in_their_order():
     node = a_node(labels=CONTROL_PLANE)
     objections = {
-        "out_of_touch": (True, Hold.STALE_VIEW),
-        "heartbeat": (LIVE, Hold.LIVE_LEASE),
-        "other_control_plane": ("other", Hold.CONTROL_PLANE),
-        "outages": (STORM, Hold.MASS_OUTAGE),
-        "pace_slots": ((at(1), at(2), at(3)), Hold.PACE),
+        "out_of_touch": (True, Guard.STALE_VIEW),
+        "heartbeat": (LIVE, Guard.LIVE_LEASE),
+        "other_control_plane": ("other", Guard.CONTROL_PLANE),
+        "outages": (STORM, Guard.MASS_OUTAGE),
+        "pace_slots": ((at(1), at(2), at(3)), Guard.PACE),
     }
     situation = {name: value for name, (value, _) in objections.items()}
     assert isinstance(verdict(a_node(labels=EXCLUDED), **situation), Leave)
-    for name, (_, hold) in objections.items():
-        assert verdict(node, **situation).hold is hold
+    for name, (_, guard) in objections.items():
+        assert verdict(node, **situation).reason is guard
         del situation[name]
     assert isinstance(verdict(node, **situation), AddTaint)
 
 
 def test_nothing_is_added_for_forty_seconds_after_the_api_server_returns():
-    assert held(verdict(a_node(), back_in_touch=at(-39))) == (Hold.STALE_VIEW, at(1))
+    assert held(verdict(a_node(), back_in_touch=at(-39))) == (Guard.STALE_VIEW, at(1))
     assert isinstance(verdict(a_node(), back_in_touch=at(-40)), AddTaint)
 
 
@@ -113,7 +113,7 @@ def test_the_clouds_report_is_no_proof_while_the_lease_is_live_even_with_the_gua
 
 def test_a_node_withheld_before_its_shutdown_threshold_is_looked_at_again_then():
     node, env = a_node(since=-5, taints=[CLOUD]), {"NOT_READY_THRESHOLD": "2s"}
-    assert held(verdict(node, env, outages=STORM)) == (Hold.MASS_OUTAGE, at(5))
+    assert held(verdict(node, env, outages=STORM)) == (Guard.MASS_OUTAGE, at(5))
 
 
 def test_a_planned_reboot_never_shortens_the_threshold():
@@ -128,13 +128,13 @@ def test_a_planned_reboot_never_shortens_the_threshold():
 )
 def test_the_cooldown_runs_from_the_later_of_two_outages(env, until):
     ended = (Outage(began=at(-99), ended=at(-15)), Outage(zone="a", began=at(-99), ended=at(-10)))
-    assert held(verdict(a_node(), env, outages=ended)) == (Hold.COOLDOWN, at(until))
+    assert held(verdict(a_node(), env, outages=ended)) == (Guard.COOLDOWN, at(until))
     assert isinstance(verdict(a_node(), env, outages=ended, now=at(until)), AddTaint)
 
 
 def test_the_pace_frees_a_place_when_enough_taints_have_aged():
     slots = (at(-1), at(40), at(10), at(30), at(20))
-    assert held(verdict(a_node(), pace_slots=slots)) == (Hold.PACE, at(20))
+    assert held(verdict(a_node(), pace_slots=slots)) == (Guard.PACE, at(20))
     assert isinstance(verdict(a_node(), pace_slots=slots, now=at(20)), AddTaint)
     assert isinstance(verdict(a_node(), {"MAX_UNFENCED": "0"}, pace_slots=slots), AddTaint)
 
@@ -182,7 +182,7 @@ def test_whose_taint_it_is_decides_what_may_be_done(fields, expected):
 def test_removal_takes_our_taint_and_its_mark_and_nothing_else():
     others = (Taint.parse(f"{KEY}=nodeshutdown:NoSchedule"), Taint.parse("gpu:NoSchedule"))
     node = a_node(taints=[*others, TAINT], annotations={MARK: "fenced"})
-    after = marks.untainting(node).applied_to(node)
+    after = out_of_service.untainting(node).applied_to(node)
     assert (after.taints, after.annotations) == (others, {})
 
 

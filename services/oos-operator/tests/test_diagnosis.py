@@ -3,13 +3,13 @@
 import sys
 from datetime import timedelta
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import format_time, utc_now
-from nodekeeper_common.diagnosis import Cluster
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.store import Store
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.nodes.writes import NodeChange
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import processes
 from oos_operator.diagnosis import checkup, explain
 from oos_operator_builders import (
@@ -142,5 +142,5 @@ async def test_the_checkup_finds_what_will_bite(sandbox):
 async def test_the_diagnosis_loads_neither_the_web_stack_nor_the_services_metrics():
     script = "import sys, oos_operator.diagnosis; print(*sys.modules)"
     loaded = set((await processes.run(sys.executable, "-c", script)).stdout.split())
-    assert "oos_operator.decision" in loaded
-    assert not loaded & {"fastapi", "nodekeeper_common.runtime", "oos_operator.metrics"}
+    assert "oos_operator.policy.decision" in loaded
+    assert not loaded & {"fastapi", "nodekeeper_common.service.host", "oos_operator.metrics"}

@@ -5,12 +5,12 @@ from contextvars import copy_context
 
 import pytest
 
-from nodekeeper_common.client import write_guard
+from nodekeeper_common.api.client import write_guard
 from nodekeeper_common.errors import NotLeaderError
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.proxy import Before
 from nodekeeper_sandbox.waiting import consistently, eventually
-from oos_operator.fence_endpoint import FenceEndpoint, FenceError
+from oos_operator.fencing.endpoint import FenceEndpoint, FenceError
 from oos_operator_builders import (
     CLOUD,
     CONTROL_PLANE,

@@ -4,12 +4,16 @@ import asyncio
 import json
 from datetime import datetime, timedelta
 
-from nodekeeper_common import resources
+import pytest
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import connect
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart
 from nodekeeper_sandbox.proxy import After, Before, Drop, Fail
 from nodekeeper_sandbox.waiting import eventually
+from oos_operator.control import lease_reader
 from oos_operator_builders import (
     CLOUD,
     CONTROL_PLANE,
@@ -18,6 +22,7 @@ from oos_operator_builders import (
     TAINT,
     UNGUARDED,
     ZONE,
+    a_node,
     add,
     add_dead,
     added_at,
@@ -30,6 +35,7 @@ from oos_operator_builders import (
     until_withheld,
     withheld,
 )
+from tests.forks import move_clock
 
 RECORD = "oos-operator-outages"
 UNREACHABLE = "node.kubernetes.io/unreachable:NoSchedule"
@@ -119,7 +125,7 @@ async def test_an_unreadable_record_is_replaced_and_stops_nothing(sandbox):
     await machine.until(is_tainted)
     await eventually(lambda: [each for each in replica.proxy.writes(RECORD) if each.status == 200])
     assert await stored_outages(sandbox) == []
-    assert replica.logs("replacing an unreadable record")
+    assert replica.logs("replacing an unreadable ConfigMap")
 
 
 async def test_the_pace_holds_among_concurrent_workers_and_across_a_restart(sandbox):
@@ -210,34 +216,40 @@ async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandb
     assert await tainted(machines) == {second.name}
 
 
-async def test_nothing_is_added_while_out_of_touch_nor_for_forty_seconds_after(sandbox):
-    causes = ("watch", "lease", "slow")
-    machines = {name: await sandbox.kubelets.add(name, labels={"for": name}) for name in causes}
-    watch, lease, slow = await asyncio.gather(
-        *(start(sandbox, NODE_SELECTOR=f"for={name}", **UNGUARDED) for name in causes)
-    )
-    rules = [
-        watch.proxy.inject(Fail(503), method="WATCH", path="/nodes"),
-        lease.proxy.inject(Fail(500), path="/kube-node-lease/"),
-    ]
-    slow.proxy.inject(After(asyncio.Event().wait), path="/kube-node-lease/", times=1)
-    watch.proxy.close_watches("/nodes")
-    await eventually(lambda: rules[0].hits)
-    await kill(machines.values())
-
-    await withheld(sandbox, machines["lease"], "stale-view")
-    assert "cannot read the Leases" in (await lease.get("/readyz"))[1]
-    await eventually(lambda: len(lease_reads(lease)) > 1)
+@pytest.mark.parametrize("cause", ["watch", "lease"])
+async def test_nothing_is_added_while_out_of_touch_nor_for_forty_seconds_after(sandbox, cause):
+    machine = await sandbox.kubelets.add("dead")
+    replica = await start(sandbox, **UNGUARDED)
+    if cause == "watch":
+        rule = replica.proxy.inject(Fail(503), method="WATCH", path="/nodes")
+        replica.proxy.close_watches("/nodes")
+        await eventually(lambda: rule.hits)
+    else:
+        rule = replica.proxy.inject(Fail(500), path="/kube-node-lease/")
+    await machine.die(ago=LONG)
+    if cause == "lease":
+        await withheld(sandbox, machine, "stale-view")
+        assert "cannot read the Leases" in (await replica.get("/readyz"))[1]
+        await eventually(lambda: len(lease_reads(replica)) > 1)
+        assert len(replica.logs("cannot read a node's Lease; retrying")) == 1
     back = utc_now().replace(microsecond=0)
-    for rule in rules:
-        rule.lift()
+    rule.lift()
 
-    await withheld(sandbox, machines["slow"], "stale-view")
-    await withheld(sandbox, machines["watch"], "stale-view")
-    for name in ("watch", "lease"):
-        node = await machines[name].until(is_tainted, within=120)
-        assert added_at(node) >= back + timedelta(seconds=40)
-    assert len(lease.logs("cannot read a node's Lease; retrying")) == 1
+    await sandbox.event("dead", "OutOfServiceWithheld", "kubelets need time to be heard")
+    move_clock(replica, seconds=20)
+    await stay_untainted([machine], seconds=0.2)
+    move_clock(replica, seconds=20)
+    assert added_at(await machine.until(is_tainted)) >= back + timedelta(seconds=40)
+
+
+async def test_a_lease_that_is_slow_to_come_counts_as_out_of_touch(sandbox, monkeypatch):
+    monkeypatch.setattr(lease_reader, "_PATIENCE_SECONDS", 0.1)
+    proxy = await sandbox.proxy()
+    proxy.inject(After(asyncio.Event().wait), path="/kube-node-lease/")
+    async with connect("test", str(await sandbox.kubeconfig("oos-operator", proxy))) as client:
+        reader = lease_reader.LeaseReader(client, utc_now, lambda: None)
+        assert await reader.read(a_node()) is None
+    assert "did not answer in time" in reader.problem
 
 
 async def test_a_refused_lease_read_is_not_a_stale_lease_nor_an_absent_api_server(sandbox):

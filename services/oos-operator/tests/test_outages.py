@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oos_operator import outage_record
-from oos_operator.outages import Outage, Outages, zones_of
+from oos_operator.control import outage_store
+from oos_operator.policy.outages import Outage, Outages, zones_of
 from oos_operator_builders import NOW, ZONE, a_node, at, configured
 
 
@@ -102,11 +102,11 @@ def test_the_stored_form_is_pinned():
         '{"zone":"eu-1a","began":"2030-01-01T11:50:00Z"}]'
     )
     outages = (Outage(began=at(-600), ended=at(-0.5)), Outage(zone="eu-1a", began=at(-600)))
-    assert outage_record.parse(text) == outages
+    assert outage_store.parse(text) == outages
     assert msgspec.json.encode(outages).decode() == text
 
 
 @pytest.mark.parametrize("began", ["2030-01-01T11:50:00", "9999-12-31T23:59:59Z"])
 def test_a_stored_time_that_cannot_be_reckoned_with_is_refused(began):
     with pytest.raises(ValueError, match="not a plausible time"):
-        outage_record.parse(f'[{{"began": "{began}"}}]')
+        outage_store.parse(f'[{{"began": "{began}"}}]')

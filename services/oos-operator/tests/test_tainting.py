@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.proxy import Before, Drop
 from nodekeeper_sandbox.waiting import consistently, eventually

@@ -5,25 +5,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from nodekeeper_common import resources
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.clock import format_duration
-from nodekeeper_common.diagnosis import Cluster, Explanation, Finding
 from nodekeeper_common.errors import MissingPermissionError
-from nodekeeper_common.nodes import Node
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
 from nodekeeper_common.text import listing
-from taint_preserver.decision import (
+from taint_preserver.policy.decision import (
     FINALIZER,
-    Release,
+    LetGo,
     Restore,
     Unreadable,
     contents_of,
     decide,
-    holds,
+    is_current,
     is_recorded,
 )
-from taint_preserver.record import RECORDS, StoredRecord, record_name
+from taint_preserver.policy.wording import how_to_mend, intention
+from taint_preserver.resources.record import RECORDS, StoredRecord, record_name
 from taint_preserver.settings import Settings
-from taint_preserver.wording import how_to_mend, intention
 
 _MOST_SINGLE_READS = 20
 # The controller needs a moment for a new node, and that is no finding.
@@ -97,7 +98,7 @@ def _explain(
     verdict = decide(node, record, cluster.now, settings)
     state, since, at, held_by, way_out = "ok", None, None, None, None
     will = intention(verdict)
-    if isinstance(verdict, Release):
+    if isinstance(verdict, LetGo):
         state, since = "deletion-held", node.deleted
         held_by = f"the finalizer {FINALIZER}"
         way_out = f"{_CHECK_CONTROLLER}; if it is gone for good, run `taint-preserver cleanup`"
@@ -158,7 +159,7 @@ def _overdue(
             held.append(f"{node.name} ({format_duration(cluster.now - node.deleted)})")
         elif is_recorded(node, settings) and cluster.now - node.created > _GRACE:
             record, contents = records.get(record_name(node.name)), contents_of(node, settings)
-            if not (holds(record, contents) or (record is None and contents.empty)):
+            if not (is_current(record, contents) or (record is None and contents.empty)):
                 unsaved.append(node.name)
     fix = "mend what the nodes' SaveFailed Events name, such as a quota on ConfigMaps"
     if held:
@@ -187,3 +188,19 @@ async def _left_behind(
     fix = f"set CONFIGMAP_NAMESPACE={_ORIGINAL_NAMESPACE}, or move them with `nodekeeper records`"
     subject = f"records in {_ORIGINAL_NAMESPACE}"
     return [Finding(subject=subject, problem=problem, fix=fix)] if missed else []
+
+
+def permissions(settings: Settings) -> Iterator[Permission]:
+    records = settings.configmap_namespace
+    yield Permission(resources.CONFIG_MAPS, "get list watch create patch delete", records)
+    if records != "default":
+        yield Permission(resources.EVENTS, "create patch", records)
+
+
+DIAGNOSIS = Diagnosis(
+    name="taint-preserver",
+    settings=Settings,
+    permissions=permissions,
+    checkup=checkup,
+    explain=explain,
+)

@@ -1,43 +1,52 @@
 """The entry point."""
 
-from nodekeeper_common.command import Service
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.runtime import Runtime
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service.command import Service
+from nodekeeper_common.service.host import Host
 from taint_preserver import metrics
-from taint_preserver.archive import Archive
 from taint_preserver.cleanup import clean_up
-from taint_preserver.departures import Departures
-from taint_preserver.reconciler import Reconciler
-from taint_preserver.record import RECORDS, StoredRecord, record_name
+from taint_preserver.control.departures import Departures
+from taint_preserver.control.reconciler import Reconciler
+from taint_preserver.control.rehearsal import Rehearsal
+from taint_preserver.resources.archive import Archive
+from taint_preserver.resources.record import RECORDS, StoredRecord, record_name
 from taint_preserver.settings import Settings
 
 
-def build(runtime: Runtime, settings: Settings) -> None:
-    nodes = runtime.watch(NODES)
+def build(host: Host, settings: Settings) -> None:
+    nodes = host.watch(NODES)
     # No label selector: the original's records have no labels.
-    records = runtime.watch(RECORDS, namespace=settings.configmap_namespace)
+    records = host.watch(RECORDS, namespace=settings.configmap_namespace)
     # An altered record may no longer say whose it is.
     owners = nodes.index(lambda node: [record_name(node.name)])
     unreadable = records.index(lambda record: [True] if record.problem else [])
 
-    departures = Departures(nodes, runtime.clock)
-    if not settings.dry_run:
-        runtime.while_leading(departures.run)
-    archive = Archive(runtime.client, records, settings.configmap_namespace)
-    reconciler = Reconciler(nodes, archive, departures, runtime.events, runtime.clock, settings)
+    archive = Archive(host.client, records, settings.configmap_namespace)
 
     def names() -> list[str]:
         """Nodes that wait for us come first."""
         waiting_first = sorted(nodes, key=lambda node: node.restored and not node.deleted)
         return [*(node.name for node in waiting_first), *(r.node for r in records if r.node)]
 
-    controller = runtime.control("taint-preserver", reconciler.reconcile, keys=names)
+    controller = host.controller(SERVICE.name, keys=names)
+
+    def lead(term: Term) -> None:
+        events, clock = host.events, host.clock
+        if settings.dry_run:
+            term.run(controller, Rehearsal(nodes, archive, events, clock, settings).reconcile)
+            return
+        departures = Departures(nodes, clock)
+        term.follow(nodes, departures.note)
+        reconciler = Reconciler(nodes, archive, departures, events, clock, settings)
+        term.run(controller, reconciler.reconcile)
 
     def record_changed(old: StoredRecord | None, new: StoredRecord | None) -> None:
         if record := new or old:
             for name in [record.node] if record.node else [n.name for n in owners[record.name]]:
                 controller.enqueue(name)
 
+    host.on_lead(lead)
     nodes.on_change(controller.enqueue_changed)
     nodes.on_change(metrics.forget_if_gone)
     records.on_change(record_changed)

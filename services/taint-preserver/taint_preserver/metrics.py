@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from prometheus_client import Counter, Gauge
 
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.taints import Taint
 
 _RESTORED = Counter("taints_restored_total", "Taints put back on a node.", ["node", "key"])
 RECONCILED = Counter("nodes_reconciled_total", "Passes over a node.", ["phase"])

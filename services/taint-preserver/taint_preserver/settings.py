@@ -3,31 +3,31 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from nodekeeper_common import forms
-from nodekeeper_common.labels import Selector
-from nodekeeper_common.settings import NodeSettings, setting
-from nodekeeper_common.taints import is_temporary
+from nodekeeper_common.api.labels import Selector
+from nodekeeper_common.nodes.taints import is_temporary
+from nodekeeper_common.service import setting_types
+from nodekeeper_common.service.settings import NodeSettings, setting
 
-_PREFIXES = forms.list_of(forms.KEY_PREFIX)
+_PREFIXES = setting_types.list_of(setting_types.KEY_PREFIX)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(NodeSettings):
     node_selector: Selector = setting(
-        forms.SELECTOR,
+        setting_types.SELECTOR,
         "!karpenter.sh/nodepool",
         "A label selector. Other nodes are only marked as restored.",
     )
     configmap_namespace: str = setting(
-        forms.NAMESPACE,
+        setting_types.NAMESPACE,
         "default",
         "Where the records live. The chart's default is the release's namespace.",
     )
     use_finalizer: bool = setting(
-        forms.SWITCH, "true", "Hold each Node's deletion until its record is saved."
+        setting_types.SWITCH, "true", "Hold each Node's deletion until its record is saved."
     )
     finalizer_timeout: timedelta = setting(
-        forms.DURATION, "1h", "How long a failing save may hold a deletion."
+        setting_types.DURATION, "1h", "How long a failing save may hold a deletion."
     )
     extra_protected_taint_prefixes: tuple[str, ...] = setting(
         _PREFIXES, "", "Taints whose keys start so are neither saved nor restored."
@@ -39,12 +39,14 @@ class Settings(NodeSettings):
         _PREFIXES, "", "Labels whose keys start so are kept too."
     )
     identity_labels: tuple[str, ...] = setting(
-        forms.list_of(forms.KEY),
+        setting_types.list_of(setting_types.KEY),
         "eks.amazonaws.com/nodegroup,cloud.google.com/gke-nodepool,kubernetes.azure.com/agentpool",
         "Restore only onto a node on which these labels are as they were.",
     )
     record_ttl: timedelta = setting(
-        forms.DURATION, "30d", "How long a record outlives its node. `0` keeps all for ever."
+        setting_types.DURATION,
+        "30d",
+        "How long a record outlives its node. `0` keeps all for ever.",
     )
 
     def preserves_taint(self, key: str) -> bool:

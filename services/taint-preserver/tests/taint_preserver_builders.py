@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from nodekeeper_common.api.resources import CONFIG_MAPS
 from nodekeeper_common.clock import format_time, utc_now
-from nodekeeper_common.nodes import Node
-from nodekeeper_common.resources import CONFIG_MAPS
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_sandbox.waiting import eventually
-from taint_preserver.record import RECORDS
+from taint_preserver.resources.record import RECORDS
 from taint_preserver.settings import Settings
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -4,13 +4,14 @@ import json
 import pytest
 import yaml
 
-from nodekeeper_common.client import connect
+from nodekeeper_cli.backup_file import parse_backup
+from nodekeeper_common.api.client import connect
 from nodekeeper_common.errors import NodekeeperError
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.proxy import Fail
-from taint_preserver.backup import export_records, import_records, list_records, parse_backup
-from taint_preserver.record import Contents
+from taint_preserver.backup import export_records, import_records, list_records
+from taint_preserver.resources.record import Contents
 from taint_preserver_builders import (
     GPU,
     NAMESPACE,

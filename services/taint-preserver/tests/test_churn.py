@@ -7,9 +7,9 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.taints import Taint
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.proxy import Drop, Fail
 from taint_preserver_builders import WRITES, custom, restored, saved, start
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from nodekeeper_common.errors import UsageError
-from taint_preserver.decision import (
+from taint_preserver.policy.decision import (
     DateRecord,
     Expire,
-    Release,
+    LetGo,
     Rest,
     Restore,
     Save,
@@ -19,7 +19,7 @@ from taint_preserver.decision import (
     decide,
     decide_departure,
 )
-from taint_preserver.record import as_manifest, as_patch
+from taint_preserver.resources.record import as_manifest, as_patch
 from taint_preserver_builders import (
     FINALIZER,
     GPU,
@@ -248,13 +248,13 @@ def test_every_state_comes_to_rest_without_breaking_a_promise(node, stored, use_
         assert not isinstance(step, Expire)
         if isinstance(step, Rest | Unreadable):
             return
-        if isinstance(step, Save) or (isinstance(step, Release) and step.save):
+        if isinstance(step, Save) or (isinstance(step, LetGo) and step.save):
             assert node.restored or stored is None
             assert not node.labels
             stored = record_of(node)
         if isinstance(step, DateRecord):
             stored = replace(stored, gone_since=step.gone_since)
-        if isinstance(step, Restore | SetFinalizer | Release):
+        if isinstance(step, Restore | SetFinalizer | LetGo):
             after = step.change.applied_to(node)
             others = [[f for f in each.finalizers if f != FINALIZER] for each in (node, after)]
             assert others[0] == others[1]

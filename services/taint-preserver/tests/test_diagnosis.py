@@ -2,11 +2,11 @@ import subprocess
 import sys
 from datetime import timedelta
 
-from nodekeeper_common.client import connect
+from nodekeeper_common.api.client import connect
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.diagnosis import Cluster
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.store import Store
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.diagnosis import Cluster
 from taint_preserver.diagnosis import checkup, explain
 from taint_preserver_builders import (
     FINALIZER,
@@ -98,4 +98,4 @@ async def test_a_healthy_cluster_has_no_findings(sandbox):
 def test_what_the_command_imports_leaves_the_server_side_out():
     code = "import sys, taint_preserver.diagnosis, taint_preserver.backup; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"fastapi", "nodekeeper_common.runtime", "taint_preserver.metrics"} & {*loaded}
+    assert not {"fastapi", "nodekeeper_common.service.host", "taint_preserver.metrics"} & {*loaded}

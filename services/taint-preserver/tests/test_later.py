@@ -5,18 +5,18 @@ from datetime import timedelta
 
 import pytest
 
-from nodekeeper_common.client import connect
+from nodekeeper_common.api.client import connect
 from nodekeeper_common.clock import utc_now
 from nodekeeper_common.errors import ApiError
-from nodekeeper_common.events import Events
-from nodekeeper_common.informer import Informer
-from nodekeeper_common.nodes import NODES
-from nodekeeper_common.store import Store
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.store import Store
 from nodekeeper_sandbox.proxy import Fail
-from taint_preserver.archive import Archive
-from taint_preserver.departures import Departures
-from taint_preserver.reconciler import Reconciler
-from taint_preserver.record import RECORDS
+from taint_preserver.control.departures import Departures
+from taint_preserver.control.reconciler import Reconciler
+from taint_preserver.resources.archive import Archive
+from taint_preserver.resources.record import RECORDS
 from taint_preserver_builders import (
     GPU,
     NAMESPACE,
@@ -35,6 +35,7 @@ class Bench:
         self.proxy, self.ahead = proxy, timedelta()
         self.nodes = Informer(client, NODES)
         self.departures = Departures(self.nodes, self.clock)
+        self.nodes.on_change(self.departures.note)
         self.events = Events(client, "taint-preserver", "test", self.clock)
         archive = Archive(client, Informer(client, RECORDS, namespace=NAMESPACE), NAMESPACE)
         parts = (self.nodes, archive, self.departures, self.events, self.clock)
@@ -53,7 +54,7 @@ async def bench(sandbox):
     proxy = await sandbox.proxy()
     async with connect("test", str(await sandbox.kubeconfig("taint-preserver", proxy))) as client:
         bench = Bench(client, proxy)
-        tasks = [asyncio.create_task(part.run()) for part in (bench.events, bench.departures)]
+        tasks = [asyncio.create_task(bench.events.run())]
         yield bench
         for task in tasks:
             task.cancel()

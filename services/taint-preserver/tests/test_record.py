@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodekeeper_common.taints import Taint
-from taint_preserver.record import Contents, as_manifest, as_patch
+from nodekeeper_common.nodes.taints import Taint
+from taint_preserver.resources.record import Contents, as_manifest, as_patch
 from taint_preserver_builders import GPU, NODE_NAME, NOW, TAINTS, config_map, decoded, record
 
 WORKER_1 = "node-taints-13029f9e83d15b3d437c2a7568fc1ca7990ecf3ff79bef6da08f13ff5ae12af8"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import yaml
 
-from nodekeeper_common.node_writes import NodeChange
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually

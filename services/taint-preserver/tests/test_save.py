@@ -1,8 +1,8 @@
 import asyncio
 
+from nodekeeper_common.api.resources import CONFIG_MAPS
 from nodekeeper_common.clock import parse_time, utc_now
-from nodekeeper_common.node_writes import NodeChange
-from nodekeeper_common.resources import CONFIG_MAPS
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually

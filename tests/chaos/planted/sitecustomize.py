@@ -3,7 +3,7 @@
 import os
 
 if os.environ["PLANTED_BUG"] == "forgetful":
-    from nodekeeper_common import taints
+    from nodekeeper_common.nodes import taints
 
     really_temporary = taints.is_temporary
     taints.is_temporary = lambda key, startup: key == "team-a" or really_temporary(key, startup)

@@ -1,0 +1,87 @@
+"""Slim frozen objects, and the partial wire types that they are decoded from.
+
+A wire type names only the fields that are needed, so the rest of an object is never allocated.
+"""
+
+from datetime import datetime
+from sys import intern
+from typing import Any, TypedDict, dataclass_transform
+
+from msgspec import Struct, field
+
+Json = dict[str, Any]
+
+
+def key_of(namespace: str | None, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+class ApiObject(Struct, frozen=True, kw_only=True, gc=False):
+    """What a cache holds. A change to any field but `resource_version` wakes its handlers."""
+
+    name: str
+    namespace: str = ""
+    uid: str
+    resource_version: str = ""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
+
+
+class Identity(TypedDict):
+    name: str
+    namespace: str
+    uid: str
+    resource_version: str
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Wire(Struct, frozen=True, rename="camel", gc=False):
+    """Base of the types that mirror the API's JSON."""
+
+
+class Owner(Wire):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Metadata(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
+
+    def identity(self) -> Identity:
+        """The fields of every item: `Pod(**metadata.identity(), ...)`."""
+        return {
+            "name": self.name,
+            "namespace": intern(self.namespace),
+            "uid": self.uid,
+            "resource_version": self.resource_version,
+        }
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = "Unknown"
+    reason: str = ""
+    last_transition_time: datetime | None = None
+
+
+def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == kind), None)

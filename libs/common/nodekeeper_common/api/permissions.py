@@ -1,0 +1,46 @@
+"""What an account needs to be allowed, and whether it is."""
+
+from typing import Any, NamedTuple
+
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.resources import Resource, resource
+
+_OWN_REVIEWS = resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", namespaced=False)
+_REVIEWS = resource("authorization.k8s.io/v1", "SubjectAccessReview", namespaced=False)
+
+
+class Permission(NamedTuple):
+    resource: Resource[Any]
+    verbs: str
+    """With spaces between them."""
+    namespace: str = ""
+    name: str = ""
+    subresource: str = ""
+
+
+class Account(NamedTuple):
+    namespace: str
+    name: str
+
+
+async def refused_verbs(client: Client, needed: Permission, account: Account | None) -> list[str]:
+    """Without an `account`, asks about the client's own."""
+    who: dict[str, object] = {}
+    if account:
+        accounts = "system:serviceaccounts"
+        who["user"] = f"system:serviceaccount:{account.namespace}:{account.name}"
+        who["groups"] = [accounts, f"{accounts}:{account.namespace}", "system:authenticated"]
+    what = {
+        "group": needed.resource.api_version.rpartition("/")[0],
+        "resource": needed.resource.plural,
+        "subresource": needed.subresource,
+        "namespace": needed.namespace,
+        "name": needed.name,
+    }
+
+    async def may(verb: str) -> bool:
+        review = {"spec": {**who, "resourceAttributes": {**what, "verb": verb}}}
+        answer = await client.create(_REVIEWS if account else _OWN_REVIEWS, review)
+        return bool(answer["status"]["allowed"])
+
+    return [verb for verb in needed.verbs.split() if not await may(verb)]

@@ -1,0 +1,83 @@
+"""Resource descriptors: where a kind lives in the API, and how its objects are decoded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar, cast
+from urllib.parse import quote
+
+import msgspec
+
+from nodekeeper_common.api.objects import Json
+from nodekeeper_common.errors import NodekeeperError
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+W = TypeVar("W")
+
+
+@dataclass(frozen=True)
+class Resource(Generic[T_co]):
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool
+    decode: Callable[[bytes | msgspec.Raw], T_co]
+
+    def decoded(self, wire: type[W], convert: Callable[[W], T]) -> "Resource[T]":
+        """The same resource, read as objects. A cache leaves out what `convert` turns into None."""
+        decode = msgspec.json.Decoder(wire).decode
+        return replace(cast("Resource[T]", self), decode=lambda raw: convert(decode(raw)))
+
+    def path(self, namespace: str | None = None, name: str | None = None, sub: str = "") -> str:
+        parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
+        if self.namespaced and namespace:
+            parts += ["namespaces", _segment(namespace)]
+        parts.append(self.plural)
+        if name is not None:
+            parts.append(_segment(name))
+        return "/".join([*parts, sub] if sub else parts)
+
+
+def _segment(name: str) -> str:
+    # These three would address the collection or its parent, however they are quoted.
+    if name in {"", ".", ".."}:
+        raise NodekeeperError(f"{name!r} is not a valid name")
+    return quote(name, safe="")
+
+
+def resource(
+    api_version: str, kind: str, plural: str = "", *, namespaced: bool = True
+) -> Resource[Json]:
+    """Describe a resource whose objects are read as plain JSON."""
+    return Resource(
+        api_version, kind, plural or f"{kind.lower()}s", namespaced, msgspec.json.decode
+    )
+
+
+CONFIG_MAPS = resource("v1", "ConfigMap")
+EVENTS = resource("v1", "Event")
+NAMESPACES = resource("v1", "Namespace", namespaced=False)
+NODES = resource("v1", "Node", namespaced=False)
+PODS = resource("v1", "Pod")
+POD_TEMPLATES = resource("v1", "PodTemplate")
+SECRETS = resource("v1", "Secret")
+SERVICES = resource("v1", "Service")
+SERVICE_ACCOUNTS = resource("v1", "ServiceAccount")
+VOLUME_CLAIMS = resource("v1", "PersistentVolumeClaim")
+DAEMON_SETS = resource("apps/v1", "DaemonSet")
+DEPLOYMENTS = resource("apps/v1", "Deployment")
+REPLICA_SETS = resource("apps/v1", "ReplicaSet")
+STATEFUL_SETS = resource("apps/v1", "StatefulSet")
+JOBS = resource("batch/v1", "Job")
+LEASES = resource("coordination.k8s.io/v1", "Lease")
+DISRUPTION_BUDGETS = resource("policy/v1", "PodDisruptionBudget")
+MUTATING_WEBHOOKS = resource(
+    "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", namespaced=False
+)
+VALIDATING_WEBHOOKS = resource(
+    "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespaced=False
+)
+MY_APPS = resource("example.com/v1", "MyApp")
+NODE_REFRESHES = resource(
+    "stable.example.com/v1alpha1", "NodeRefresh", "noderefreshes", namespaced=False
+)

@@ -1,0 +1,1 @@
+"""What all node controllers know about a Node, and how one is written."""

@@ -1,0 +1,117 @@
+"""The Node item, and the suite's one definition of an unavailable node."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from sys import intern
+
+from msgspec import field
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Condition, Metadata, Wire, find_condition
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.runtime.finalizers import Finalizable
+
+# Other annotations can be large, and change for reasons that are none of ours.
+_KEPT_ANNOTATIONS = ("nodekeeper.io/", "nodetaintpreserver.example.com/", "weave.works/kured-")
+_REMOVAL_TAINTS = (
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+)
+
+
+class Node(Finalizable, frozen=True, kw_only=True):
+    created: datetime
+    deleted: datetime | None = None
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    provider_id: str = ""
+    boot_id: str = ""
+    ready_status: str | None = None
+    """`True`, `False` or `Unknown`; None while the node has no Ready condition."""
+    ready_changed: datetime | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.ready_status == "True"
+
+    @property
+    def status_since(self) -> datetime:
+        """Since when `ready_status` has had its value."""
+        return self.ready_changed or self.created
+
+    @property
+    def restored(self) -> bool:
+        """Whether taint-preserver is done with this UID. The original controller wrote `1`."""
+        return self.annotations.get(marks.RESTORED_ANNOTATION) in {self.uid, "1"}
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)
+
+    def why_unavailable(self, startup_key: str) -> str | None:
+        """Why the node can't be counted on to take pods, or None if it can."""
+        if self.deleted:
+            return "terminating"
+        if self.has_taint(marks.OUT_OF_SERVICE_TAINT):
+            return "out of service"
+        if not self.ready:
+            return "not Ready"
+        if self.cordoned:
+            return "cordoned"
+        if self.has_taint(startup_key):
+            return "behind the startup taint"
+        if any(map(self.has_taint, _REMOVAL_TAINTS)):
+            return "marked for removal by an autoscaler"
+        return None
+
+
+class _Spec(Wire):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    provider_id: str = field(default="", name="providerID")
+
+
+class _Info(Wire):
+    boot_id: str = field(default="", name="bootID")
+
+
+class _Status(Wire):
+    conditions: tuple[Condition, ...] = ()
+    node_info: _Info = _Info()
+
+
+class _Node(Wire):
+    metadata: Metadata
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def _from_wire(node: _Node) -> Node:
+    metadata, ready = node.metadata, find_condition(node.status.conditions, "Ready")
+    if metadata.creation_timestamp is None:
+        raise ValueError("it has no creationTimestamp")
+    return Node(
+        **metadata.identity(),
+        created=metadata.creation_timestamp,
+        deleted=metadata.deletion_timestamp,
+        # Nodes share most label keys and values; interning stores each once.
+        labels={intern(key): intern(value) for key, value in metadata.labels.items()},
+        annotations={
+            intern(key): value
+            for key, value in metadata.annotations.items()
+            if key.startswith(_KEPT_ANNOTATIONS)
+        },
+        finalizers=tuple(map(intern, metadata.finalizers)),
+        taints=node.spec.taints,
+        cordoned=node.spec.unschedulable,
+        provider_id=node.spec.provider_id,
+        boot_id=node.status.node_info.boot_id,
+        ready_status=intern(ready.status) if ready else None,
+        ready_changed=ready.last_transition_time if ready else None,
+    )
+
+
+NODES = resources.NODES.decoded(_Node, _from_wire)

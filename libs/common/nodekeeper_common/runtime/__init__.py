@@ -1,0 +1,1 @@
+"""The parts of a controller: caches, queues, the election and Events."""

@@ -1,0 +1,211 @@
+"""Keeps a store in step with the API: a paginated list, then a watch."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from nodekeeper_common import log
+from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.objects import ApiObject, Json, Wire, key_of
+from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.backoff import backoff
+from nodekeeper_common.clock import Clock, utc_now
+from nodekeeper_common.errors import ApiError, ConflictError, ExpiredError, NotFoundError
+from nodekeeper_common.runtime import metrics
+from nodekeeper_common.runtime.store import Store
+
+R = TypeVar("R", bound=ApiObject)
+
+
+class _Name(Wire):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Named(Wire):
+    metadata: _Name
+
+
+_decode_name = msgspec.json.Decoder(_Named).decode
+
+
+class Informer(Store[R]):
+    """A cache that also shows its own writes at once, so that no decision misses the last one.
+
+    The server is asked to end each watch within `watch_seconds`. One that stays silent for a
+    quarter longer is dead, and is replaced.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource[R | None],
+        *,
+        namespace: str | None = None,
+        labels: str | None = None,
+        fields: str | None = None,
+        clock: Clock = utc_now,
+        watch_seconds: int = 20,
+    ) -> None:
+        super().__init__()
+        self.resource = resource
+        self.synced = asyncio.Event()
+        self.problem: str | None = f"{resource.plural} are not synced yet"
+        """Why the cache may be stale, or None while the watch is up."""
+        self.recovered_at: datetime | None = None
+        """When the watch last came back after a failure."""
+        self._client, self._clock, self._watch_seconds = client, clock, watch_seconds
+        self._path = resource.path(namespace)
+        self._query = {"labelSelector": labels, "fieldSelector": fields}
+        self._position = 0  # The resourceVersion up to which everything has been seen.
+        self._ahead: dict[str, int] = {}  # Objects learnt from replies, newer than the watch.
+        self._failures = 0
+        self._problems = log.Problems()
+        self._recovery_handlers: list[Callable[[], None]] = []
+
+    def on_recovery(self, handler: Callable[[], None]) -> None:
+        self._recovery_handlers.append(handler)
+
+    async def patch(
+        self, item: R, body: Json, *, subresource: str = "", how: Patch = Patch.MERGE
+    ) -> R:
+        """Patch exactly this version of the object, or raise ConflictError with a fresh cache."""
+        metadata = {**body.get("metadata", {}), "resourceVersion": item.resource_version}
+        try:
+            written = await self._client.patch(
+                self.resource,
+                item.name,
+                {**body, "metadata": metadata},
+                namespace=item.namespace,
+                subresource=subresource,
+                how=how,
+            )
+        except ConflictError:
+            await self.refresh(item.name, item.namespace)
+            raise
+        except NotFoundError as cause:
+            raise ConflictError(str(cause), status=cause.status) from None
+        self.absorb(written)
+        return written or item
+
+    async def refresh(self, name: str, namespace: str | None = None) -> R | None:
+        """Read one object past the cache, and keep what was read. Only the watch removes."""
+        item = await self._client.find(self.resource, name, namespace=namespace)
+        self.absorb(item)
+        return item
+
+    def absorb(self, item: R | None) -> None:
+        """Keep the reply to a read or write, unless the cache knows better.
+
+        The object must be one that this informer's selectors match.
+        """
+        if item is None:
+            return
+        key, version = item.key, int(item.resource_version)
+        if version > max(self._position, self._ahead.get(key, 0)):
+            self._ahead[key] = version
+            self.put(key, item)
+
+    async def load(self) -> None:
+        """List once, and report what vanished. Enough by itself for a command that then exits."""
+        # Versions go backwards when etcd is restored, so a new list outranks all that was known.
+        self._ahead.clear()
+        vanished = set(self.keys())
+        async for page in self._client.pages(self._path, self._query):
+            self._position = int(page.metadata.resource_version)
+            for raw in page.items or ():
+                vanished.discard(self._take(raw)[0])
+        self._ahead = {key: at for key, at in self._ahead.items() if at > self._position}
+        for key in vanished - self._ahead.keys():
+            self.put(key, None)
+        self.synced.set()
+
+    async def run(self) -> None:
+        listed = False
+        while True:
+            try:
+                if not listed:
+                    await self.load()
+                    listed = True
+                    if not self._failures:  # A fresh list is as good as a watch that is up.
+                        self.problem = None
+                await self._watch()
+            except (ApiError, msgspec.DecodeError) as cause:
+                # A 504 means that the server is behind our version, as after a restore.
+                if isinstance(cause, ExpiredError) or getattr(cause, "status", 0) == 504:
+                    listed = False
+                await self._back_off(cause)
+
+    async def _watch(self) -> None:
+        seconds = self._watch_seconds
+        query = {
+            **self._query,
+            "resourceVersion": self._position,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": random.randint(seconds - seconds // 4, seconds),
+        }
+        contact = metrics.WATCH_CONTACT.labels(self.resource.plural)
+        started, position = time.monotonic(), self._position
+        events = self._client.watch(self._path, query, silence=seconds * 1.25)
+        async with aclosing(events):
+            async for event in events:
+                contact.set_to_current_time()
+                if event is None:
+                    self._connected()
+                    continue
+                if event.type == "BOOKMARK":
+                    version = int(_decode_name(event.object).metadata.resource_version)
+                else:
+                    _, version = self._take(event.object, deleted=event.type == "DELETED")
+                self._position = max(self._position, version)
+                self._failures = 0
+                self._problems.resolve(None)
+        if time.monotonic() - started < 0.5 and self._position == position:
+            raise ApiError("the API server ends the watch at once")
+
+    def _take(self, raw: msgspec.Raw, *, deleted: bool = False) -> tuple[str, int]:
+        item, readable = None, True
+        try:
+            item = self.resource.decode(raw)
+        except Exception as cause:  # One odd object must not stop the stream.
+            readable, complaint = False, str(cause)
+        named = item or _decode_name(raw).metadata
+        key, version = key_of(named.namespace, named.name), int(named.resource_version)
+        if not readable:
+            log.warning("cannot read an object", kind=self.resource.kind, key=key, error=complaint)
+        if version < self._ahead.get(key, 0):
+            return key, version
+        self._ahead.pop(key, None)
+        # An unreadable object keeps its last item: it is odd, not gone.
+        if readable:
+            self.put(key, item)
+        if deleted:
+            self.put(key, None)
+        return key, version
+
+    def _connected(self) -> None:
+        if self.problem is None:
+            return
+        self.problem = None
+        if self._failures:
+            self.recovered_at = self._clock()
+            log.info("watch is back", resource=self.resource.plural)
+            for handler in self._recovery_handlers:
+                handler()
+
+    async def _back_off(self, cause: Exception) -> None:
+        if isinstance(cause, NotFoundError):
+            name = f"{self.resource.plural}.{self.resource.api_version}"
+            cause = ApiError(f"the API server does not serve {name}: install its CRD")
+        self._failures += 1
+        self.problem = f"cannot watch {self.resource.plural}: {cause}"
+        self._problems.report(None, "cannot watch; retrying", cause, resource=self.resource.plural)
+        delay = backoff(self._failures, first=0.2, longest=8)
+        await asyncio.sleep(max(delay, getattr(cause, "retry_after", 0)))

@@ -1,0 +1,83 @@
+"""What a service's `diagnosis` module tells the `nodekeeper` command."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.permissions import Permission
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service.settings import CommonSettings, NodeSettings
+
+S = TypeVar("S", bound=CommonSettings)
+S_contra = TypeVar("S_contra", bound=CommonSettings, contravariant=True)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A read-only look at a cluster, at one moment."""
+
+    client: Client
+    nodes: Store[Node]
+    now: datetime
+
+
+class Explanation(Struct, frozen=True, kw_only=True, rename="camel"):
+    """One controller's verdict on one node, in words."""
+
+    node: str
+    state: str
+    """One lower-case word or hyphenated phrase: `ok` if there is nothing to see."""
+    since: datetime | None = None
+    sees: tuple[str, ...] = ()
+    will: str
+    at: datetime | None = None
+    held_by: str | None = None
+    way_out: str | None = None
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """Something that will bite, and its fix."""
+
+    subject: str
+    problem: str
+    fix: str
+
+
+class Explain(Protocol[S_contra]):
+    async def __call__(
+        self, cluster: Cluster, settings: S_contra, only: str | None = None
+    ) -> list[Explanation]:
+        """With `only`, exactly one, about that node. Else one for each that needs attention."""
+
+
+class Checkup(Protocol[S_contra]):
+    async def __call__(
+        self, cluster: Cluster, settings: S_contra, *, running: bool
+    ) -> list[Finding]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Generic[S]):
+    """All that the command knows of a service. It only reads, and needs no running controller."""
+
+    name: str
+    settings: type[S]
+    permissions: Callable[[S], Iterable[Permission]]
+    """What the chart must grant by default, beyond what every service needs."""
+    checkup: Checkup[S]
+    explain: Explain[S] | None = None
+
+    def all_permissions(self, settings: S) -> Iterator[Permission]:
+        if settings.leader_elect:
+            lease = settings.lease_name or self.name
+            yield Permission(resources.LEASES, "get create update", settings.pod_namespace, lease)
+        if isinstance(settings, NodeSettings):
+            yield Permission(resources.EVENTS, "create patch", "default")
+            yield Permission(resources.NODES, "get list watch patch")
+        yield from self.permissions(settings)

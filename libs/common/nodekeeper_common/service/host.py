@@ -1,0 +1,183 @@
+"""Hosts a service: it supervises the caches, the controllers and the HTTP server."""
+
+import asyncio
+import gc
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import TypeVar
+
+from nodekeeper_common import log
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.objects import ApiObject
+from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.clock import CLOCK, MovableClock
+from nodekeeper_common.concurrency import WORKERS
+from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.runtime import metrics
+from nodekeeper_common.runtime.controller import Controller
+from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.leader_election import LeaderElection, Work
+from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service import web
+from nodekeeper_common.service.settings import CommonSettings
+
+T = TypeVar("T")
+R = TypeVar("R", bound=ApiObject)
+
+
+class Host:
+    """A service's `build` declares its parts here; `run` then starts them."""
+
+    def __init__(
+        self,
+        name: str,
+        client: Client,
+        settings: CommonSettings,
+        flags: Namespace,
+        clock: MovableClock = CLOCK,
+    ) -> None:
+        self.client, self.flags, self.clock = client, flags, clock
+        self.events = Events(client, name, settings.pod_name, clock)
+        self.app = web.probe_app(unhealthy=self.why_unhealthy, unready=self.why_unready)
+        self.leading = False
+        self._lease_name = settings.lease_name or name
+        self._election = (
+            LeaderElection(client, settings.pod_namespace, self._lease_name, settings.pod_name)
+            if settings.leader_elect
+            else None
+        )
+        self._tasks: list[tuple[str, Work]] = [("events", self.events.run)]
+        self._beginnings: list[Callable[[Term], None]] = []
+        self._endings: list[Callable[[], None]] = []
+        self._controllers: list[Controller] = []
+        self._synced: list[asyncio.Event] = []
+        self._readiness: list[web.Check] = []
+
+    def watch(
+        self,
+        resource: Resource[R | None],
+        *,
+        namespace: str | None = None,
+        labels: str | None = None,
+        fields: str | None = None,
+    ) -> Informer[R]:
+        """A cache that every replica keeps. No controller starts before it has synced."""
+        informer = Informer(
+            self.client,
+            resource,
+            namespace=namespace,
+            labels=labels,
+            fields=fields,
+            clock=self.clock,
+        )
+        informer.on_change(self.events.forget_deleted)
+        self.spawn(f"watch on {resource.plural}", informer.run)
+        self.ready_unless(lambda: informer.problem)
+        self._synced.append(informer.synced)
+        return informer
+
+    def controller(
+        self,
+        name: str,
+        *,
+        keys: Callable[[], Iterable[str]],
+        workers: int = WORKERS,
+        pause_after_error: float = 0,
+    ) -> Controller:
+        """It takes no keys until it is run, which a term does."""
+        controller = Controller(
+            name, keys=keys, clock=self.clock, workers=workers, pause_after_error=pause_after_error
+        )
+        self.ready_unless(controller.why_unready)
+        self._controllers.append(controller)
+        return controller
+
+    def spawn(self, name: str, work: Work) -> None:
+        """A task for every replica. If it ever ends, so does the process."""
+        self._tasks.append((name, work))
+
+    def on_lead(self, begin: Callable[[Term], None]) -> None:
+        """Called at the start of each term as leader, to build its reconcilers afresh."""
+        self._beginnings.append(begin)
+
+    def per_term(self, make: Callable[[], T]) -> Callable[[], T]:
+        """Gives the leader's state to those who outlive a term. A standby's is always blank."""
+        current = cache(make)
+        self._endings.append(current.cache_clear)
+        return current
+
+    def ready_unless(self, check: web.Check) -> None:
+        self._readiness.append(check)
+
+    def step_down(self) -> None:
+        """Hand over to a standby. Without leader election there is none, and nothing happens."""
+        if self._election:
+            self._election.step_down()
+
+    def why_unready(self) -> str | None:
+        return (
+            _first_problem(self._readiness) or (self._election and self._election.problem) or None
+        )
+
+    def why_unhealthy(self) -> str | None:
+        return _first_problem([each.why_wedged for each in self._controllers])
+
+    async def run(self, address: web.Address, stop: asyncio.Event) -> None:
+        """Run until `stop` is set. Raises if a task ends before that."""
+        self.spawn("HTTP server", partial(web.serve, self.app, address.listen()))
+        for controller in self._controllers:  # Their timers were set by the time before.
+            soon = asyncio.get_running_loop().call_soon_threadsafe
+            self.clock.on_move(partial(soon, controller.enqueue_all))
+        tasks = [asyncio.create_task(work(), name=name) for name, work in self._tasks]
+        leadership = asyncio.create_task(self._campaign(), name="controllers")
+        stopping = asyncio.create_task(stop.wait())
+        everything = [*tasks, leadership, stopping]
+        ended, _ = await asyncio.wait(everything, return_when=asyncio.FIRST_COMPLETED)
+
+        # Workers stop and the Lease is released first, so that a standby takes over at once.
+        leadership.cancel()
+        await asyncio.wait([leadership])
+        await self.events.flush(seconds=2)
+        for task in everything:
+            task.cancel()
+        await asyncio.wait(everything)
+        for task in ended - {stopping}:
+            cause = None if task.cancelled() else task.exception()
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            if isinstance(cause, NodekeeperError):
+                raise cause
+            if cause:
+                log.bug("a task crashed", cause, task=task.get_name())
+            raise NodekeeperError(f"stopping, because a task ended: {task.get_name()}")
+
+    async def _campaign(self) -> None:
+        if self._beginnings:
+            metrics.LEADER.labels(self._lease_name).set_function(lambda: self.leading)
+        # A replica that can't see the cluster must not keep the Lease from one that can.
+        for synced in self._synced:
+            await synced.wait()
+        log.info("caches synced")
+        gc.freeze()  # Spares each later collection a walk over the imports and the first list.
+        if not self._beginnings:
+            await asyncio.Event().wait()
+        await (self._election.run(self._lead) if self._election else self._lead())
+
+    async def _lead(self) -> None:
+        self.leading = True
+        try:
+            with ExitStack() as endings:
+                for end in self._endings:
+                    endings.callback(end)
+                async with asyncio.TaskGroup() as tasks:
+                    for begin in self._beginnings:
+                        begin(Term(tasks, endings))
+        finally:
+            self.leading = False
+
+
+def _first_problem(checks: list[web.Check]) -> str | None:
+    return next(filter(None, (check() for check in checks)), None)

@@ -1,0 +1,1 @@
+"""Gathers, asks the policy, and writes."""

@@ -1,0 +1,47 @@
+"""Makes each wait visible: as an Event on the Node, and to the metrics."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from ds_taint_manager.policy.decision import Open, Wait
+from ds_taint_manager.settings import Settings
+from nodekeeper_common.clock import format_duration
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.runtime.events import Events
+
+# A booting node changes its reasons many times a second, and a scale-up has a thousand of them.
+_PAUSE = timedelta(seconds=2)
+
+
+class Waits:
+    def __init__(self, events: Events, settings: Settings) -> None:
+        self._events, self._max_wait = events, format_duration(settings.max_wait)
+        self._waits: dict[str, Wait] = {}
+        self._told: dict[str, tuple[Wait, datetime]] = {}
+
+    def __iter__(self) -> Iterator[Wait]:
+        return iter(self._waits.values())
+
+    def show(self, node: Node, wait: Wait, now: datetime) -> datetime | None:
+        """Returns when to call again, if the Event has to be put off."""
+        self._waits[node.name] = wait
+        told, at = self._told.get(node.name, (None, now))
+        if not told or (told.reason, told.overdue) != (wait.reason, wait.overdue):
+            if told and told.overdue == wait.overdue and at <= now < at + _PAUSE:
+                return at + _PAUSE
+            self._told[node.name] = (wait, now)
+        length = f" over {self._max_wait}" if wait.overdue else ""
+        message = f"Waiting{length} for {wait.reason}"
+        only_restore = wait.for_restore and not wait.awaited
+        reason = "WaitingForRestore" if only_restore else "WaitingForDaemonSets"
+        self._events.emit(NODES, node, reason, message, warning=wait.overdue, once=True)
+        return None
+
+    def give_up(self, node: Node, opening: Open) -> None:
+        """The Warning that the wait would have become, had the release not ended it."""
+        message = f"Waiting over {self._max_wait} for {', '.join(map(str, opening.awaited))}"
+        self._events.emit(NODES, node, "WaitingForDaemonSets", message, warning=True, once=True)
+
+    def end(self, name: str) -> None:
+        self._waits.pop(name, None)
+        self._told.pop(name, None)

@@ -1,0 +1,122 @@
+"""Which DaemonSets a node needs, and whether each is ready there."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from enum import Enum
+
+from msgspec import Struct
+
+from ds_taint_manager.resources.daemon_sets import DaemonSet
+from ds_taint_manager.resources.pods import Pod
+from ds_taint_manager.settings import Settings
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import Node
+
+
+class Lack(Enum):
+    """Why a DaemonSet is not ready on a node. The nearest to ready come first."""
+
+    SETTLING = "not ready for long enough"
+    INHERITED = "its pod is from before the node's restart"
+    NOT_READY = "not ready"
+    UNSCHEDULABLE = "no pod fits on the node"
+    TERMINATING = "its pod is terminating"
+    NO_POD = "no pod"
+    NODE_SILENT = "the node's Ready condition is Unknown"
+    INTOLERANT = "does not tolerate the startup taint"
+    DELETING = "is being deleted"
+    MISSING = "does not exist"
+
+
+_NEARNESS = {lack: rank for rank, lack in enumerate(Lack)}
+
+
+class Need(Struct, frozen=True):
+    daemon_set: str
+    lack: Lack | None = None
+    detail: str = ""
+    until: datetime | None = None
+    """When time alone changes the answer."""
+
+    def __str__(self) -> str:
+        state = self.lack.value if self.lack else "ready"
+        return f"{self.daemon_set} ({state}{': ' if self.detail else ''}{self.detail})"
+
+
+def is_candidate(daemon_set: DaemonSet, settings: Settings) -> bool:
+    """Whether the settings put it among those that a node may need."""
+    if daemon_set.key in settings.required_daemonsets:
+        return True
+    namespaces, selector = settings.daemonset_namespaces, settings.required_daemonset_selector
+    return (
+        not daemon_set.deleting
+        and not marks.is_ignored(daemon_set.labels)
+        and (not namespaces or daemon_set.namespace in namespaces)
+        and (selector.matches(daemon_set.labels) if selector else settings.discovers)
+    )
+
+
+def needs_of(
+    node: Node,
+    daemon_sets: Collection[DaemonSet],
+    pods: Collection[Pod],
+    booted: datetime,
+    now: datetime,
+    settings: Settings,
+) -> Iterator[Need]:
+    """Worked out from DaemonSets, so a pod that is yet to be created is awaited too.
+
+    `booted` is when the node's present life began: its creation, or its latest reboot.
+    """
+    startup = [taint for taint in node.taints if taint.key == settings.taint_key]
+    for key in set(settings.required_daemonsets).difference(each.key for each in daemon_sets):
+        yield Need(key, Lack.MISSING)
+    for each in daemon_sets:
+        if not (is_candidate(each, settings) and each.is_meant_for(node, settings.taint_key)):
+            continue
+        kept_away = any(map(each.kept_away_by, startup))
+        if settings.discovers and (kept_away or not any(map(each.tolerates, startup))):
+            continue
+        if each.deleting:
+            yield Need(each.key, Lack.DELETING)
+        elif kept_away:
+            yield Need(each.key, Lack.INTOLERANT)
+        elif node.ready_status == "Unknown":
+            yield Need(each.key, Lack.NODE_SILENT)
+        else:
+            # During a surge there are two pods, and either will do.
+            own = (pod for pod in pods if pod.owner_uid == each.uid)
+            judged = (_judge(each.key, pod, node, booted, now, settings) for pod in own)
+            yield min(judged, key=_distance, default=Need(each.key, Lack.NO_POD))
+
+
+def _distance(need: Need) -> tuple[int, float]:
+    if need.lack is None:
+        return -1, 0
+    return (0, need.until.timestamp()) if need.until else (_NEARNESS[need.lack], 0)
+
+
+def _judge(
+    key: str, pod: Pod, node: Node, booted: datetime, now: datetime, settings: Settings
+) -> Need:
+    if pod.terminating:
+        return Need(key, Lack.TERMINATING)
+    if not pod.bound:
+        return Need(key, Lack.UNSCHEDULABLE)
+    if not (ready_since := pod.ready_since):
+        return Need(key, Lack.NOT_READY, pod.trouble)
+    if pod.created < booted:
+        # Containers can restart without the Ready condition ever changing.
+        ready_since = max(ready_since, pod.started or ready_since)
+        # Stamps have whole seconds, and a tie counts: no machine restarts within one.
+        if ready_since < booted:
+            if not node.ready:
+                return Need(key, Lack.INHERITED)
+            # A quick reboot leaves the node's own Ready condition untouched as well.
+            believed = max(node.status_since, booted) + settings.inherited_pod_grace
+            if now < believed:
+                return Need(key, Lack.INHERITED, until=believed)
+    # Without a minimum, a node whose clock runs ahead has nothing to wait for.
+    if settings.min_ready_duration and now < (settled := ready_since + settings.min_ready_duration):
+        return Need(key, Lack.SETTLING, until=settled)
+    return Need(key)

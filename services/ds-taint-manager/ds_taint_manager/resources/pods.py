@@ -1,0 +1,143 @@
+"""A DaemonSet's pod. A large cluster has 75,000, so it holds and decodes little."""
+
+from datetime import datetime
+from sys import intern
+
+import msgspec
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import ApiObject, Wire
+from nodekeeper_common.nodes.placement import Affinity
+
+POD_SELECTOR = "controller-revision-hash,!statefulset.kubernetes.io/pod-name"
+"""DaemonSets and StatefulSets both set the first label."""
+
+
+class Pod(ApiObject, frozen=True, kw_only=True):
+    owner_uid: str
+    node: str
+    """Where it is bound, or else the node that the scheduler could not fit it on."""
+    bound: bool = True
+    created: datetime
+    terminating: bool = False
+    ready_since: datetime | None = None
+    """By the node's clock. None while it is not Ready."""
+    started: datetime | None = None
+    """When its longest-running container started, by the node's clock."""
+    trouble: str = ""
+    """The kubelet's word for why it is not Ready, such as `CrashLoopBackOff`."""
+
+
+class _Owner(Wire):
+    kind: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class _Metadata(Wire):
+    name: str
+    namespace: str
+    uid: str
+    resource_version: str
+    creation_timestamp: datetime
+    deletion_timestamp: datetime | None = None
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _Spec(Wire):
+    node_name: str = ""
+    affinity: msgspec.Raw = msgspec.Raw(b"{}")  # Decoded only for the few unschedulable pods.
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Running(Wire):
+    started_at: datetime | None = None
+
+
+class _Waiting(Wire):
+    reason: str = ""
+
+
+class _State(Wire):
+    running: _Running = _Running()
+    waiting: _Waiting = _Waiting()
+
+
+class _Container(Wire):
+    state: _State = _State()
+
+
+class _Status(Wire):
+    reason: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    init_container_statuses: tuple[_Container, ...] = ()
+    container_statuses: tuple[_Container, ...] = ()
+
+
+class _Pod(Wire):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status = _Status()
+
+
+def _from_wire(pod: _Pod) -> Pod | None:
+    metadata, status = pod.metadata, pod.status
+    owner = None
+    for each in metadata.owner_references:
+        # Its controller if it has one. A reference without that flag is ownership all the same.
+        if each.controller or (owner is None and each.kind == "DaemonSet"):
+            owner = each
+    if owner is None or owner.kind != "DaemonSet":
+        return None
+    if not (node := pod.spec.node_name or _refused_node(pod)):
+        return None
+    ready_since = None
+    for condition in status.conditions:
+        if condition.type == "Ready" and condition.status == "True":
+            ready_since = condition.last_transition_time or metadata.creation_timestamp
+    return Pod(
+        name=metadata.name,
+        namespace=intern(metadata.namespace),
+        uid=metadata.uid,
+        resource_version=metadata.resource_version,
+        owner_uid=intern(owner.uid),
+        node=intern(node),
+        bound=bool(pod.spec.node_name),
+        created=metadata.creation_timestamp,
+        terminating=metadata.deletion_timestamp is not None,
+        ready_since=ready_since,
+        started=_started(status) if ready_since else None,
+        trouble="" if ready_since else _trouble(status),
+    )
+
+
+def _started(status: _Status) -> datetime | None:
+    earliest = None
+    for container in status.container_statuses:
+        if (started := container.state.running.started_at) is None:
+            return None
+        if earliest is None or started < earliest:
+            earliest = started
+    return earliest
+
+
+def _trouble(status: _Status) -> str:
+    containers = (*status.init_container_statuses, *status.container_statuses)
+    reasons = (status.reason, *(container.state.waiting.reason for container in containers))
+    return next(filter(None, reasons), "")
+
+
+def _refused_node(pod: _Pod) -> str | None:
+    """The DaemonSet controller aims a pod at its node with an affinity for the node's name."""
+    if not any((c.type, c.status) == ("PodScheduled", "False") for c in pod.status.conditions):
+        return None
+    terms = msgspec.json.decode(pod.spec.affinity, type=Affinity).terms
+    return next((name for t in terms for field in t.match_fields for name in field.values), None)
+
+
+PODS = resources.PODS.decoded(_Pod, _from_wire)

@@ -1,0 +1,118 @@
+"""The status that a MyApp should show."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from myapp_operator.policy.decision import Cause
+from myapp_operator.resources.apps import MyApp, Status, pod_labels
+from myapp_operator.resources.children import Child, Rollout
+from myapp_operator.resources.pods import TroubledPod
+from nodekeeper_common.api import phrases
+from nodekeeper_common.api.conditions import StatusCondition
+
+ROLLED_OUT, ROLLING_OUT = "RolledOut", "RollingOut"
+
+_LONGEST_MESSAGE = 1024
+
+
+def status_for(
+    app: MyApp,
+    deployment: Child | None,
+    pods: Collection[TroubledPod],
+    obstacle: Cause | None,
+    now: datetime,
+) -> Status:
+    """`deployment` is the MyApp's own. Without an `obstacle`, it holds this generation's spec."""
+    rollout = deployment.rollout if deployment else Rollout()
+    wanted = app.spec.replicas if app.spec else app.status.replicas or 1
+    seen = deployment is not None and rollout.observed_generation >= deployment.generation
+    all_new = seen and rollout.replicas == rollout.updated_replicas == wanted
+    complete = all_new and rollout.available_replicas == wanted and not obstacle
+    trouble = obstacle or (None if complete else _trouble(app, rollout, pods, seen=seen))
+    # Pods that are lost after this generation has rolled out are no new rollout.
+    before = app.status.condition("Progressing")
+    was_complete = (before.reason, before.observed_generation) == (ROLLED_OUT, app.generation)
+
+    count = f"{rollout.ready_replicas} of {wanted} pods are ready"
+    done = Cause(ROLLED_OUT, f"Generation {app.generation} has rolled out")
+    under_way = Cause(ROLLING_OUT, f"Generation {app.generation} is rolling out")
+    if complete:
+        ready, progress = Cause(ROLLED_OUT, count), done
+    elif obstacle:
+        ready = progress = obstacle
+    elif was_complete and all_new:
+        ready, progress = trouble or Cause("PodsNotReady", count), done
+    else:
+        ready = trouble or Cause(ROLLING_OUT, f"{under_way.message}: {count}")
+        progress = (_stall(rollout) if seen else None) or under_way
+    return Status(
+        state=_state(app, rollout, wanted, complete=complete, troubled=trouble is not None),
+        observed_generation=app.generation,
+        replicas=rollout.replicas,
+        ready_replicas=rollout.ready_replicas,
+        selector=",".join(f"{key}={value}" for key, value in pod_labels(app.name).items()),
+        conditions=(
+            _condition(app, "Ready", complete, ready, now),
+            _condition(app, "Progressing", progress is under_way, progress, now),
+        ),
+    )
+
+
+def refusal(message: str) -> Cause:
+    """The API server would not take a child or a pod."""
+    return Cause("QuotaExceeded" if phrases.is_from_a_quota(message) else "Refused", message)
+
+
+def _state(app: MyApp, rollout: Rollout, wanted: int, *, complete: bool, troubled: bool) -> str:
+    before = app.status
+    # The original controller said Running without looking, and never counted ready pods.
+    has_run = before.state in {"Running", "Degraded"} and before.ready_replicas is not None
+    if not (complete or has_run):
+        adopted = before.state and before.ready_replicas is None
+        if not (adopted and rollout.condition("Progressing").reason == "NewReplicaSetAvailable"):
+            return "Pending"
+    if rollout.ready_replicas >= wanted:
+        return "Running"
+    # A rolling update takes some pods away on purpose, and scaling up loses none.
+    replacing = rollout.updated_replicas < rollout.replicas or _is_mid_rollout(rollout)
+    planned = replacing and rollout.condition("Available").status == "True"
+    lost = rollout.ready_replicas < (before.ready_replicas or wanted) and not planned
+    return "Degraded" if lost or troubled or before.state == "Degraded" else "Running"
+
+
+def _is_mid_rollout(rollout: Rollout) -> bool:
+    return rollout.condition("Progressing").reason in {"NewReplicaSetCreated", "ReplicaSetUpdated"}
+
+
+def _trouble(
+    app: MyApp, rollout: Rollout, pods: Collection[TroubledPod], *, seen: bool
+) -> Cause | None:
+    if not seen:
+        return None  # What is known is about an earlier spec.
+    if current := [pod for pod in pods if _is_current(pod, app, rollout)]:
+        pod = min(current, key=lambda pod: pod.name)
+        return Cause(pod.reason, f"Pod {pod.name} {pod.trouble}")
+    if (failure := rollout.condition("ReplicaFailure")).status == "True":
+        return refusal(failure.message)
+    return _stall(rollout)
+
+
+def _is_current(pod: TroubledPod, app: MyApp, rollout: Rollout) -> bool:
+    """A pod of a mistaken spec lingers after the correction, and explains nothing any more."""
+    if rollout.updated_replicas == rollout.replicas:
+        return True
+    # The image is the lesser sign: the mistake may lie elsewhere, and admission may rewrite it.
+    if named := phrases.new_replica_set(rollout.condition("Progressing").message):
+        return pod.replica_set == named
+    return app.spec is not None and pod.image == app.spec.image
+
+
+def _stall(rollout: Rollout) -> Cause | None:
+    progress = rollout.condition("Progressing")
+    stalled = progress.status in {"False", "Unknown"} and progress.reason != "DeploymentResumed"
+    return Cause(progress.reason, progress.message) if stalled else None
+
+
+def _condition(app: MyApp, kind: str, met: bool, why: Cause, now: datetime) -> StatusCondition:
+    message = why.message[:_LONGEST_MESSAGE]
+    return app.status.condition(kind).restated(met, why.reason, message, app.generation, now)

@@ -1,0 +1,65 @@
+"""MyApps, and the status that is stored on them."""
+
+from itertools import islice
+
+import msgspec
+
+from myapp_operator.resources.spec import Spec, faults, read_spec
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.conditions import StatusCondition, condition_in
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.runtime.finalizers import Finalizable
+
+FINALIZER = "myapps.example.com/finalizer"
+MANAGER = "myapp-controller"
+
+
+class Status(Wire):
+    """All but `lastUpdated`, which says when the rest changed."""
+
+    state: str | None = None
+    observed_generation: int | None = None
+    replicas: int | None = None
+    ready_replicas: int | None = None
+    selector: str | None = None
+    conditions: tuple[StatusCondition, ...] | None = None
+
+    def condition(self, kind: str) -> StatusCondition:
+        return condition_in(self.conditions, kind)
+
+
+class MyApp(Finalizable, frozen=True, kw_only=True):
+    generation: int = 1
+    terminating: bool = False
+    spec: Spec | None
+    """None if it can't be run, for the reason in `invalid`."""
+    invalid: str = ""
+    status: Status = Status()
+
+
+class _MyApp(Wire):
+    metadata: Metadata
+    spec: msgspec.Raw = msgspec.Raw()
+    status: Status | None = None
+
+
+def _from_wire(app: _MyApp) -> MyApp:
+    metadata, spec = app.metadata, read_spec(app.spec)
+    found = list(islice(faults(metadata.name, spec), 5)) if isinstance(spec, Spec) else [spec]
+    return MyApp(
+        **metadata.identity(),
+        generation=metadata.generation,
+        finalizers=metadata.finalizers,
+        terminating=metadata.deletion_timestamp is not None,
+        spec=spec if isinstance(spec, Spec) and not found else None,
+        invalid="; ".join(fault.message for fault in found),
+        status=app.status or Status(),
+    )
+
+
+MY_APPS = resources.MY_APPS.decoded(_MyApp, _from_wire)
+
+
+def pod_labels(name: str) -> dict[str, str]:
+    """Also the selector of existing Deployments, so it can never change."""
+    return {"app": name, "managed-by": MANAGER}

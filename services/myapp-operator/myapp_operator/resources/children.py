@@ -1,0 +1,128 @@
+"""Deployments and Services.
+
+The watches have no label selector, since neither a child that lost its labels nor a stranger
+that holds a child's name would match one. What is kept is small instead: nothing of an object
+whose name no MyApp could want, and only the identity of one that no MyApp owns.
+"""
+
+from enum import StrEnum
+from functools import partial
+
+import msgspec
+
+from myapp_operator.resources.apps import MyApp
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire, key_of
+
+OWN_FIELDS_ANNOTATION = "myapps.example.com/claimed-fields"
+
+
+class Kind(StrEnum):
+    DEPLOYMENT = "deployment"
+    SERVICE = "service"
+
+    def name_for(self, app: MyApp) -> str:
+        return f"{app.name}-{self}"
+
+    def key_for(self, app: MyApp) -> str:
+        return f"{app.key}-{self}"
+
+
+class Observation(Wire):
+    """A condition of a Deployment or a pod, without the times that change on their own."""
+
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Rollout(Wire):
+    """A Deployment's status."""
+
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+    ready_replicas: int = 0
+    available_replicas: int = 0
+    conditions: tuple[Observation, ...] = ()
+
+    def condition(self, kind: str) -> Observation:
+        return next((each for each in self.conditions if each.type == kind), Observation())
+
+
+class Child(ApiObject, frozen=True, kw_only=True):
+    """An object with a name that a MyApp's child would have."""
+
+    kind: Kind
+    owner_uid: str | None = None
+    """The MyApp's, if one owns it. The fields below are filled in only then."""
+    terminating: bool = False
+    finalizers: tuple[str, ...] = ()
+    generation: int = 0
+    rollout: Rollout = Rollout()
+    encoded: bytes = b"{}"
+    """What `manifest` returns, at a fifth of the memory."""
+
+    @property
+    def app_key(self) -> str:
+        return key_of(self.namespace, self.name.removesuffix(f"-{self.kind}"))
+
+    def manifest(self) -> Json:
+        """A fresh copy of the parts that a repair may touch."""
+        return msgspec.json.decode(self.encoded, type=Json)
+
+
+class _Metadata(Metadata, frozen=True):
+    # As they came, so that a repair can write back those of other owners.
+    owner_references: tuple[Json, ...] = ()  # type: ignore[assignment]
+
+
+class _Child(Wire):
+    metadata: _Metadata
+    spec: msgspec.Raw = msgspec.Raw(b"{}")
+    status: Rollout = Rollout()
+
+
+def _owner_uid(references: tuple[Json, ...]) -> str | None:
+    """Of the controller if that is a MyApp, or of a MyApp whose `controller` flag was cleared."""
+    controllers = [each for each in references if each.get("controller")]
+    return next((each["uid"] for each in controllers or references if _is_my_app(each)), None)
+
+
+def _is_my_app(reference: Json) -> bool:
+    return (reference["apiVersion"], reference["kind"]) == (
+        resources.MY_APPS.api_version,
+        resources.MY_APPS.kind,
+    )
+
+
+def _from_wire(kind: Kind, child: _Child) -> Child | None:
+    metadata = child.metadata
+    if not metadata.name.endswith(f"-{kind}"):
+        return None
+    if not (owner_uid := _owner_uid(metadata.owner_references)):
+        return Child(**metadata.identity(), kind=kind)
+    kept = {
+        "labels": metadata.labels,
+        "annotations": {
+            k: v for k, v in metadata.annotations.items() if k == OWN_FIELDS_ANNOTATION
+        },
+        "ownerReferences": metadata.owner_references,
+    }
+    return Child(
+        **metadata.identity(),
+        kind=kind,
+        owner_uid=owner_uid,
+        terminating=metadata.deletion_timestamp is not None,
+        finalizers=metadata.finalizers,
+        generation=metadata.generation,
+        rollout=child.status,
+        encoded=msgspec.json.encode({"metadata": kept, "spec": child.spec}),
+    )
+
+
+CHILDREN = {
+    Kind.DEPLOYMENT: resources.DEPLOYMENTS.decoded(_Child, partial(_from_wire, Kind.DEPLOYMENT)),
+    Kind.SERVICE: resources.SERVICES.decoded(_Child, partial(_from_wire, Kind.SERVICE)),
+}

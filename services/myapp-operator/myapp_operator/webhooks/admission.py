@@ -1,0 +1,148 @@
+"""The two webhooks' verdicts, from the bytes of a review to those of its answer."""
+
+import base64
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Raw
+
+from myapp_operator.resources.apps import MANAGER
+from myapp_operator.resources.spec import Fault, faults, policy_faults, read_spec
+from nodekeeper_common.api.objects import Json, Wire
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+DEFAULT_RESOURCES = {"cpu": "100m", "memory": "128Mi"}
+
+_MOST_FAULTS = 10
+
+
+class MalformedReviewError(Exception):
+    pass
+
+
+class _Kind(Wire):
+    kind: str = "MyApp"
+
+
+class Request(Wire):
+    uid: Annotated[str, msgspec.Meta(min_length=1)]
+    operation: str = "CREATE"
+    kind: _Kind = _Kind()
+    sub_resource: str | None = None
+    # Read later, so that an odd object gets an answer and not a 400.
+    object: Raw = Raw(b"null")
+    old_object: Raw = Raw(b"null")
+
+    @property
+    def writes_a_myapp(self) -> bool:
+        writes = self.operation in {"CREATE", "UPDATE"}
+        return writes and self.kind.kind == "MyApp" and not self.sub_resource
+
+
+class _Review(Wire):
+    request: Request
+    api_version: Literal["admission.k8s.io/v1", "admission.k8s.io/v1beta1"] = "admission.k8s.io/v1"
+    kind: Literal["AdmissionReview"] = "AdmissionReview"
+
+
+class _Metadata(Wire):
+    name: str = ""
+    generate_name: str = ""
+    labels: dict[str, str | None] | None = None
+    deletion_timestamp: str | None = None
+
+
+class _Object(Wire):
+    metadata: _Metadata | None = None
+    spec: Raw = Raw(b"null")
+
+
+class _Resources(Wire):
+    resources: Raw = Raw(b"null")
+
+
+@dataclass(frozen=True)
+class Answer:
+    refusal: str | None = None
+    patch: tuple[Json, ...] = ()
+
+
+Judge = Callable[[Request], Answer]
+
+_decode_review = msgspec.json.Decoder(_Review).decode
+_decode_object = msgspec.json.Decoder(_Object).decode
+_decode_resources = msgspec.json.Decoder(_Resources).decode
+
+
+def review(judge: Judge, body: bytes) -> tuple[Answer, bytes]:
+    """Raises MalformedReviewError unless there is a uid to answer to."""
+    try:
+        asked = _decode_review(body)
+        request = asked.request
+        answer = judge(request) if request.writes_a_myapp else Answer()
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as cause:
+        raise MalformedReviewError(f"not an AdmissionReview: {str(cause)[:200]}") from None
+    response: Json = {"uid": request.uid, "allowed": answer.refusal is None}
+    if answer.refusal:
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": answer.refusal}
+    if answer.patch:
+        patch = base64.b64encode(msgspec.json.encode(answer.patch)).decode()
+        response |= {"patchType": "JSONPatch", "patch": patch}
+    reply = {"apiVersion": asked.api_version, "kind": asked.kind, "response": response}
+    return answer, msgspec.json.encode(reply)
+
+
+def validate(request: Request) -> Answer:
+    known = set(_faults(request.old_object)) if request.operation == "UPDATE" else set()
+    new = (fault.message for fault in _faults(request.object) if fault not in known)
+    return Answer(refusal="; ".join(islice(new, _MOST_FAULTS)) or None)
+
+
+def mutate(request: Request) -> Answer:
+    try:
+        app = _decode_object(request.object)
+    except ValueError:
+        return Answer()  # The schema and the validating webhook come later, and name the fault.
+    if app.metadata and app.metadata.deletion_timestamp:
+        return Answer()
+    return Answer(patch=(*_label(app.metadata), *_default_resources(app.spec)))
+
+
+def _faults(raw: Raw) -> Iterator[Fault]:
+    try:
+        app = _decode_object(raw)
+    except ValueError as cause:
+        yield Fault(f"the object is not a MyApp: {cause}")
+        return
+    metadata, spec = app.metadata or _Metadata(), read_spec(app.spec)
+    if isinstance(spec, Fault):
+        yield spec
+        return
+    generated = metadata.generate_name and f"{metadata.generate_name}xxxxx"
+    yield from policy_faults(spec)
+    yield from faults(metadata.name or generated, spec)
+
+
+def _label(metadata: _Metadata | None) -> Iterator[Json]:
+    if metadata is None:
+        yield _add("/metadata", {"labels": {MANAGED_BY: MANAGER}})
+    elif metadata.labels is None:
+        yield _add("/metadata/labels", {MANAGED_BY: MANAGER})
+    elif metadata.labels.get(MANAGED_BY) != MANAGER:
+        yield _add(f"/metadata/labels/{MANAGED_BY.replace('/', '~1')}", MANAGER)
+
+
+def _default_resources(spec: Raw) -> Iterator[Json]:
+    try:
+        missing = bytes(_decode_resources(spec).resources) == b"null"
+    except ValueError:
+        return
+    if missing:
+        yield _add("/spec/resources", DEFAULT_RESOURCES)
+
+
+def _add(path: str, value: object) -> Json:
+    return {"op": "add", "path": path, "value": value}

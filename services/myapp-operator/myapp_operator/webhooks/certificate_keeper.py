@@ -1,0 +1,118 @@
+"""Keeps the Secret, both `caBundle`s and the served certificate in step.
+
+Every replica does this, leader or not, since each needs a certificate before it is ready. All
+writes name the version that they replace, so replicas that race agree on the winner's.
+"""
+
+from base64 import b64encode
+from datetime import datetime, timedelta
+
+from myapp_operator.resources import webhook_objects
+from myapp_operator.resources.webhook_objects import SECRETS, Configuration, Secret
+from myapp_operator.settings import Settings
+from myapp_operator.webhooks.certificates import Keyring, Renewal, as_pem, read_pem, renew
+from myapp_operator.webhooks.tls import ServedCertificate
+from nodekeeper_common import log
+from nodekeeper_common.api.client import Patch
+from nodekeeper_common.errors import ConflictError
+from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.service.host import Host
+
+# How long API servers get to notice a new caBundle: little while we serve nothing that they
+# trust, and plenty while the certificate in use still works.
+_FIRST_SETTLING = timedelta(seconds=0.5)
+_LONGEST_SETTLING = timedelta(seconds=10)
+
+
+class CertificateKeeper:
+    def __init__(self, host: Host, settings: Settings, served: ServedCertificate) -> None:
+        self._client, self._clock = host.client, host.clock
+        self._settings, self._served = settings, served
+        self._key = f"{settings.pod_namespace}/{settings.webhook_secret}"
+        self._bundle_changed: datetime | None = None
+        self._controller = host.controller("certificates", keys=lambda: [self._key], workers=1)
+        # A watch that selects one name is allowed by a role that names it.
+        self._secrets = host.watch(
+            SECRETS,
+            namespace=settings.pod_namespace,
+            fields=f"metadata.name={settings.webhook_secret}",
+        )
+        self._secrets.on_change(self._controller.enqueue_changed)
+        self._configurations = [
+            host.watch(resource, fields=f"metadata.name={name}")
+            for resource, name in webhook_objects.configurations(settings)
+        ]
+        for informer in self._configurations:
+            informer.on_change(self._configuration_changed)
+
+    async def run(self) -> None:
+        await self._secrets.synced.wait()
+        for informer in self._configurations:
+            await informer.synced.wait()
+        await self._controller.run(self._reconcile)
+
+    def _configuration_changed(self, old: Configuration | None, _: Configuration | None) -> None:
+        if old:
+            self._bundle_changed = self._clock()
+        self._controller.enqueue(self._key)
+
+    async def _reconcile(self, _: str) -> datetime:
+        # The configurations first, and then the Secret past the cache: a bundle is never
+        # replaced by one from an older Secret.
+        found = [(informer, each) for informer in self._configurations for each in informer]
+        secret = await self._secrets.refresh(
+            self._settings.webhook_secret, self._settings.pod_namespace
+        )
+        bundles = [bundle for _, each in found for bundle in each.bundles.values()]
+        trusted = [ca for bundle in bundles for ca in read_pem(bundle)]
+        keyring = Keyring.read(secret.data) if secret else None
+        if renewal := renew(keyring, trusted, self._clock(), self._settings):
+            await self._store(secret or await self._create_secret(), renewal)
+            keyring = renewal.keyring
+        assert keyring is not None  # Without one, a renewal is always due.
+        for informer, configuration in found:
+            await self._publish(informer, configuration, keyring.bundle)
+        return self._serve(keyring)
+
+    async def _create_secret(self) -> Secret:
+        # An apply is authorised by name, unlike a POST. It can't be made conditional, so it
+        # creates an empty Secret, and whoever fills that first has chosen the CA.
+        name, namespace = self._settings.webhook_secret, self._settings.pod_namespace
+        metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "myapp-operator"}}
+        body = {"apiVersion": SECRETS.api_version, "kind": SECRETS.kind, "metadata": metadata}
+        secret = await self._client.patch(SECRETS, name, body, namespace=namespace, how=Patch.APPLY)
+        if secret.data:
+            raise ConflictError("another replica has filled the Secret", status=409)
+        return secret
+
+    async def _store(self, secret: Secret, renewal: Renewal) -> None:
+        data = {key: b64encode(value).decode() for key, value in renewal.keyring.data().items()}
+        await self._secrets.patch(secret, {"data": data})
+        log.info("wrote the certificate Secret", secret=self._key, reason=renewal.reason)
+
+    async def _publish(
+        self, informer: Informer[Configuration], configuration: Configuration, bundle: bytes
+    ) -> None:
+        client_config = {"caBundle": b64encode(bundle).decode()}
+        if webhooks := [
+            {"name": name, "clientConfig": client_config}
+            for name, published in configuration.bundles.items()
+            if published != bundle
+        ]:
+            await informer.patch(configuration, {"webhooks": webhooks}, how=Patch.STRATEGIC)
+            self._bundle_changed = self._clock()
+            log.info("wrote caBundle", configuration=configuration.name)
+
+    def _serve(self, keyring: Keyring) -> datetime:
+        """Change certificates, once API servers have had time to trust the new one."""
+        current, wanted, now = self._served.certificate, keyring.serving, self._clock()
+        if current == wanted.certificate:
+            return keyring.next_change
+        if self._bundle_changed:
+            settling = _FIRST_SETTLING
+            if current and keyring.vouches_for(current):
+                settling = min(_LONGEST_SETTLING, (current.not_valid_after_utc - now) / 3)
+            if now < (settled := self._bundle_changed + settling):
+                return min(settled, now + _FIRST_SETTLING)
+        self._served.load(as_pem(wanted.certificate), wanted.key_pem)
+        return keyring.next_change

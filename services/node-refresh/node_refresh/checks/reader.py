@@ -1,0 +1,46 @@
+"""The reads of one round of checks. None is made twice."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from node_refresh.resources.own_pod import OwnPod
+from node_refresh.resources.pods import DISRUPTION_BUDGETS, PODS, DisruptionBudget, Pod, on_node
+from node_refresh.settings import Settings
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.permissions import Account, Permission, refused_verbs
+from nodekeeper_common.concurrency import read_each
+
+
+class Reader:
+    def __init__(
+        self, client: Client, own_pod: OwnPod, settings: Settings, account: Account | None = None
+    ) -> None:
+        """`account` is the controller's, when someone else asks."""
+        self.client, self.own_pod, self.settings, self.account = client, own_pod, settings, account
+        self._pods: dict[str, list[Pod]] = {}
+        self._budgets: dict[str, list[DisruptionBudget]] = {}
+
+    async def pods_on(self, node: str) -> list[Pod]:
+        if node not in self._pods:
+            # Pods can arrive until the cordon anyway, so the drain looks for blockers again.
+            self._pods[node] = await self.client.list(PODS, fields=on_node(node), cached=True)
+        return self._pods[node]
+
+    async def read_ahead(self, nodes: Iterable[str]) -> None:
+        """For many nodes, one list of all pods costs less than one for each."""
+        by_node = defaultdict[str, list[Pod]](list)
+        for pod in await self.client.list(PODS):
+            by_node[pod.node].append(pod)
+        self._pods |= {node: by_node[node] for node in nodes}
+
+    async def budgets_for(self, pods: Iterable[Pod]) -> list[DisruptionBudget]:
+        """All those of their namespaces."""
+        namespaces = sorted({pod.namespace for pod in pods})
+        self._budgets |= await read_each(
+            (each for each in namespaces if each not in self._budgets),
+            lambda each: self.client.list(DISRUPTION_BUDGETS, namespace=each),
+        )
+        return [budget for each in namespaces for budget in self._budgets[each]]
+
+    async def may(self, permission: Permission) -> bool:
+        return not await refused_verbs(self.client, permission, self.account)

@@ -1,0 +1,23 @@
+"""The pool's last available node is left alone."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from node_refresh.checks.availability import UNAVAILABLE, WAY_OUT
+from node_refresh.checks.holds import NodeHold
+from node_refresh.checks.view import View
+from node_refresh.resources.request import Request
+
+
+def check(request: Request, view: View) -> Iterator[NodeHold]:
+    if not (pool := request.pool):
+        return
+
+    def two_available() -> list[str]:
+        free = (node for node in view.pools.of(pool) if node.name not in view.claimants)
+        names = (node.name for node in free if not node.why_unavailable(view.settings.taint_key))
+        return list(islice(names, 2))
+
+    if view.once(("available", request.by), two_available) in ([], [request.node.name]):
+        message = "no other available node in the pool could take its pods"
+        yield NodeHold(UNAVAILABLE, message, WAY_OUT)

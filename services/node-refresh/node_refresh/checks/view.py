@@ -1,0 +1,35 @@
+"""The cluster at one moment, as far as the caches show it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, TypeVar
+
+from node_refresh.resources.pools import Pools
+from node_refresh.settings import Settings
+
+T = TypeVar("T")
+
+
+@dataclass
+class View:
+    pools: Pools
+    now: datetime
+    settings: Settings
+    own_node: str | None = None
+    """Where the leader runs."""
+    deciding: str | None = None
+    """The id of a claim that is being decided on, and so must not count against itself."""
+    _known: dict[Hashable, Any] = field(default_factory=dict)
+
+    @cached_property
+    def claimants(self) -> dict[str, str]:
+        return self.pools.claimants(but=self.deciding)
+
+    def once(self, key: Hashable, count: Callable[[], T]) -> T:
+        """For what is the same for many nodes, so that a pass over a pool stays one pass."""
+        if key not in self._known:
+            self._known[key] = count()
+        known: T = self._known[key]
+        return known

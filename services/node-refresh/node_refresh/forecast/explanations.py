@@ -1,0 +1,140 @@
+"""What happens to one node, and why, for `nodekeeper explain` and `status`."""
+
+from msgspec.structs import replace
+
+from node_refresh.actions.verdicts import CarryOut, Fail, Release, Watch
+from node_refresh.checks import pods as pods_check
+from node_refresh.checks.holds import Caution, Standing
+from node_refresh.checks.reader import Reader
+from node_refresh.checks.view import View
+from node_refresh.forecast.outlook import Outlook
+from node_refresh.resources import jobs
+from node_refresh.resources.pods import PODS, on_node
+from node_refresh.resources.progress import (
+    LAST_REFRESHED_ANNOTATION,
+    Progress,
+    claimant_of,
+    progress_of,
+)
+from node_refresh.resources.refresh import Step
+from node_refresh.resources.request import Request
+from node_refresh.scheduling.decision import due
+from node_refresh.turn.decision import Evict, decide_action, decide_drain, decide_turn
+from nodekeeper_common.holds import Hold
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.service.diagnosis import Explanation
+from nodekeeper_common.text import listing
+
+
+async def explain_node(node: Node, view: View, reader: Reader, brake: Hold | None) -> Explanation:
+    if progress := progress_of(node):
+        found = await _explain_turn(node, progress, view, reader, brake)
+    else:
+        found = await _explain_free(node, view, reader)
+    return replace(found, sees=(*_sees(node, view), *found.sees))
+
+
+def _sees(node: Node, view: View) -> list[str]:
+    pools = listing(each.name for each in view.pools.refreshes if each.spec.matches(node))
+    last = node.annotations.get(LAST_REFRESHED_ANNOTATION)
+    seen = [f"in the pool of {pools or 'no NodeRefresh'}", f"last refreshed: {last or 'never'}"]
+    if node.cordoned:
+        by = claimant_of(node)
+        seen.append(f"cordoned by {'someone else' if by is None else f'NodeRefresh {by}'}")
+    return seen
+
+
+async def _explain_turn(
+    node: Node, progress: Progress, view: View, reader: Reader, brake: Hold | None
+) -> Explanation:
+    held = Explanation(node=node.name, state="acting", since=progress.since, will="")
+    uncordon = f"kubectl uncordon {node.name}"
+    verdict: object = decide_turn(node, progress, view, brake)
+    if isinstance(request := verdict, Request):
+        pods = await reader.client.list(PODS, fields=on_node(node.name))
+        if isinstance(verdict := decide_drain(request, progress, pods, view), Evict):
+            remaining = listing(pod.key for pod in verdict.pods)
+            return replace(
+                held,
+                state="draining",
+                sees=(f"still to move: {remaining}",),
+                will="undo the drain, unless the pods are gone by then",
+                at=verdict.until,
+                held_by=await _in_the_way(request, progress, verdict, view, reader) or remaining,
+                way_out=f"let the pods go (budgets, room elsewhere), or give up: {uncordon}",
+            )
+    elif not verdict:
+        job = None
+        if (ref := progress.job) and progress.step is Step.ACTING:
+            job = await reader.client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
+        verdict = decide_action(node, progress, job, view.now, brake)
+    match verdict:
+        case Release(_, reason):
+            return replace(held, state="releasing", will=f"remove its cordon and mark: {reason}")
+        case Fail(reason) | Watch(reason, None):
+            return replace(
+                held,
+                state="action-failed",
+                will="keep it cordoned, and start no other node",
+                held_by=reason,
+                way_out=f"repair the node, then run {uncordon}",
+            )
+        case Watch(reason, until):
+            will = "stop the cycle, unless the action has succeeded by then"
+            return replace(
+                held, will=will, at=until, held_by=reason, way_out=f"wait, or {uncordon}"
+            )
+        case CarryOut():
+            return replace(held, will=f"carry out the action {progress.action}")
+    return replace(held, state="draining", will=f"begin the action {progress.action}")
+
+
+async def _in_the_way(
+    request: Request, progress: Progress, evict: Evict, view: View, reader: Reader
+) -> str | None:
+    facts = pods_check.Facts(evict.pods, await reader.budgets_for(evict.pods), progress.since)
+    answers = pods_check.judge(request, facts, view)
+    refresh = view.pools.refreshes.get(request.by)
+    claim = refresh.claim(progress.claim) if refresh else None
+    closed = listing(each.message for each in answers if isinstance(each, Caution))
+    return closed or (claim.detail if claim else None)
+
+
+async def _explain_free(node: Node, view: View, reader: Reader) -> Explanation:
+    pools = [each for each in view.pools.refreshes if each.spec.matches(node)]
+    if not pools or not view.settings.selects(node):
+        why = "it is ignored, or outside NODE_SELECTOR" if pools else "no NodeRefresh selects it"
+        return Explanation(node=node.name, state="ok", will=f"leave it alone: {why}")
+    pools.sort(key=lambda each: due(each, view.now))
+    found = [await explain_wait(node, await Outlook.of(each, view, reader)) for each in pools]
+    return next((each for each in found if each.state != "ok"), found[0])
+
+
+async def explain_wait(node: Node, outlook: Outlook) -> Explanation:
+    """Where a node that is not in its turn stands with one NodeRefresh."""
+    refresh, now, starts = outlook.refresh, outlook.view.now, outlook.starts
+    whose, found = f"NodeRefresh {refresh.name}", await outlook.about(node)
+    holds: list[Hold] = [*found.holds, *outlook.pool.holds]
+    answers: list[Hold | Caution] = [*holds, *found.cautions]
+    waiting = Explanation(
+        node=node.name,
+        state=Standing.WAITING.value,
+        sees=tuple(each.message for each in answers),
+        will=f"refresh it for {whose}",
+        at=starts if starts and starts > now else None,
+    )
+    if holds:
+        way_out = holds[0].way_out or "wait for its turn"
+        held = replace(waiting, held_by=holds[0].message, way_out=way_out)
+    else:
+        held = waiting
+    standing = found.holds[0].standing if found.holds else Standing.WAITING
+    if standing is Standing.PASSED_OVER and outlook.awaits(node):
+        return replace(held, state=standing.value if refresh.cycle else "ok", will="pass it over")
+    if not outlook.awaits(node) or (not refresh.cycle and due(refresh, now) > now):
+        at = None if refresh.cycle else waiting.at
+        return replace(waiting, state="ok", will=f"refresh it in the next cycle of {whose}", at=at)
+    if standing is Standing.BLOCKED:
+        blockers = listing(each.message for each in found.holds if each.standing is standing)
+        return replace(held, state=standing.value, will="try it again", held_by=blockers)
+    return held

@@ -1,0 +1,143 @@
+"""What a NodeRefresh would do with each node, for `nodekeeper plan` and for a dry run."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec import Struct
+
+from node_refresh.checks import equipment
+from node_refresh.checks.check import Assessment
+from node_refresh.checks.holds import NodeHold, Standing
+from node_refresh.forecast.outlook import Outlook
+from node_refresh.resources import workloads
+from node_refresh.resources.pods import Pod, leaving
+from node_refresh.resources.workloads import Workload
+from node_refresh.scheduling.decision import due
+from nodekeeper_common.holds import Hold
+from nodekeeper_common.nodes.node import Node
+
+_FEW_NODES = 25
+
+
+class Move(Struct, frozen=True, rename="camel"):
+    pod: str
+    how: str
+    """`evict` or `surge`."""
+
+
+class ShownHold(Struct, frozen=True, rename="camel"):
+    reason: str
+    message: str
+    way_out: str | None
+    until: datetime | None
+
+    @classmethod
+    def of(cls, hold: Hold) -> "ShownHold":
+        return cls(hold.reason, hold.message, hold.way_out or None, hold.until)
+
+
+class NodePlan(Struct, frozen=True, kw_only=True, rename="camel"):
+    name: str
+    state: str
+    """`ready`, `blocked`, `waiting`, `in-progress` or `passed-over`."""
+    pods: tuple[Move, ...] = ()
+    holds: tuple[ShownHold, ...] = ()
+    blockers: tuple[str, ...] = ()
+    """The messages of `holds`."""
+    warnings: tuple[str, ...] = ()
+
+
+class Plan(Struct, frozen=True, kw_only=True, rename="camel"):
+    name: str
+    action: str
+    budget: int
+    """How many of the pool's nodes may be unavailable at once."""
+    due: datetime
+    starts: datetime | None
+    """When a node may first start, as far as time decides it. None while suspended."""
+    window_opens: datetime | None
+    """None if there is no window, or it is open now."""
+    done: int
+    """Nodes that the running cycle has refreshed already. They are not in `nodes`."""
+    nodes: tuple[NodePlan, ...]
+    holds: tuple[ShownHold, ...]
+    """What holds back every node."""
+    blockers: tuple[str, ...]
+    """Their messages, but for the window and the cooldown, which show in `starts`."""
+    warnings: tuple[str, ...]
+
+
+async def plan_of(outlook: Outlook, *, most: int | None = None) -> Plan:
+    """With `most`, only so many nodes are looked at."""
+    refresh, view, holds = outlook.refresh, outlook.view, outlook.pool.holds
+    placed = sorted(outlook.survey.holds.items(), key=lambda it: (_is_out(it[1]), it[0]))
+    nodes = [*outlook.survey.queue, *filter(None, (view.pools.nodes.get(n) for n, _ in placed))]
+    running = (claim.name for claim in refresh.status.nodes if not claim.ended)
+    opens = refresh.spec.next_open(view.now)
+    return Plan(
+        name=refresh.name,
+        action=refresh.spec.action.type,
+        budget=refresh.spec.budget(len(view.pools.of(refresh.spec))),
+        due=due(refresh, view.now),
+        starts=outlook.starts,
+        window_opens=opens if opens > view.now else None,
+        done=outlook.survey.done,
+        nodes=(
+            *(NodePlan(name=name, state="in-progress") for name in running),
+            *await _node_plans(outlook, nodes[:most]),
+        ),
+        holds=tuple(map(ShownHold.of, holds)),
+        blockers=tuple(hold.text for hold in holds if hold.degraded or not hold.next),
+        warnings=tuple(caution.message for caution in outlook.pool.cautions),
+    )
+
+
+def _is_out(hold: NodeHold) -> bool:
+    return hold.standing is Standing.PASSED_OVER
+
+
+async def _node_plans(outlook: Outlook, nodes: list[Node]) -> list[NodePlan]:
+    reader = outlook.reader
+    if len(nodes) > _FEW_NODES:
+        await reader.read_ahead(node.name for node in nodes)
+    found = {node.name: await outlook.about(node) for node in nodes}
+    moving = {
+        name: leaving(await reader.pods_on(name), reader.settings)
+        for name, each in found.items()
+        if not any(map(_is_out, each.holds))
+    }
+    owners = {}
+    unequipped = any(hold.reason == equipment.REASON for hold in outlook.pool.holds)
+    if outlook.refresh.spec.drain.surge and not unequipped:
+        everyone = (pod for pods in moving.values() for pod in pods)
+        owners = await workloads.workloads_of(reader.client, everyone)
+    return [
+        await _node_plan(outlook, name, each, moving.get(name, []), owners)
+        for name, each in found.items()
+    ]
+
+
+async def _node_plan(
+    outlook: Outlook,
+    name: str,
+    found: Assessment[NodeHold],
+    pods: list[Pod],
+    owners: Mapping[str, Workload],
+) -> NodePlan:
+    moves, warnings = [], [caution.message for caution in found.cautions]
+    for pod in pods:
+        how = "evict"
+        if (owner := owners.get(pod.uid)) and owner.single:
+            if why := await workloads.why_no_surge(outlook.reader.client, owner, pod):
+                warnings.append(f"Deployment {owner.key} is evicted as usual, since {why}")
+            else:
+                how = "surge"
+        moves.append(Move(pod.key, how))
+    return NodePlan(
+        name=name,
+        state=found.holds[0].standing.value if found.holds else "ready",
+        pods=tuple(moves),
+        holds=tuple(map(ShownHold.of, found.holds)),
+        blockers=tuple(hold.message for hold in found.holds),
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,45 @@
+"""One line about a NodeRefresh, for `nodekeeper status`."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from node_refresh.checks.holds import Wait
+from node_refresh.forecast.outlook import Outlook
+from node_refresh.resources.refresh import Phase
+from nodekeeper_common.clock import parse_time
+
+
+class RefreshSummary(Struct, frozen=True, kw_only=True, rename="camel"):
+    name: str
+    phase: str
+    nodes: tuple[str, ...]
+    """Those in progress."""
+    progress: str | None
+    last: datetime | None
+    next: datetime | None
+    blocked_by: str | None
+    degraded: bool
+
+
+def summary_of(outlook: Outlook) -> RefreshSummary:
+    """The phase is as the controller last reported it. What blocks is as the checks say now."""
+    refresh, wait = outlook.refresh, _what_blocks(outlook)
+    status, reported = refresh.status, refresh.status.condition("Progressing").reason
+    return RefreshSummary(
+        name=refresh.name,
+        phase=(reported and status.phase) or Phase.IDLE.value,
+        nodes=tuple(claim.name for claim in status.nodes if not claim.ended),
+        progress=status.progress,
+        last=refresh.last,
+        next=parse_time(status.next_refresh_timestamp),
+        blocked_by=wait.text if wait else None,
+        degraded=bool(wait and wait.degraded),
+    )
+
+
+def _what_blocks(outlook: Outlook) -> Wait | None:
+    if not isinstance(wait := outlook.verdict, Wait):
+        return next(iter(outlook.pool.holds), None)
+    in_the_way = any(claim.detail for claim in outlook.refresh.status.nodes)
+    return wait if wait.way_out or in_the_way else None

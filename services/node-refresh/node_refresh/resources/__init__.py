@@ -1,0 +1,1 @@
+"""The objects that this service reads and stores."""

@@ -1,0 +1,121 @@
+"""The Job of a node.
+
+It is created suspended, its UID is stored on the Node, and only then is it started. So a Job that
+is missing before that write has never run, and one that is missing after it is never made again.
+"""
+
+import hashlib
+import re
+from contextlib import suppress
+
+from node_refresh.resources.progress import JobRef, Progress
+from node_refresh.resources.request import Request
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire
+from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
+from nodekeeper_common.nodes.node import Node
+
+_STARTED_ANNOTATION = "nodekeeper.io/started"
+_KEPT_SECONDS = 3 * 24 * 3600
+
+
+class Job(ApiObject, frozen=True, kw_only=True):
+    started: bool = False
+    """Ours to say, since resuming a Job that a person has suspended would run it again."""
+    complete: bool = False
+    failure: str | None = None
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.namespace, self.name, self.uid)
+
+
+def job_name(node: Node, progress: Progress) -> str:
+    digest = hashlib.sha256(f"{node.uid}/{progress.cycle}".encode()).hexdigest()[:10]
+    return f"refresh-{re.sub('[^a-z0-9]+', '-', node.name)[:38].rstrip('-')}-{digest}"
+
+
+def manifest(template: Json, progress: Progress, request: Request) -> Json:
+    node = request.node
+    pod = {
+        **template["spec"],
+        "nodeName": node.name,
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # It has to run on this node, whatever taints the node has or gets as it reboots.
+        "tolerations": [{"operator": "Exists"}],
+    }
+    return {
+        "metadata": {
+            "name": job_name(node, progress),
+            "labels": {"app.kubernetes.io/managed-by": "node-refresh"},
+            "annotations": {REFRESHING_ANNOTATION: request.by},
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+            ],
+        },
+        "spec": {
+            "suspend": True,
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": request.action.timeout_seconds,
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": {**template, "spec": pod},
+        },
+    }
+
+
+async def prepare(client: Client, namespace: str, progress: Progress, request: Request) -> Job:
+    name = request.action.template
+    stored = await client.get(resources.POD_TEMPLATES, name, namespace=namespace)
+    try:
+        body = manifest(stored["template"], progress, request)
+        return await client.create(JOBS, body, namespace=namespace)
+    except ConflictError:
+        return await client.get(JOBS, job_name(request.node, progress), namespace=namespace)
+
+
+async def start(client: Client, job: JobRef) -> None:
+    body = {
+        "metadata": {"uid": job.uid, "annotations": {_STARTED_ANNOTATION: "true"}},
+        "spec": {"suspend": False},
+    }
+    await client.patch(JOBS, job.name, body, namespace=job.namespace)
+
+
+async def discard_unstarted(client: Client, namespace: str, name: str) -> None:
+    """A suspended Job never expires. It is harmless too, so no error here holds a node."""
+    with suppress(ApiError):
+        job = await client.find(JOBS, name, namespace=namespace)
+        if job and not job.started:
+            await client.delete(JOBS, name, namespace=namespace, uid=job.uid)
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class _Status(Wire):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Job(Wire):
+    metadata: Metadata
+    status: _Status = _Status()
+
+
+def _from_wire(job: _Job) -> Job:
+    met = {each.type: each.reason for each in job.status.conditions if each.status == "True"}
+    return Job(
+        **job.metadata.identity(),
+        started=_STARTED_ANNOTATION in job.metadata.annotations,
+        complete="Complete" in met,
+        failure=(met["Failed"] or "no reason given") if "Failed" in met else None,
+    )
+
+
+JOBS = resources.JOBS.decoded(_Job, _from_wire)

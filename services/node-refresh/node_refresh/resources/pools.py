@@ -1,0 +1,103 @@
+"""Which nodes are in which pool, and who has claimed which."""
+
+from collections.abc import Iterator
+
+from node_refresh.resources.progress import claimant_of, progress_of
+from node_refresh.resources.refresh import Phase, Refresh, Step
+from node_refresh.resources.spec import Spec
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.store import Store
+
+
+class Pool:
+    """The nodes that have a pool's labels, kept in step with each change."""
+
+    def __init__(self, spec: Spec, nodes: Store[Node]) -> None:
+        self._matches, self._nodes = spec.matches, nodes
+        self._names: dict[str, None] = {}
+        self._down: set[str] = set()
+        self.version = object()
+        """Replaced when a member comes, goes or changes."""
+        for node in nodes:
+            self.update(None, node)
+
+    def __iter__(self) -> Iterator[Node]:
+        return filter(None, map(self._nodes.get, self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def not_ready(self) -> Iterator[Node]:
+        return filter(None, map(self._nodes.get, self._down))
+
+    def update(self, old: Node | None, new: Node | None) -> None:
+        if old and old.name in self._names:
+            del self._names[old.name]
+            self._down.discard(old.name)
+            self.version = object()
+        if new and self._matches(new):
+            self._names[new.name] = None
+            if not new.ready:
+                self._down.add(new.name)
+            self.version = object()
+
+
+class Pools:
+    """All Nodes and all NodeRefreshes."""
+
+    def __init__(self, nodes: Store[Node], refreshes: Store[Refresh]) -> None:
+        self.nodes, self.refreshes = nodes, refreshes
+        self._marked = nodes.index(lambda node: [] if (by := claimant_of(node)) is None else [by])
+        self._pools: dict[frozenset[tuple[str, str]], Pool] = {}
+        nodes.on_change(self._update)
+        refreshes.on_change(self._drop_unused)
+
+    def of(self, spec: Spec) -> Pool:
+        """Only the first call for a set of labels looks at all Nodes."""
+        if (labels := _labels(spec)) not in self._pools:
+            self._pools[labels] = Pool(spec, self.nodes)
+        return self._pools[labels]
+
+    def concerns(self, node: Node) -> bool:
+        """Whether any NodeRefresh has to look again when this node changes."""
+        return claimant_of(node) is not None or any(it.spec.matches(node) for it in self.refreshes)
+
+    def _update(self, old: Node | None, new: Node | None) -> None:
+        for pool in self._pools.values():
+            pool.update(old, new)
+
+    def _drop_unused(self, *_: Refresh | None) -> None:
+        for labels in self._pools.keys() - {_labels(each.spec) for each in self.refreshes}:
+            del self._pools[labels]
+
+    def marked(self, refresh: str | None = None) -> list[Node]:
+        claimants = list(self._marked) if refresh is None else [refresh]
+        return [node for claimant in claimants for node in self._marked[claimant]]
+
+    def failures(self, refresh: str) -> dict[str, str]:
+        """The nodes whose action has failed, and how."""
+        return {
+            node.name: progress.failure
+            for node in sorted(self.marked(refresh), key=lambda node: node.name)
+            if (progress := progress_of(node)) and progress.step is Step.FAILED
+        }
+
+    def claimants(self, *, but: str | None = None) -> dict[str, str]:
+        """Who has claimed or marked each node, leaving out the claim with the id `but`."""
+        taken = {
+            node.name: claimant for claimant in self._marked for node in self._marked[claimant]
+        }
+        for refresh in self.refreshes:
+            # A workload that never recovers must not stop the other pools for ever.
+            given_up = refresh.status.phase == Phase.FAILED
+            for claim in refresh.status.nodes:
+                if claim.id != but and not (claim.ended and given_up):
+                    taken[claim.name] = refresh.name
+        return taken
+
+
+def _labels(spec: Spec) -> frozenset[tuple[str, str]]:
+    return frozenset(spec.target_node_labels.items())

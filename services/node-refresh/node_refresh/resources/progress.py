@@ -1,0 +1,146 @@
+"""What is stored on a Node: the progress of its turn, and how each NodeRefresh's last one ended."""
+
+from collections.abc import Container
+from datetime import datetime
+from enum import StrEnum
+
+import msgspec
+
+from node_refresh.resources.refresh import Step
+from node_refresh.resources.spec import ActionType
+from nodekeeper_common.api.objects import Wire
+from nodekeeper_common.clock import format_time, parse_time
+from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.writes import NodeChange
+
+PROGRESS_ANNOTATION = "nodekeeper.io/refresh-progress"
+OUTCOMES_ANNOTATION = "nodekeeper.io/refresh-outcomes"
+LAST_REFRESHED_ANNOTATION = "nodekeeper.io/last-refreshed"
+
+_LONGEST_DETAIL = 600
+
+
+class Result(StrEnum):
+    SUCCESS = "success"
+    TIMEOUT = "timeout"
+    BLOCKED = "blocked"
+    INTERRUPTED = "interrupted"
+    """Given up for no fault of the node's, which may be chosen again at once."""
+    ABANDONED = "abandoned"
+    """No longer this cycle's to process."""
+    GONE = "gone"
+
+
+class JobRef(Wire):
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Progress(Wire, omit_defaults=True):
+    """Enough to finish an action even when its NodeRefresh is gone."""
+
+    step: Step
+    since: datetime
+    node_uid: str = ""
+    cycle: str = ""
+    claim: str = ""
+    retries: int = 0
+    action: ActionType = "Uncordon"
+    deadline: datetime | None = None
+    job: JobRef | None = None
+    boot_id: str | None = None
+    """The boot to be replaced, if success is a reboot."""
+    failure: str = ""
+
+    def __post_init__(self) -> None:
+        if any(moment and not moment.tzinfo for moment in (self.since, self.deadline)):
+            raise ValueError("a time has no zone")
+
+
+class Outcome(Wire, omit_defaults=True):
+    cycle: str
+    claim: str
+    result: Result
+    retries: int = 0
+    detail: str = ""
+
+
+_decode_progress = msgspec.json.Decoder(Progress).decode
+_decode_outcomes = msgspec.json.Decoder(dict[str, Outcome]).decode
+
+
+def claimant_of(node: Node) -> str | None:
+    """The name of the NodeRefresh whose mark the node carries."""
+    return node.annotations.get(REFRESHING_ANNOTATION)
+
+
+def progress_of(node: Node) -> Progress | None:
+    if claimant_of(node) is None:
+        return None
+    if (text := node.annotations.get(PROGRESS_ANNOTATION)) is None:
+        return Progress(Step.DRAINING, node.created, node.uid)
+    try:
+        return _decode_progress(text)
+    except msgspec.DecodeError:
+        failure = f"{PROGRESS_ANNOTATION} is unreadable, so an action may have begun"
+        return Progress(Step.FAILED, node.created, node.uid, failure=failure)
+
+
+def outcomes_of(node: Node) -> dict[str, Outcome]:
+    """By NodeRefresh, so that overlapping pools each see their own."""
+    try:
+        return _decode_outcomes(node.annotations.get(OUTCOMES_ANNOTATION, "{}"))
+    except msgspec.DecodeError:
+        return {}
+
+
+def last_renewed(node: Node) -> datetime:
+    text = node.annotations.get(LAST_REFRESHED_ANNOTATION)
+    return (parse_time(text) if text else None) or node.created
+
+
+def cordon(refresh: str, progress: Progress) -> NodeChange:
+    annotations = {REFRESHING_ANNOTATION: refresh, PROGRESS_ANNOTATION: _encode(progress)}
+    return NodeChange(cordoned=True, annotations=annotations)
+
+
+def advance(progress: Progress) -> NodeChange:
+    return NodeChange(annotations={PROGRESS_ANNOTATION: _encode(progress)})
+
+
+def with_outcome(
+    node: Node, refresh: str, outcome: Outcome, existing: Container[str]
+) -> NodeChange:
+    """Store an outcome, and drop those of NodeRefreshes that are not among `existing`."""
+    outcomes = {**outcomes_of(node), refresh: outcome}
+    kept = {name: each for name, each in outcomes.items() if name in existing}
+    return NodeChange(annotations={OUTCOMES_ANNOTATION: _encode(kept) if kept else None})
+
+
+def release(
+    node: Node,
+    progress: Progress,
+    result: Result,
+    detail: str,
+    existing: Container[str],
+    now: datetime,
+) -> NodeChange:
+    """Uncordon, remove the mark and store the outcome, in one write."""
+    succeeded = result is Result.SUCCESS
+    detail = "" if succeeded else detail[:_LONGEST_DETAIL]
+    annotations: dict[str, str | None] = {REFRESHING_ANNOTATION: None, PROGRESS_ANNOTATION: None}
+    if progress.cycle and progress.node_uid == node.uid:
+        outcome = Outcome(progress.cycle, progress.claim, result, progress.retries, detail)
+        annotations |= with_outcome(node, claimant_of(node) or "", outcome, existing).annotations
+    if succeeded:
+        annotations[LAST_REFRESHED_ANNOTATION] = format_time(now)
+    return NodeChange(cordoned=False, annotations=annotations)
+
+
+def _encode(value: object) -> str:
+    return msgspec.json.encode(value).decode()

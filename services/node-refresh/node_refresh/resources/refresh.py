@@ -1,0 +1,181 @@
+"""A NodeRefresh. Its status holds the cycle and the nodes in progress, never the pool."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from node_refresh.resources.spec import ActionType, Spec, read_spec
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.conditions import StatusCondition, condition_in
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.clock import parse_time
+from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.runtime.finalizers import Finalizable
+from nodekeeper_common.runtime.informer import Informer
+
+REFRESH_NOW_ANNOTATION = "nodekeeper.io/refresh-now"
+KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
+"""The original controller's, which nothing else would ever remove."""
+
+
+class Phase(StrEnum):
+    IDLE = "Idle"
+    FINDING = "FindingNodes"
+    PROCESSING = "ProcessingNode"
+    COOLDOWN = "WaitingCooldown"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Step(StrEnum):
+    CORDONING = "Cordoning"
+    DRAINING = "Draining"
+    ACTING = "Acting"
+    FAILED = "Failed"
+    SETTLING = "Settling"
+    """The node is released or gone, and its workloads are awaited."""
+
+
+class Moved(Wire):
+    """A workload that loses a pod, and how many it had ready before."""
+
+    kind: Literal["Deployment", "StatefulSet"]
+    namespace: str
+    name: str
+    ready: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+class Claim(Wire, omit_defaults=True):
+    """One turn of one node. It is stored before the cordon, so no budget can miss a cordon."""
+
+    name: str
+    uid: str
+    id: str
+    step: Step
+    detail: str = ""
+    action: ActionType | None = None
+    """Stored before the action begins: it outlasts a Node that is deleted or edited by hand."""
+    ended: datetime | None = None
+    workloads: tuple[Moved, ...] = ()
+
+
+class Cycle(Wire):
+    id: str
+    began: datetime
+    """Its nodes are those created before this."""
+    ended: datetime | None = None
+    request: str | None = None
+    """The value of refresh-now that it answers."""
+    retries: int = 0
+    retry_at: datetime | None = None
+    summary: str | None = None
+    cooldown_from: datetime | None = None
+    deleted: int = 0
+
+
+class Status(Wire):
+    """None is written as null, which makes a merge patch remove the field."""
+
+    phase: str | None = None
+    current_node: str | None = None
+    progress: str | None = None
+    last_refresh_timestamp: str | None = None
+    next_refresh_timestamp: str | None = None
+    observed_generation: int = 0
+    conditions: tuple[StatusCondition, ...] = ()
+    cycle: Cycle | None = None
+    nodes: tuple[Claim, ...] = ()
+
+    def with_claim(self, claim: Claim) -> Self:
+        nodes = tuple(claim if each.id == claim.id else each for each in self.nodes)
+        return replace(self, nodes=nodes if claim in nodes else (*nodes, claim))
+
+    def without_claim(self, claim: Claim) -> Self:
+        return replace(self, nodes=tuple(each for each in self.nodes if each.id != claim.id))
+
+    def condition(self, kind: str) -> StatusCondition:
+        return condition_in(self.conditions, kind)
+
+
+class Refresh(Finalizable, frozen=True, kw_only=True):
+    spec: Spec
+    problem: str | None = None
+    """What is wrong with the spec, which then selects nothing."""
+    status: Status = Status()
+    created: datetime | None = None
+    generation: int = 0
+    refresh_now: str | None = None
+    deleting: bool = False
+
+    @property
+    def last(self) -> datetime | None:
+        return parse_time(self.status.last_refresh_timestamp)
+
+    @property
+    def cycle(self) -> Cycle | None:
+        """The cycle that has begun and is not complete."""
+        cycle = self.status.cycle
+        return None if cycle is None or cycle.ended else cycle
+
+    @property
+    def requested(self) -> bool:
+        answered = self.status.cycle.request if self.status.cycle else None
+        return self.refresh_now not in {None, answered}
+
+    def claim(self, claim_id: str) -> Claim | None:
+        return next((claim for claim in self.status.nodes if claim.id == claim_id), None)
+
+    def recovery_deadline(self, claim: Claim) -> datetime | None:
+        patience = timedelta(seconds=self.spec.workload_ready_timeout_seconds)
+        return claim.ended + patience if claim.ended else None
+
+    def with_status(self, status: Status) -> Self:
+        return replace(self, status=status)
+
+
+class _Refresh(Wire):
+    metadata: Metadata
+    spec: Any = None
+    status: Status = Status()
+
+
+def _from_wire(refresh: _Refresh) -> Refresh:
+    metadata, (spec, problem) = refresh.metadata, read_spec(refresh.spec)
+    return Refresh(
+        **metadata.identity(),
+        spec=spec,
+        problem=problem,
+        status=refresh.status,
+        created=metadata.creation_timestamp,
+        generation=metadata.generation,
+        refresh_now=metadata.annotations.get(REFRESH_NOW_ANNOTATION),
+        finalizers=metadata.finalizers,
+        deleting=metadata.deletion_timestamp is not None,
+    )
+
+
+REFRESHES = resources.NODE_REFRESHES.decoded(_Refresh, _from_wire)
+
+
+class OutdatedCrdError(NodekeeperError):
+    pass
+
+
+async def write_status(refreshes: Informer[Refresh], refresh: Refresh, status: Status) -> Refresh:
+    """Raises ConflictError unless `refresh` is still the stored version."""
+    if status == refresh.status:
+        return refresh
+    body = {"status": msgspec.to_builtins(status)}
+    written = await refreshes.patch(refresh, body, subresource="status")
+    if status.cycle and not written.status.cycle:
+        raise OutdatedCrdError(
+            "the installed NodeRefresh CRD drops status.cycle, so no node is touched: "
+            "install this chart's CRD (crds.enabled=true)"
+        )
+    return written

@@ -1,0 +1,1 @@
+"""Takes each NodeRefresh through its cycles, and chooses the next node."""

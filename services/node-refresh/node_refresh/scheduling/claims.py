@@ -1,0 +1,91 @@
+"""Starts a node's turn: claims it, asks the checks once more, and cordons it."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+
+from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS
+from node_refresh.checks.check import first_hold
+from node_refresh.checks.holds import Caution, NodeHold, blocked
+from node_refresh.leader import Leader
+from node_refresh.resources.progress import Progress, cordon
+from node_refresh.resources.refresh import REFRESHES, Claim, Cycle, Refresh, Step, write_status
+from node_refresh.resources.request import Request
+from node_refresh.scheduling.decision import busy
+from node_refresh.scheduling.status import reporting
+from node_refresh.scheduling.survey import Survey
+from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.nodes.writes import write_node
+from nodekeeper_common.text import listing
+
+
+class Claims:
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
+        self._claiming = asyncio.Lock()
+
+    async def take(
+        self,
+        refresh: Refresh,
+        cycle: Cycle,
+        found: Survey,
+        request: Request,
+        cautions: Sequence[Caution],
+    ) -> NodeHold | None:
+        """Returns a hold if the API server refuses the cordon for good."""
+        leader, node = self._leader, request.node
+        claim = Claim(node.name, node.uid, secrets.token_hex(6), Step.CORDONING)
+        if not await self._claim(refresh, found, request, claim):
+            return None
+        progress = Progress(
+            Step.DRAINING,
+            leader.clock(),
+            node_uid=node.uid,
+            cycle=cycle.id,
+            claim=claim.id,
+            retries=cycle.retries,
+            action=request.action.type,
+        )
+        try:
+            await write_node(leader.nodes, node, cordon(request.by, progress))
+        except ApiError as cause:
+            # After any other error the cordon may yet land, so the claim has to stay.
+            if not cause.refused and not isinstance(cause, ConflictError):
+                raise
+            await self._withdraw(refresh, claim)
+            if cause.refused:
+                return blocked(f"the cordon was refused: {cause}", "let node-refresh cordon it")
+            raise
+        leader.announce(request.by, node, "NodeCordoned", "cordoned; draining")
+        for reason in dict.fromkeys(each.reason for each in cautions):
+            what = listing(each.message for each in cautions if each.reason == reason)
+            leader.announce(request.by, node, reason, f"{what}; trying all the same", warning=True)
+        return None
+
+    async def _claim(self, refresh: Refresh, found: Survey, request: Request, claim: Claim) -> bool:
+        leader = self._leader
+        async with self._claiming:
+            if self._is_held(refresh, request, claim):
+                return False
+            claimed = refresh.with_status(refresh.status.with_claim(claim))
+            status = reporting(claimed, busy(claimed.status.nodes), found, leader.clock())
+            await write_status(leader.refreshes, refresh, status)
+            # Claim first, then read everyone's: of two claims, whoever wrote them and whatever
+            # became of the answers, the later one sees the earlier.
+            for each in await leader.client.list(REFRESHES):
+                leader.refreshes.absorb(each)
+            if self._is_held(refresh, request, claim):
+                await self._withdraw(refresh, claim)
+                return False
+        return True
+
+    def _is_held(self, refresh: Refresh, request: Request, claim: Claim) -> bool:
+        """Anything in the caches may have changed during the reads and writes."""
+        view = self._leader.view(deciding=claim.id)
+        on_node = (*QUEUE_CHECKS, *NODE_CHECKS)
+        return bool(first_hold(POOL_CHECKS, refresh, view) or first_hold(on_node, request, view))
+
+    async def _withdraw(self, refresh: Refresh, claim: Claim) -> None:
+        refreshes = self._leader.refreshes
+        if latest := refreshes.get(refresh.name):
+            await write_status(refreshes, latest, latest.status.without_claim(claim))

@@ -1,0 +1,166 @@
+"""What a NodeRefresh does next. Whether a node may start is for the checks to say."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, availability
+from node_refresh.checks.check import first_hold
+from node_refresh.checks.holds import NodeHold, Reach, Standing, Wait
+from node_refresh.checks.view import View
+from node_refresh.resources.refresh import Claim, Cycle, Phase, Refresh, Step
+from node_refresh.resources.request import Request
+from node_refresh.scheduling.survey import Survey
+from node_refresh.triggers import next_due
+from nodekeeper_common.clock import format_time
+from nodekeeper_common.text import listing, with_reasons
+
+_SECOND = timedelta(seconds=1)
+_SUCCEEDED_FOR = timedelta(minutes=1)
+_FIRST_RETRY, _LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
+# Enough that a pool of blocked nodes isn't surveyed again for each of them.
+_CANDIDATES = 25
+
+
+@dataclass(frozen=True)
+class Begin:
+    began: datetime
+    reason: str
+
+
+@dataclass(frozen=True)
+class Start:
+    """Start the first of these that passes the checks which read, too."""
+
+    candidates: tuple[Request, ...]
+
+
+@dataclass(frozen=True)
+class Retry:
+    pass
+
+
+@dataclass(frozen=True)
+class Postpone:
+    """The cycle has failed for now."""
+
+    until: datetime
+    summary: str
+
+
+@dataclass(frozen=True)
+class Finish:
+    summary: str
+
+
+CycleStep = Begin | Retry | Postpone | Finish
+Verdict = Wait | Start | CycleStep
+
+
+def decide(refresh: Refresh, found: Survey, view: View) -> Verdict:
+    """`found` is the survey of the open cycle. Between cycles, an empty one will do."""
+    hold = first_hold(POOL_CHECKS, refresh, view)
+    if hold and hold.reach is Reach.EVERYTHING:
+        return hold
+    if not (cycle := refresh.cycle):
+        return _decide_beginning(refresh, hold, view)
+    claims = refresh.status.nodes
+    if not claims and (cycle.retry_at or not found.queue):
+        return _decide_ending(refresh, cycle, found, view)
+    if hold:
+        return busy(claims, hold.until) if claims else hold
+    return _decide_next_node(refresh, found, view)
+
+
+def due(refresh: Refresh, now: datetime) -> datetime:
+    """When the cycle that is not complete yet is or was due, leaving the window aside."""
+    return refresh.cycle.began if refresh.cycle else next_due(refresh, now).at
+
+
+def expected(refresh: Refresh, now: datetime) -> datetime | None:
+    """Since when work is expected, or when it will be. None is, while the window is shut."""
+    at, window = due(refresh, now), refresh.spec.window
+    if refresh.spec.suspend:
+        return None
+    return max(at, window.opening(max(at, now))) if window else at
+
+
+def busy(claims: tuple[Claim, ...], until: datetime | None = None) -> Wait:
+    message = listing(
+        f"{'acting on' if claim.step is Step.ACTING else claim.step.lower()} {claim.name}"
+        + (f" ({claim.detail})" if claim.detail else "")
+        for claim in claims
+    )
+    return Wait("ProcessingNode", message, until=until, phase=Phase.PROCESSING)
+
+
+def waiting_for(refresh: Refresh, hold: NodeHold | None) -> Wait:
+    """What a NodeRefresh says when no node of its queue may start."""
+    if refresh.status.nodes or not hold:
+        return busy(refresh.status.nodes, hold.until if hold else None)
+    return Wait(hold.reason, hold.message, hold.way_out, hold.until)
+
+
+def _decide_beginning(refresh: Refresh, hold: Wait | None, view: View) -> Verdict:
+    spec, latest, now = refresh.spec, refresh.status.cycle, view.now
+    due_at = due(refresh, now)
+    starts = spec.next_open(max(due_at, now))
+    if starts > now and latest and latest.ended and now < latest.ended + _SUCCEEDED_FOR:
+        until, summary = min(latest.ended + _SUCCEEDED_FOR, starts), latest.summary or ""
+        return Wait("CycleSucceeded", summary, until=until, next=starts, phase=Phase.SUCCEEDED)
+    if due_at > now and not spec.suspend:
+        message = f"the next cycle begins at {format_time(starts)}"
+        message += f"; the last one {latest.summary}" if latest and latest.summary else ""
+        return Wait("Scheduled", message, until=starts, next=starts, phase=Phase.IDLE)
+    if hold and hold.reach is Reach.NEW_CYCLES:
+        return replace(hold, phase=Phase.IDLE)
+    return _begin(refresh, view)
+
+
+def _begin(refresh: Refresh, view: View) -> Begin:
+    # Creation times are whole seconds. If nodes are arriving, only the next second parts those
+    # that exist from those that will.
+    second = view.now.replace(microsecond=0)
+    arriving = any(node.created >= second - _SECOND for node in view.pools.nodes)
+    return Begin(second + _SECOND if arriving else second, next_due(refresh, view.now).reason)
+
+
+def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) -> Verdict:
+    spec, now = refresh.spec, view.now
+    left, waiting = found.reasons(Standing.BLOCKED), found.reasons(Standing.WAITING)
+    if not (found.queue or left or waiting):
+        return Finish(found.summary)
+    # One node that never gives way must not end the refreshing of all the others.
+    renewal = spec.next_open(max(next_due(refresh, now).at, now))
+    if renewal <= now and not spec.suspend:
+        return _begin(refresh, view)
+    if at := cycle.retry_at:
+        if now >= at or refresh.generation != refresh.status.observed_generation:
+            return Retry()
+        way_out = "clear what blocks; any change to the spec then retries at once"
+        message = cycle.summary or ""
+        return Wait("NodesLeft", message, way_out, at, next=at, phase=Phase.FAILED, degraded=True)
+    if left:
+        pause = min(_FIRST_RETRY * 2 ** min(cycle.retries, 10), _LONGEST_RETRY)
+        return Postpone(now + pause, found.summary)
+    return Wait(
+        availability.UNAVAILABLE,
+        f"waiting for {with_reasons(waiting)}",
+        "make those nodes, and one more of the pool, available",
+        None if spec.suspend else renewal,
+        degraded=not view.claimants,
+    )
+
+
+def _decide_next_node(refresh: Refresh, found: Survey, view: View) -> Wait | Start:
+    candidates, last = list[Request](), None
+    for node in found.queue:
+        # The cordon needs the latest resourceVersion, which a reused survey may lack.
+        request = found.request(refresh, view.pools.nodes.get(node.name) or node)
+        hold = first_hold(NODE_CHECKS, request, view)
+        if hold and hold.standing is Standing.WAITING:
+            last = hold
+            continue
+        candidates.append(request)
+        if len(candidates) == _CANDIDATES:
+            break
+    return Start(tuple(candidates)) if candidates else waiting_for(refresh, last)

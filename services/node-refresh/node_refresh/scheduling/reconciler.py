@@ -1,0 +1,251 @@
+"""Takes each NodeRefresh through its cycles."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import islice
+
+from msgspec.structs import replace
+
+from node_refresh.actions import ACTIONS
+from node_refresh.checks.holds import NodeHold, Standing, Wait
+from node_refresh.checks.own_node import ends_the_leader
+from node_refresh.leader import Leader
+from node_refresh.resources import workloads
+from node_refresh.resources.progress import Outcome, Result, progress_of, with_outcome
+from node_refresh.resources.refresh import (
+    KOPF_FINALIZER,
+    REFRESHES,
+    Claim,
+    Cycle,
+    OutdatedCrdError,
+    Refresh,
+    Status,
+    Step,
+    write_status,
+)
+from node_refresh.scheduling.choice import Choice, choose
+from node_refresh.scheduling.claims import Claims
+from node_refresh.scheduling.decision import (
+    Begin,
+    CycleStep,
+    Finish,
+    Postpone,
+    Retry,
+    Start,
+    Verdict,
+    decide,
+    expected,
+)
+from node_refresh.scheduling.status import (
+    after_step,
+    claimed_node,
+    follow_nodes,
+    reporting,
+    result_of,
+)
+from node_refresh.scheduling.survey import Survey, Surveyor, survey
+from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.writes import write_node
+from nodekeeper_common.runtime.finalizers import remove_finalizer
+from nodekeeper_common.text import listing
+
+_FINDING = Wait("FindingNodes", "choosing the first node")
+# Each has an Event of its own, or is not worth one.
+_QUIET = {"ProcessingNode", "FindingNodes", "HandingOver", "ActionFailed", "CycleSucceeded"}
+_MOST_NAMED = 20
+# Only one awaited workload is watched, and its status can hide a pod that came and went.
+_RECOUNT = timedelta(seconds=15)
+
+
+@dataclass
+class _Round:
+    """What was found since a cycle began or was last retried. A new leader finds it again."""
+
+    key: object = None
+    tried: dict[str, NodeHold] = field(default_factory=dict)
+    told: set[str] = field(default_factory=set)
+    surveyor: Surveyor = field(default_factory=Surveyor)
+
+
+class Reconciler:
+    def __init__(self, leader: Leader) -> None:
+        self._leader, self._claims = leader, Claims(leader)
+        self._rounds: dict[str, _Round] = {}
+
+    async def reconcile(self, name: str) -> datetime | None:
+        leader = self._leader
+        if refresh := leader.refreshes.get(name):
+            refresh = await remove_finalizer(leader.refreshes, refresh, KOPF_FINALIZER)
+        if not refresh or refresh.deleting:
+            self._rounds.pop(name, None)
+            leader.watches.close(("refresh", name))
+            leader.metrics.forget(name)
+            return None
+        self._show(refresh)
+        try:
+            wake = await self._advance(await self._follow(refresh))
+        except OutdatedCrdError as cause:
+            leader.events.emit(
+                REFRESHES, refresh, "OutdatedCRD", str(cause), warning=True, once=True
+            )
+            raise
+        except ApiError as cause:
+            if not isinstance(cause, ConflictError):
+                message = f"{cause}; retrying"
+                leader.events.emit(
+                    REFRESHES, refresh, "RequestFailed", message, warning=True, once=True
+                )
+            raise
+        self._show(leader.refreshes.get(name) or refresh)
+        return wake
+
+    async def _follow(self, refresh: Refresh) -> Refresh:
+        """The NodeRefresh with claims that agree with the Nodes and the workloads."""
+        leader = self._leader
+        for claim in refresh.status.nodes:
+            await self._close_if_unmarked(refresh, claim)
+        status, ended = follow_nodes(refresh, leader.nodes, leader.notes, leader.clock())
+        status = await self._await_workloads(refresh.name, status)
+        refresh = await write_status(leader.refreshes, refresh, status)
+        for claim, result in ended:
+            leader.metrics.count_node(refresh.name, result)
+            if not claimed_node(claim, leader.nodes):
+                lost = result is Result.GONE
+                reason, what = ("NodeGone", "vanished") if lost else ("NodeRefreshed", "deleted")
+                message = f"{claim.name}: {what}"
+                leader.events.emit(REFRESHES, refresh, reason, message, warning=lost)
+        return refresh
+
+    async def _close_if_unmarked(self, refresh: Refresh, claim: Claim) -> None:
+        """End a turn whose cordon never landed, or whose mark was removed by hand.
+
+        The write fails if the cache is behind, and makes a cordon that is still on its way fail.
+        """
+        leader = self._leader
+        node = claimed_node(claim, leader.nodes)
+        if claim.ended or not node or not refresh.cycle or result_of(claim, node, refresh):
+            return
+        if (progress := progress_of(node)) and progress.claim in {claim.id, ""}:
+            return
+        outcome = Outcome(refresh.cycle.id, claim.id, Result.INTERRUPTED)
+        if claim.step is not Step.CORDONING or claim.action:
+            outcome = replace(outcome, result=Result.ABANDONED, detail="its mark was removed")
+        change = with_outcome(node, refresh.name, outcome, leader.refreshes.keys())
+        await write_node(leader.nodes, node, change)
+
+    async def _await_workloads(self, name: str, status: Status) -> Status:
+        leader, first = self._leader, None
+        for claim in (each for each in status.nodes if each.ended):
+            if lagging := await workloads.lagging(leader.client, claim.workloads):
+                status = status.with_claim(replace(claim, detail=listing(lagging.values())))
+                first = first or next(iter(lagging))
+            else:
+                status = status.without_claim(claim)
+        if first:
+            leader.watches.keep(
+                ("refresh", name),
+                partial(leader.wake_refresh, name),
+                workloads.WORKLOADS[first.kind],
+                namespace=first.namespace,
+                fields=f"metadata.name={first.name}",
+            )
+        else:
+            leader.watches.close(("refresh", name))
+        return status
+
+    async def _advance(self, refresh: Refresh) -> datetime | None:
+        leader, found, round_ = self._leader, Survey(), self._round(refresh)
+        if refresh.cycle and ACTIONS[refresh.spec.action.type].disrupts:
+            await leader.own_pod.locate()
+        view = leader.view()
+        if cycle := refresh.cycle:
+            found = round_.surveyor.survey(refresh, cycle, view, round_.tried)
+            self._tell_passed_over(refresh, found, round_)
+        now = view.now
+        verdict: Verdict | None = decide(refresh, found, view)
+        if isinstance(verdict, Start) and cycle:
+            choice = await choose(refresh, verdict, view, leader.reader())
+            verdict = await self._start(refresh, cycle, found, choice)
+        if isinstance(verdict, Wait):
+            await self._report(refresh, reporting(refresh, verdict, found, now), verdict)
+            if any(claim.ended for claim in refresh.status.nodes):
+                return min(verdict.until or now + _RECOUNT, now + _RECOUNT)
+            return verdict.until
+        if isinstance(verdict, CycleStep):
+            await self._step(refresh, verdict, found, now)
+        return now
+
+    async def _start(
+        self, refresh: Refresh, cycle: Cycle, found: Survey, choice: Choice
+    ) -> Wait | None:
+        leader = self._leader
+        for node, hold in choice.blocked:
+            self._set_aside(refresh, node, hold)
+        if not (request := choice.request):
+            return choice.wait
+        node = request.node
+        if ends_the_leader(request, leader.own_pod.node):
+            if await leader.hand_over(refresh.name, node):
+                message = f"handing over to a standby, which will refresh {node.name}"
+                return Wait("HandingOver", message)
+        elif refusal := await self._claims.take(refresh, cycle, found, request, choice.cautions):
+            self._set_aside(refresh, node, refusal)
+        return None
+
+    def _set_aside(self, refresh: Refresh, node: Node, hold: NodeHold) -> None:
+        self._round(refresh).tried[node.uid] = hold
+        self._leader.metrics.count_node(refresh.name, Result.BLOCKED)
+        self._leader.announce(refresh.name, node, hold.reason, hold.message, warning=True)
+
+    async def _step(
+        self,
+        refresh: Refresh,
+        verdict: CycleStep,
+        found: Survey,
+        now: datetime,
+    ) -> None:
+        """Store a step in the cycle's life, together with the phase that follows from it."""
+        leader = self._leader
+        after, wait = refresh.with_status(after_step(refresh, verdict, found, now)), _FINDING
+        if isinstance(verdict, Begin) and after.cycle:
+            found = survey(after, after.cycle, leader.view())
+        elif isinstance(verdict, Postpone | Finish):
+            following = decide(after, found, leader.view())
+            wait = following if isinstance(following, Wait) else wait
+        await self._report(refresh, reporting(after, wait, found, now), wait)
+        if isinstance(verdict, Begin):
+            message = f"refreshing {found.total} nodes, since {verdict.reason}"
+            leader.events.emit(REFRESHES, refresh, "CycleStarted", message)
+        elif isinstance(verdict, Retry):
+            leader.events.emit(REFRESHES, refresh, "Retrying", "trying the nodes that are left")
+        elif isinstance(verdict, Finish):
+            leader.events.emit(REFRESHES, refresh, "CycleSucceeded", verdict.summary)
+
+    async def _report(self, refresh: Refresh, status: Status, wait: Wait) -> None:
+        leader, before = self._leader, refresh.status.condition("Progressing")
+        await write_status(leader.refreshes, refresh, status)
+        if wait.reason not in _QUIET and before.reason != wait.reason:
+            warning = wait.degraded
+            leader.events.emit(REFRESHES, refresh, wait.reason, wait.text, warning=warning)
+
+    def _round(self, refresh: Refresh) -> _Round:
+        cycle = refresh.cycle
+        key = (
+            refresh.uid,
+            refresh.generation,
+            (cycle.id, cycle.retries) if cycle else refresh.refresh_now,
+        )
+        if self._rounds.get(refresh.name, _Round()).key != key:
+            self._rounds[refresh.name] = _Round(key)
+        return self._rounds[refresh.name]
+
+    def _tell_passed_over(self, refresh: Refresh, found: Survey, round_: _Round) -> None:
+        for name, why in islice(found.reasons(Standing.PASSED_OVER).items(), _MOST_NAMED):
+            if name not in round_.told and (node := self._leader.nodes.get(name)):
+                round_.told.add(name)
+                self._leader.announce(refresh.name, node, "NodePassedOver", why, warning=True)
+
+    def _show(self, refresh: Refresh) -> None:
+        self._leader.metrics.show(refresh, expected(refresh, self._leader.clock()))

@@ -1,0 +1,104 @@
+"""Where each node of a pool stands in a cycle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from node_refresh.actions import ACTIONS
+from node_refresh.checks import QUEUE_CHECKS, availability, pods
+from node_refresh.checks.check import first_hold
+from node_refresh.checks.holds import NodeHold, Standing, blocked
+from node_refresh.checks.view import View
+from node_refresh.resources.progress import Result, last_renewed, outcomes_of
+from node_refresh.resources.refresh import Cycle, Refresh
+from node_refresh.resources.request import Request
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.text import with_reasons
+
+
+@dataclass
+class Survey:
+    total: int = 0
+    done: int = 0
+    queue: list[Node] = field(default_factory=list)
+    """The nodes that may start, in order."""
+    holds: dict[str, NodeHold] = field(default_factory=dict)
+    """What keeps each of the others out of the queue, by its name."""
+
+    def reasons(self, *standings: Standing) -> dict[str, str]:
+        return {name: it.message for name, it in self.holds.items() if it.standing in standings}
+
+    def request(self, refresh: Refresh, node: Node) -> Request:
+        others = refresh.status.nodes or any(each.name != node.name for each in self.queue[:2])
+        return Request.of(refresh, node, alone=not others)
+
+    @property
+    def progress(self) -> str:
+        return f"{self.done}/{self.total}"
+
+    @property
+    def summary(self) -> str:
+        text = f"refreshed {self.done} of {self.total} nodes"
+        if stuck := self.reasons(Standing.BLOCKED, Standing.WAITING):
+            text += f"; left: {with_reasons(stuck)}"
+        if passed_over := self.reasons(Standing.PASSED_OVER):
+            text += f"; passed over: {with_reasons(passed_over)}"
+        return text
+
+
+def survey(
+    refresh: Refresh, cycle: Cycle, view: View, tried: Mapping[str, NodeHold] | None = None
+) -> Survey:
+    """One pass over the pool. `tried` is what blocked nodes that were to start, by their UIDs."""
+    found = Survey(total=cycle.deleted, done=cycle.deleted)
+    in_progress = {claim.uid for claim in refresh.status.nodes if not claim.ended}
+    for node in view.pools.of(refresh.spec):
+        if node.created >= cycle.began or not view.settings.selects(node):
+            continue
+        found.total += 1
+        if node.uid in in_progress or _place_by_outcome(found, node, refresh, cycle):
+            continue
+        hold = first_hold(QUEUE_CHECKS, Request.of(refresh, node), view)
+        if hold := hold or (tried or {}).get(node.uid):
+            found.holds[node.name] = hold
+        else:
+            found.queue.append(node)
+    last = view.own_node if ACTIONS[refresh.spec.action.type].disrupts else None
+    found.queue.sort(key=lambda node: (node.name == last, last_renewed(node), node.name))
+    return found
+
+
+class Surveyor:
+    """Surveys one NodeRefresh again only when the answer can differ, so not for each pod that goes.
+
+    The Nodes in a reused queue may be a heartbeat behind.
+    """
+
+    def __init__(self) -> None:
+        self._inputs: object = None
+        self._last = Survey()
+
+    def survey(
+        self, refresh: Refresh, cycle: Cycle, view: View, tried: Mapping[str, NodeHold]
+    ) -> Survey:
+        pool = view.pools.of(refresh.spec)
+        taken = {name for name in view.claimants if name in pool}
+        claimed = {claim.uid for claim in refresh.status.nodes if not claim.ended}
+        inputs = (pool.version, taken, claimed, refresh.spec, cycle, dict(tried), view.own_node)
+        if inputs != self._inputs:
+            self._last, self._inputs = survey(refresh, cycle, view, tried), inputs
+        return self._last
+
+
+def _place_by_outcome(found: Survey, node: Node, refresh: Refresh, cycle: Cycle) -> bool:
+    outcome = outcomes_of(node).get(refresh.name)
+    if outcome is None or outcome.cycle != cycle.id or outcome.result is Result.INTERRUPTED:
+        return False
+    if outcome.result is Result.SUCCESS:
+        found.done += 1
+    elif outcome.result is Result.ABANDONED:
+        found.holds[node.name] = availability.passed_over(node, outcome.detail)
+    elif outcome.retries >= cycle.retries:
+        found.holds[node.name] = blocked(outcome.detail, pods.WAY_OUT)
+    else:
+        return False
+    return True

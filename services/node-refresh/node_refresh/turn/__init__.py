@@ -1,0 +1,1 @@
+"""Takes a node from its cordon to its release, whoever asked for it."""

@@ -1,0 +1,152 @@
+"""Moves the pods off one node. What it remembers only saves requests; a restart loses nothing."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from node_refresh.leader import Leader
+from node_refresh.resources import workloads
+from node_refresh.resources.pods import PODS, Pod
+from node_refresh.resources.progress import Progress
+from node_refresh.resources.refresh import Claim, Moved
+from node_refresh.resources.request import Request
+from node_refresh.resources.workloads import Workload
+from nodekeeper_common.backoff import backoff
+from nodekeeper_common.clock import earliest, format_micro_time
+from nodekeeper_common.errors import (
+    ApiError,
+    ConflictError,
+    MissingPermissionError,
+    NotFoundError,
+    ThrottledError,
+)
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.text import listing
+
+_LONGEST_REFUSAL = 200
+
+
+@dataclass
+class _Move:
+    state: str = "not evicted yet"
+    retry_at: datetime | None = None
+    """None once nothing is left to do but wait for the pod to go."""
+    failures: int = 0
+
+
+class Drain:
+    def __init__(self, leader: Leader, node: Node, progress: Progress) -> None:
+        self.claim = progress.claim
+        self._leader, self._node = leader, node
+        self._stamp = format_micro_time(progress.since)
+        self._moves: dict[str, _Move] = {}
+
+    def describe(self, pods: Sequence[Pod]) -> str:
+        """The pods in the way, those that something refuses first."""
+        moves = [(pod, self._moves.get(pod.uid, _Move())) for pod in pods]
+        moves.sort(key=lambda each: not each[1].failures)
+        return listing(
+            (f"{pod.key}: {'terminating' if pod.terminating else it.state}" for pod, it in moves),
+            limit=3,
+        )
+
+    async def move(self, request: Request, pods: Sequence[Pod]) -> datetime | None:
+        """Do what is due for each pod. Returns when the first refused eviction is due again."""
+        pods = [pod for pod in pods if not pod.terminating]
+        self._moves = {pod.uid: self._moves[pod.uid] for pod in pods if pod.uid in self._moves}
+        if new := [pod for pod in pods if pod.uid not in self._moves]:
+            await self._take_on(request, new)
+        now = self._leader.clock()
+        due = [pod for pod in pods if (at := self._moves[pod.uid].retry_at) and at <= now]
+        results = await asyncio.gather(
+            *(self._evict(request, pod) for pod in due), return_exceptions=True
+        )
+        for result in results:
+            if result:
+                raise result
+        return earliest(*(move.retry_at for move in self._moves.values()))
+
+    async def _take_on(self, request: Request, pods: Sequence[Pod]) -> None:
+        leader = self._leader
+        owners = await workloads.workloads_of(leader.client, pods)
+        # Stored before any pod goes: afterwards, nobody could say how many were ready.
+        await leader.amend_claim(
+            request.by, self.claim, lambda claim: _with_workloads(claim, pods, owners)
+        )
+        for pod in pods:
+            owner = owners.get(pod.uid)
+            surges = request.drain.surge and owner and await self._surge(request, owner, pod)
+            self._moves[pod.uid] = (
+                _Move("waiting for its replacement to be ready")
+                if surges
+                else _Move(retry_at=leader.clock())
+            )
+
+    async def _surge(self, request: Request, workload: Workload, pod: Pod) -> bool:
+        # A pod with our stamp is the replacement, come back to this node.
+        if not workload.single or pod.restarted_at == self._stamp:
+            return False
+        leader, what = self._leader, f"Deployment {workload.key}"
+        why = await workloads.why_no_surge(leader.client, workload, pod)
+        if why := why or await self._restart(request, workload, pod):
+            message = f"{what} is evicted as usual, since {why}"
+            leader.announce(request.by, self._node, "CannotSurge", message, warning=True)
+            return False
+        return True
+
+    async def _restart(self, request: Request, workload: Workload, pod: Pod) -> str | None:
+        """Returns why, if admission refuses the restart."""
+        if workload.restarted_at != pod.restarted_at:  # One is on its way already.
+            return None
+        try:
+            await workloads.restart(self._leader.client, workload, self._stamp)
+        except ApiError as cause:
+            if not cause.refused or isinstance(cause, MissingPermissionError):
+                raise
+            return f"its restart was refused: {cause}"
+        self._leader.metrics.count_eviction(request.by, "surged")
+        message = f"restarted Deployment {workload.key}"
+        self._leader.announce(request.by, self._node, "Surging", message)
+        return None
+
+    async def _evict(self, request: Request, pod: Pod) -> None:
+        leader, move = self._leader, self._moves[pod.uid]
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        path = PODS.path(pod.namespace, pod.name, "eviction")
+        try:
+            async with leader.eviction_slots:
+                node = leader.nodes.get(self._node.name)
+                if not (node and node.cordoned):  # It changed while this one waited for a slot.
+                    return
+                await leader.client.request("POST", path, body=eviction)
+        except MissingPermissionError:
+            raise
+        except ApiError as cause:
+            # A 409 is a failed UID precondition, but also a race for the budget's status.
+            gone = isinstance(cause, NotFoundError | ConflictError)
+            refused = isinstance(cause, ThrottledError)
+            result = "gone" if gone else "refused" if refused else "error"
+            move.failures += 1
+            move.state = str(cause)[:_LONGEST_REFUSAL]
+            pause = max(backoff(move.failures, first=0.5, longest=10), cause.retry_after)
+            move.retry_at = leader.clock() + timedelta(seconds=pause)
+        else:
+            result, move.state, move.retry_at, move.failures = "evicted", "terminating", None, 0
+        self._leader.metrics.count_eviction(request.by, result)
+
+
+def _with_workloads(claim: Claim, pods: Sequence[Pod], owners: dict[str, Workload]) -> Claim:
+    moved = {str(each): each for each in claim.workloads}
+    for workload in owners.values():
+        here = sum(pod.ready for pod in pods if owners.get(pod.uid) == workload)
+        each = Moved(workload.kind, workload.namespace, workload.name, max(workload.ready, here))
+        moved.setdefault(str(each), each)
+    return replace(claim, workloads=tuple(moved.values()))

@@ -1,0 +1,40 @@
+"""What the service's Events say."""
+
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.runtime.events import Events
+from oos_operator.policy.verdicts import (
+    AddTaint,
+    Adopt,
+    Change,
+    ClearMark,
+    Fence,
+    RemoveTaint,
+    Withhold,
+)
+from oos_operator.resources.out_of_service import ANNOTATION
+
+_TAINT = "the out-of-service taint"
+_WORDS = {
+    AddTaint: ("OutOfServiceTaintAdded", "Added", "add", _TAINT),
+    RemoveTaint: ("OutOfServiceTaintRemoved", "Removed", "remove", _TAINT),
+    Adopt: ("OutOfServiceTaintAdopted", "Adopted", "adopt", _TAINT),
+    ClearMark: ("OutOfServiceMarkCleared", "Cleared", "clear", f"the annotation {ANNOTATION}"),
+}
+
+
+def done(events: Events, node: Node, change: Change) -> None:
+    reason, did, _, subject = _WORDS[type(change)]
+    events.emit(NODES, node, reason, f"{did} {subject}: {change.reason}")
+
+
+def rehearsed(events: Events, node: Node, verdict: Change | Fence) -> None:
+    if isinstance(verdict, Fence):
+        deed = f"fence the machine and add {_TAINT}"
+    else:
+        deed = " ".join(_WORDS[type(verdict)][2:])
+    events.would(NODES, node, f"{deed}: {verdict.reason}")
+
+
+def withheld(events: Events, node: Node, hold: Withhold) -> None:
+    message = f"Withheld ({hold.reason}): {hold.message}"
+    events.emit(NODES, node, "OutOfServiceWithheld", message, warning=True, once=True, hold=hold)

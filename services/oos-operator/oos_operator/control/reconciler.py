@@ -1,0 +1,125 @@
+"""Gathers a node's situation, has it decided, and carries out the verdict."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain
+
+from nodekeeper_common import log
+from nodekeeper_common.clock import Clock, earliest, format_time
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.informer import Informer
+from oos_operator import announcements
+from oos_operator.control.lease_reader import LeaseReader
+from oos_operator.control.writer import Writer
+from oos_operator.fencing.fencer import Fencer
+from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.dry_run import Rehearse, applied
+from oos_operator.policy.limits import Limits
+from oos_operator.policy.outages import Outages
+from oos_operator.policy.verdicts import (
+    AddTaint,
+    Fence,
+    Guard,
+    Leave,
+    ReadLease,
+    Verdict,
+    Wait,
+    Withhold,
+)
+from oos_operator.policy.withheld import Withheld
+from oos_operator.resources import out_of_service
+from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.settings import Settings
+
+
+@dataclass(kw_only=True)
+class Reconciler:
+    nodes: Informer[Node]
+    leases: LeaseReader
+    outages: Outages
+    limits: Limits
+    withheld: Withheld
+    fencer: Fencer
+    writer: Writer
+    events: Events
+    clock: Clock
+    settings: Settings
+    _heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
+    """The last one of each marked node."""
+
+    async def reconcile(self, name: str) -> datetime | None:
+        node, verdict = self._decide(name, None)
+        if node and self._may_fence(node, verdict):
+            # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
+            if await self.nodes.refresh(name) is None:
+                return None
+            node, verdict = self._decide(name, None)
+        if node and isinstance(verdict, ReadLease):
+            # Anything may change during the read, so everything is gathered again after it.
+            node, verdict = self._decide(name, await self._read_lease(node))
+        # No await from here to the write or the fence request: that is what upholds the limits.
+        effect = applied(verdict, self.settings)
+        self._track(name, node, effect)
+        wake = await self._carry_out(node, effect) if node else None
+        return earliest(wake, self.writer.doubt_ends(name))
+
+    async def _read_lease(self, node: Node) -> Heartbeat | None:
+        heartbeat = await self.leases.read(node)
+        if heartbeat and out_of_service.is_marked(node):
+            heartbeat = heartbeat.following(self._heartbeats.get(node.name))
+            self._heartbeats[node.name] = heartbeat
+        return heartbeat
+
+    def _decide(self, name: str, heartbeat: Heartbeat | None) -> tuple[Node | None, Verdict]:
+        now = self.clock()
+        self.writer.settle(name, now)
+        node = self.nodes.get(name)
+        if node is None:
+            return None, Leave("it is gone")
+        recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
+        presumed = chain(self.writer.presumed(), self.fencer.presumed(now))
+        situation = Situation(
+            out_of_touch=bool(self.nodes.problem or self.leases.problem),
+            back_in_touch=max(recoveries, default=None),
+            heartbeat=heartbeat,
+            outages=self.outages.around(node),
+            other_control_plane=self.limits.other_control_plane(node, presumed),
+            pace_slots=self.limits.pace_slots(node, now, self.writer.presumed()),
+            fenced=self.fencer.confirms(node, now),
+        )
+        return node, decide(node, situation, now, self.settings)
+
+    def _may_fence(self, node: Node, verdict: Verdict) -> bool:
+        due = isinstance(verdict, ReadLease | Fence) and not out_of_service.is_marked(node)
+        return due and self.settings.fence_url is not None
+
+    def _track(self, name: str, node: Node | None, verdict: Verdict | Rehearse) -> None:
+        guard = verdict.reason if isinstance(verdict, Withhold) else None
+        self.withheld.note(name, Guard.FENCING if isinstance(verdict, Fence) else guard)
+        if guard is Guard.LIVE_LEASE or not isinstance(verdict, Fence | AddTaint | Withhold):
+            self.fencer.forget(name)
+        if not (node and out_of_service.is_marked(node)):
+            self._heartbeats.pop(name, None)
+
+    async def _carry_out(self, node: Node, verdict: Verdict | Rehearse) -> datetime | None:
+        match verdict:
+            case Leave():
+                pass
+            case ReadLease():
+                return self.clock()
+            case Wait(reason, until):
+                # A tainted node is looked at every few seconds, and its Event has said why.
+                say = log.debug if out_of_service.is_marked(node) and not node.ready else log.info
+                say("waiting", node=node.name, reason=reason, until=until and format_time(until))
+                return until
+            case Withhold():
+                announcements.withheld(self.events, node, verdict)
+                return verdict.until
+            case Rehearse(intended):
+                announcements.rehearsed(self.events, node, intended)
+            case Fence():
+                self.fencer.ask(node)
+            case _:
+                await self.writer.write(node, verdict, self.clock())
+        return None

@@ -1,0 +1,97 @@
+"""Writes a verdict to its Node, and keeps track of writes whose outcome is not known yet."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from nodekeeper_common.errors import ApiError
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.writes import NodeChange, write_node
+from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.informer import Informer
+from oos_operator import announcements
+from oos_operator.policy.verdicts import AddTaint, Adopt, Change, ClearMark, RemoveTaint
+from oos_operator.resources import out_of_service
+
+# The API server gives up on a request after a minute, and a dead watch is noticed sooner.
+_LONGEST_DOUBT = timedelta(minutes=2)
+
+
+@dataclass(frozen=True)
+class _Write:
+    verdict: Change
+    result: Node
+    """As the write would leave it, but with the resourceVersion that it was made against."""
+    expires: datetime
+
+
+class Writer:
+    """A write can land only on the version that it names. Any later version settles it."""
+
+    def __init__(self, nodes: Informer[Node], events: Events, on_void: Callable[[], None]) -> None:
+        self._nodes, self._events, self._on_void = nodes, events, on_void
+        self._open: dict[str, _Write] = {}
+
+    async def write(self, node: Node, verdict: Change, now: datetime) -> None:
+        change, in_doubt = _change(node, verdict, now), node.name in self._open
+        # Noted before the first await, so that the next worker to decide counts it.
+        self._open[node.name] = _Write(verdict, change.applied_to(node), now + _LONGEST_DOUBT)
+        try:
+            await write_node(self._nodes, node, change)
+        except ApiError as cause:
+            if (cause.refused or cause.status == 401) and not in_doubt:
+                self._void(node.name)
+            raise
+        self._announce(self._open.pop(node.name))
+
+    def presumed(self) -> Iterator[Node]:
+        """The nodes as the writes in flight, or without an answer, would leave them."""
+        return (write.result for write in self._open.values() if self._may_land(write))
+
+    def settle(self, name: str, now: datetime) -> None:
+        """Find out what became of this node's last write, if no answer said so."""
+        write = self._open.get(name)
+        if write is None or (self._may_land(write) and now < write.expires):
+            return
+        node = self._nodes.get(name)
+        if node and _outcome(node) == _outcome(write.result):
+            self._announce(self._open.pop(name))
+        else:
+            self._void(name)
+
+    def doubt_ends(self, name: str) -> datetime | None:
+        return write.expires if (write := self._open.get(name)) else None
+
+    def unsettled(self) -> list[str]:
+        return list(self._open)
+
+    def _may_land(self, write: _Write) -> bool:
+        node = self._nodes.get(write.result.name)
+        return node is not None and node.resource_version == write.result.resource_version
+
+    def _void(self, name: str) -> None:
+        if isinstance(self._open.pop(name).verdict, AddTaint):
+            self._on_void()
+
+    def _announce(self, write: _Write) -> None:
+        announcements.done(self._events, write.result, write.verdict)
+
+
+def _outcome(node: Node) -> tuple[str, str | None, bool]:
+    return (
+        node.uid,
+        node.annotations.get(out_of_service.ANNOTATION),
+        out_of_service.shutdown_taint(node) is None,
+    )
+
+
+def _change(node: Node, verdict: Change, now: datetime) -> NodeChange:
+    match verdict:
+        case AddTaint(grounds):
+            return out_of_service.tainting(node, grounds, now)
+        case RemoveTaint():
+            return out_of_service.untainting(node)
+        case Adopt():
+            return out_of_service.ADOPTING
+        case ClearMark():
+            return out_of_service.UNMARKING

@@ -1,0 +1,1 @@
+"""Powers machines off."""

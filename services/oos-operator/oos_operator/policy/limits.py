@@ -1,0 +1,58 @@
+"""Who takes up the control plane's one place, and the places that the pace allows."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from nodekeeper_common.clock import parse_time
+from nodekeeper_common.nodes.node import Node
+from oos_operator.resources import out_of_service
+from oos_operator.settings import Settings
+
+# `timeAdded` is rounded down to this, which must not shorten the window.
+_TIMESTAMP_STEP = timedelta(seconds=1)
+
+
+class Limits:
+    """`presumed` are nodes as they will be, or may be already, though no cache shows it yet."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._paced = settings.max_unfenced > 0 and not settings.fence_url
+        self._window = settings.not_ready_threshold + _TIMESTAMP_STEP
+        self._control_plane: set[str] = set()
+        self._slots: dict[str, datetime] = {}
+
+    def count(self, old: Node | None, new: Node | None) -> None:
+        if old:
+            self._control_plane.discard(old.name)
+            self._slots.pop(old.name, None)
+        if new and holds_control_plane(new):
+            self._control_plane.add(new.name)
+        if new and (slot := self.slot_of(new)):
+            self._slots[new.name] = slot
+
+    def other_control_plane(self, node: Node, presumed: Iterable[Node] = ()) -> str | None:
+        if not out_of_service.is_control_plane(node):
+            return None
+        holders = {each.name for each in presumed if holds_control_plane(each)}
+        return min((holders | self._control_plane) - {node.name}, default=None)
+
+    def pace_slots(
+        self, node: Node, now: datetime, presumed: Iterable[Node] = ()
+    ) -> tuple[datetime, ...]:
+        if node.ready or out_of_service.is_marked(node) or not self._paced:
+            return ()
+        self._slots = {name: slot for name, slot in self._slots.items() if slot > now}
+        slots = self._slots | {each.name: slot for each in presumed if (slot := self.slot_of(each))}
+        return tuple(slot for name, slot in slots.items() if name != node.name)
+
+    def slot_of(self, node: Node) -> datetime | None:
+        """Until when this node counts against the pace."""
+        taint = out_of_service.our_taint(node)
+        if not (taint and self._paced) or out_of_service.is_proven_off(node):
+            return None
+        added = parse_time(taint.time_added)
+        return added + self._window if added else None
+
+
+def holds_control_plane(node: Node) -> bool:
+    return out_of_service.is_control_plane(node) and out_of_service.our_taint(node) is not None

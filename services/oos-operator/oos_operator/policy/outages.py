@@ -1,0 +1,119 @@
+"""Counts the nodes that are not Ready, and knows when a mass outage began and ended."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodekeeper_common.nodes.node import Node
+from oos_operator.resources.out_of_service import zone_of
+from oos_operator.settings import Settings
+
+CLUSTER = ""
+"""The zone that every node is in."""
+
+
+class Outage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    zone: str = CLUSTER
+    began: datetime
+    ended: datetime | None = None
+
+    @property
+    def place(self) -> str:
+        return place_of(self.zone)
+
+
+def place_of(zone: str) -> str:
+    return f"zone {zone}" if zone else "the cluster"
+
+
+def zones_of(node: Node) -> tuple[str, ...]:
+    return (CLUSTER, zone) if (zone := zone_of(node)) else (CLUSTER,)
+
+
+class Outages:
+    def __init__(self, settings: Settings) -> None:
+        self.total, self.not_ready = Counter[str](), Counter[str]()
+        self._limit, self._cooldown = settings.max_unhealthy, settings.cooldown
+        self._latest: dict[str, Outage] = {}
+        self._handlers: list[Callable[[Outage], None]] = []
+
+    def on_change(self, handler: Callable[[Outage], None]) -> None:
+        self._handlers.append(handler)
+
+    def around(self, node: Node) -> tuple[Outage, ...]:
+        return tuple(self._latest[zone] for zone in zones_of(node) if zone in self._latest)
+
+    def current(self, now: datetime) -> list[Outage]:
+        """Those that are going on, or cooling down."""
+        return self.unexpired((self._latest[zone] for zone in sorted(self._latest)), now)
+
+    def unexpired(self, outages: Iterable[Outage], now: datetime) -> list[Outage]:
+        return [each for each in outages if not each.ended or now < each.ended + self._cooldown]
+
+    def count(self, old: Node | None, new: Node | None) -> None:
+        for node, step in ((old, -1), (new, 1)):
+            if node is None:
+                continue
+            for zone in zones_of(node):
+                self.total[zone] += step
+                self.not_ready[zone] += 0 if node.ready else step
+                if not self.total[zone]:
+                    del self.total[zone], self.not_ready[zone]
+
+    def review(self, zones: Iterable[str], now: datetime) -> None:
+        """Begin or end outages, as the counts now demand."""
+        for zone in zones:
+            last = self._latest.get(zone)
+            going_on = last if last and not last.ended else None
+            if self._is_outage(zone, self.not_ready[zone]):
+                if not going_on:
+                    self._set(Outage(zone=zone, began=now), now)
+            elif going_on:
+                self._set(replace(going_on, ended=now), now)
+
+    def catch_up(self, nodes: Collection[Node], stored: Iterable[Outage], now: datetime) -> None:
+        """Learn what happened while this process was not looking.
+
+        Neither is enough. The ConfigMap misses an outage that took the operator down with it,
+        and the nodes don't show one that ended because dead nodes were deleted.
+        """
+        for outage in stored:
+            # An outage that is older than all of its nodes was about other machines.
+            seen = outage.ended or outage.began
+            if any(node.created <= seen and outage.zone in zones_of(node) for node in nodes):
+                self._merge(outage, now)
+        self.review({*self.total, *self._latest}, now)
+        for outage in self._inferred(nodes, now):
+            self._merge(outage, now)
+
+    def _inferred(self, nodes: Iterable[Node], now: datetime) -> Iterable[Outage]:
+        """Assume the worst of the nodes that turned Ready lately: that they were down together."""
+        returns = defaultdict[str, list[datetime]](list)
+        for node in nodes:
+            # A young node has more likely just joined than come back.
+            if node.ready and node.status_since > max(
+                node.created + self._cooldown, now - self._cooldown
+            ):
+                for zone in zones_of(node):
+                    returns[zone].append(min(node.status_since, now))
+        for zone, moments in returns.items():
+            for returned, moment in enumerate(sorted(moments, reverse=True), start=1):
+                if self._is_outage(zone, self.not_ready[zone] + returned):
+                    yield Outage(zone=zone, began=moment, ended=moment)
+                    break
+
+    def _merge(self, other: Outage, now: datetime) -> None:
+        known = self._latest.get(other.zone)
+        if not known or (known.ended and known.ended < (other.ended or other.began)):
+            self._set(other, now)
+
+    def _is_outage(self, zone: str, not_ready: int) -> bool:
+        return not_ready > 1 and self._limit.is_exceeded(not_ready, self.total[zone])
+
+    def _set(self, outage: Outage, now: datetime) -> None:
+        self._latest = {each.zone: each for each in [*self.current(now), outage]}
+        for handler in self._handlers:
+            handler(outage)

@@ -1,0 +1,80 @@
+"""The out-of-service taint, the annotation that makes it ours, and what else a Node tells us."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from nodekeeper_common.clock import format_time
+from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT, REFRESHING_ANNOTATION
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.nodes.writes import NodeChange
+
+ANNOTATION = "nodekeeper.io/out-of-service"
+EXCLUDE_LABEL = "remediation.medik8s.io/exclude-from-remediation"
+CLOUD_SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
+
+_VALUE, _EFFECT = "shutdown", "NoExecute"
+_ZONE_LABEL = "topology.kubernetes.io/zone"
+_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_REBOOT_ANNOTATIONS = (REFRESHING_ANNOTATION, "weave.works/kured-reboot-in-progress")
+
+
+class Grounds(StrEnum):
+    """The annotation's value. One that this release doesn't know counts as no proof."""
+
+    UNFENCED = "unfenced"
+    FENCED = "fenced"
+    CLOUD = "cloud-shutdown"
+    ADOPTED = "adopted"
+
+
+def shutdown_taint(node: Node) -> Taint | None:
+    """The taint as we write it, whoever did."""
+    wanted = (OUT_OF_SERVICE_TAINT, _VALUE, _EFFECT)
+    return next((t for t in node.taints if (t.key, t.value, t.effect) == wanted), None)
+
+
+def is_marked(node: Node) -> bool:
+    return ANNOTATION in node.annotations
+
+
+def our_taint(node: Node) -> Taint | None:
+    """Also one that is yet to be adopted, so that the limits count it from the start."""
+    return shutdown_taint(node) if is_marked(node) or not node.ready else None
+
+
+def is_proven_off(node: Node) -> bool:
+    return node.annotations.get(ANNOTATION) in {Grounds.FENCED, Grounds.CLOUD}
+
+
+def is_excluded(node: Node) -> bool:
+    return node.labels.get(EXCLUDE_LABEL, "").lower() == "true"
+
+
+def is_control_plane(node: Node) -> bool:
+    return any(label in node.labels for label in _CONTROL_PLANE_LABELS)
+
+
+def is_rebooting(node: Node) -> bool:
+    return any(annotation in node.annotations for annotation in _REBOOT_ANNOTATIONS)
+
+
+def zone_of(node: Node) -> str:
+    return node.labels.get(_ZONE_LABEL, "")
+
+
+def tainting(node: Node, grounds: Grounds, now: datetime) -> NodeChange:
+    taint = Taint(
+        key=OUT_OF_SERVICE_TAINT, value=_VALUE, effect=_EFFECT, time_added=format_time(now)
+    )
+    return NodeChange(taints=(*node.taints, taint), annotations={ANNOTATION: grounds.value})
+
+
+def untainting(node: Node) -> NodeChange:
+    ours = shutdown_taint(node)
+    others = tuple(taint for taint in node.taints if taint is not ours)
+    return NodeChange(taints=others, annotations={ANNOTATION: None})
+
+
+ADOPTING = NodeChange(annotations={ANNOTATION: Grounds.ADOPTED.value})
+UNMARKING = NodeChange(annotations={ANNOTATION: None})

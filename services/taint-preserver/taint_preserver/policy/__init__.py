@@ -1,0 +1,1 @@
+"""What to do, and why. No I/O and no clock."""
