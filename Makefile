@@ -30,10 +30,10 @@ up: setup ## Run the sandbox with the controllers, for kubectl, until Ctrl-C
 	$(BIN)/nodekeeper demo --keep --no-tour
 
 test: setup ## Run the tests
-	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m "not slow" $(ARGS)
 
-test-slow: setup ## Run the demo and a short chaos run
-	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/chaos tests/demo $(ARGS)
+test-slow: setup ## Run the tests that need real time: the demo, chaos and the like
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 
 test-alerts: setup ## Test the alerting rules; needs promtool
 	$(BIN)/pytest tests/promtool

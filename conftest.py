@@ -1,5 +1,8 @@
 """Fixtures for every test: one control plane for each pytest process, emptied between tests."""
 
+import gc
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +12,8 @@ from nodekeeper_sandbox.wipe import wipe
 from tests import forks
 
 processes.spawn, processes.run = forks.spawn, forks.run
+# The suite is short of CPU and not of memory, so the control plane collects garbage less often.
+os.environ.setdefault("GOGC", "400")
 
 settings.register_profile(
     "seeded",
@@ -22,6 +27,11 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "forbidden: the test expects RBAC to refuse a request")
+    config.addinivalue_line("markers", "slow: needs real time, and runs in `make test-slow`")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,13 @@ from nodekeeper_sandbox import processes
 _CONTEXT = multiprocessing.get_context("forkserver")
 # No service, since each registers its metrics on import.
 _CONTEXT.set_forkserver_preload(
-    ["nodekeeper_common.service.command", "cryptography.x509", "rich.table"]
+    [
+        "nodekeeper_common.service.command",
+        "cryptography.x509",
+        "rich.table",
+        "uvicorn.protocols.http.auto",
+        "uvicorn.lifespan.off",
+    ]
 )
 _plain_spawn, _plain_run = processes.spawn, processes.run
 
@@ -63,7 +69,8 @@ def _become(command, env, cwd, streams, moves):
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()
-    os.environ.update(env)
+    # Reading the system's CAs is a third of a start's work, and no test has a use for them.
+    os.environ.update({"SSL_CERT_FILE": os.devnull, **env})
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT), number)
     sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")

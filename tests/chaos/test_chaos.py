@@ -1,4 +1,8 @@
+import pytest
+
 from tests.chaos.run import missed, run_seed
+
+pytestmark = pytest.mark.slow
 
 
 async def test_nothing_is_lost_under_a_short_run_of_faults(sandbox):

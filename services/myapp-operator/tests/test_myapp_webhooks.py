@@ -38,6 +38,7 @@ from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
+from tests.forks import move_clock
 
 EXPIRY = "myapp_webhook_certificate_expiry_timestamp_seconds"
 
@@ -171,7 +172,8 @@ async def test_two_replicas_that_start_at_once_agree_on_one_ca(sandbox):
 
 
 async def test_no_request_fails_through_renewals_of_the_certificate_and_the_ca(sandbox):
-    short = {"WEBHOOK_CERT_LIFETIME": "12s", "WEBHOOK_CA_LIFETIME": "36s"}
+    # Certificates are backdated by five minutes, so the API server takes those of a clock ahead.
+    short = {"WEBHOOK_CERT_LIFETIME": "60s", "WEBHOOK_CA_LIFETIME": "180s"}
     replicas = await asyncio.gather(*(sandbox.start(SERVICE, env=short) for _ in range(2)))
     await eventually(lambda: admitted(sandbox))
     first_ca = Keyring.read(await secret_data(sandbox)).ca.certificate
@@ -188,6 +190,7 @@ async def test_no_request_fails_through_renewals_of_the_certificate_and_the_ca(s
         if all(first_ca not in read_pem(bundle) for bundle in published):
             break
         await asyncio.sleep(0.3)
+        move_clock(*replicas, seconds=5)
 
     for certificates in seen.values():
         assert len(certificates) >= 4
@@ -223,6 +226,7 @@ async def test_a_wiped_bundle_and_a_deleted_or_spoilt_secret_heal(sandbox):
     while await served_by(replica, third.bundle) != third.serving.certificate:
         assert await admitted(sandbox)
         await asyncio.sleep(0.2)
+        move_clock(replica, seconds=2)
     assert await admitted(sandbox)
 
 

@@ -7,6 +7,8 @@ import pytest
 from nodekeeper_sandbox.processes import Process
 from nodekeeper_sandbox.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def working_in(folder):
     def uses(process):
