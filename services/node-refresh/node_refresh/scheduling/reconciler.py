@@ -1,8 +1,7 @@
 """Takes each NodeRefresh through its cycles."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import datetime
 from itertools import islice
 
 from msgspec.structs import replace
@@ -11,7 +10,6 @@ from node_refresh.actions import ACTIONS
 from node_refresh.checks.holds import NodeHold, Standing, Wait
 from node_refresh.checks.own_node import ends_the_leader
 from node_refresh.leader import Leader
-from node_refresh.resources import workloads
 from node_refresh.resources.progress import Outcome, Result, progress_of, with_outcome
 from node_refresh.resources.refresh import (
     KOPF_FINALIZER,
@@ -24,6 +22,7 @@ from node_refresh.resources.refresh import (
     Step,
     write_status,
 )
+from node_refresh.scheduling.awaiting import Awaiting
 from node_refresh.scheduling.choice import Choice, choose
 from node_refresh.scheduling.claims import Claims
 from node_refresh.scheduling.decision import (
@@ -45,18 +44,16 @@ from node_refresh.scheduling.status import (
     result_of,
 )
 from node_refresh.scheduling.survey import Survey, Surveyor, survey
+from nodekeeper_common.clock import earliest
 from nodekeeper_common.errors import ApiError, ConflictError
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.runtime.finalizers import remove_finalizer
-from nodekeeper_common.text import listing
 
 _FINDING = Wait("FindingNodes", "choosing the first node")
 # Each has an Event of its own, or is not worth one.
 _QUIET = {"ProcessingNode", "FindingNodes", "HandingOver", "ActionFailed", "CycleSucceeded"}
 _MOST_NAMED = 20
-# Only one awaited workload is watched, and its status can hide a pod that came and went.
-_RECOUNT = timedelta(seconds=15)
 
 
 @dataclass
@@ -72,6 +69,7 @@ class _Round:
 class Reconciler:
     def __init__(self, leader: Leader) -> None:
         self._leader, self._claims = leader, Claims(leader)
+        self._awaiting = Awaiting(leader)
         self._rounds: dict[str, _Round] = {}
 
     async def reconcile(self, name: str) -> datetime | None:
@@ -80,7 +78,7 @@ class Reconciler:
             refresh = await remove_finalizer(leader.refreshes, refresh, KOPF_FINALIZER)
         if not refresh or refresh.deleting:
             self._rounds.pop(name, None)
-            leader.watches.close(("refresh", name))
+            self._awaiting.forget(name)
             leader.metrics.forget(name)
             return None
         self._show(refresh)
@@ -107,7 +105,7 @@ class Reconciler:
         for claim in refresh.status.nodes:
             await self._close_if_unmarked(refresh, claim)
         status, ended = follow_nodes(refresh, leader.nodes, leader.notes, leader.clock())
-        status = await self._await_workloads(refresh.name, status)
+        status = await self._awaiting.follow(refresh.name, status)
         refresh = await write_status(leader.refreshes, refresh, status)
         for claim, result in ended:
             leader.metrics.count_node(refresh.name, result)
@@ -135,26 +133,6 @@ class Reconciler:
         change = with_outcome(node, refresh.name, outcome, leader.refreshes.keys())
         await write_node(leader.nodes, node, change)
 
-    async def _await_workloads(self, name: str, status: Status) -> Status:
-        leader, first = self._leader, None
-        for claim in (each for each in status.nodes if each.ended):
-            if lagging := await workloads.lagging(leader.client, claim.workloads):
-                status = status.with_claim(replace(claim, detail=listing(lagging.values())))
-                first = first or next(iter(lagging))
-            else:
-                status = status.without_claim(claim)
-        if first:
-            leader.watches.keep(
-                ("refresh", name),
-                partial(leader.wake_refresh, name),
-                workloads.WORKLOADS[first.kind],
-                namespace=first.namespace,
-                fields=f"metadata.name={first.name}",
-            )
-        else:
-            leader.watches.close(("refresh", name))
-        return status
-
     async def _advance(self, refresh: Refresh) -> datetime | None:
         leader, found, round_ = self._leader, Survey(), self._round(refresh)
         if refresh.cycle and ACTIONS[refresh.spec.action.type].disrupts:
@@ -170,9 +148,7 @@ class Reconciler:
             verdict = await self._start(refresh, cycle, found, choice)
         if isinstance(verdict, Wait):
             await self._report(refresh, reporting(refresh, verdict, found, now), verdict)
-            if any(claim.ended for claim in refresh.status.nodes):
-                return min(verdict.until or now + _RECOUNT, now + _RECOUNT)
-            return verdict.until
+            return earliest(verdict.until, self._awaiting.next_look(refresh))
         if isinstance(verdict, CycleStep):
             await self._step(refresh, verdict, found, now)
         return now
