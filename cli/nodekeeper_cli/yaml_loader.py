@@ -1,5 +1,7 @@
 """PyYAML, set up to read values as kubectl does, and to refuse a file that is past our limits."""
 
+import json
+import re
 from typing import Any
 
 import yaml
@@ -13,6 +15,8 @@ from yaml.resolver import Resolver
 _DEEPEST = 100
 _MOST_VALUES = 1_000_000
 _MOST_REPEATED = 4 * 2**20
+# How JSON may write an emoji, and the one thing in JSON that libyaml refuses.
+_ESCAPED_PAIR = re.compile(rb"(?i)(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -26,7 +30,7 @@ class Loader(Parser, Composer, SafeConstructor, Resolver):
         for part in (Parser, Composer, SafeConstructor, Resolver):
             part.__init__(self)
         # libyaml's scanner is quick and takes JSON's tabs. Its composer could not be limited.
-        scanner = CParser(data)
+        scanner = CParser(_ESCAPED_PAIR.sub(lambda it: json.loads(b'"%b"' % it[0]).encode(), data))
         self.check_token, self.peek_token = scanner.check_token, scanner.peek_token
         self.get_token = scanner.get_token
         self._depth = self._deepest = self._values = self._size = self._repeated = 0
@@ -109,4 +113,5 @@ def mistake_in(cause: yaml.YAMLError, data: bytes) -> tuple[int, str]:
     line = mark.line + 1 if mark else 1
     if isinstance(cause, Mistake):
         return line, str(cause.problem)
-    return line, " ".join(filter(None, ["not valid YAML or JSON:", cause.problem, cause.context]))
+    hint = "(look for a tab, a non-breaking space, an open quote or a Markdown fence)"
+    return line, f"not valid YAML or JSON: {cause.problem}" + f" {hint}" * scanning

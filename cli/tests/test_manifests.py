@@ -84,6 +84,11 @@ def test_scalars_are_read_as_kubectl_reads_them():
     assert bodies(data) == [{**texts, "80": 3, "flag": True, "none": None, "share": 0.5}]
 
 
+def test_json_may_escape_any_character():
+    body = {"kind": "A", "note": "é \N{ROCKET} \\ud83d\\ude80"}
+    assert bodies(json.dumps(body).encode()) == [body]
+
+
 def test_anchors_and_merges_give_plain_data():
     [body] = bodies(b"kind: A\none: &one {a: 1, b: 2}\ntwo: {b: 3, <<: *one}")
     assert yaml.safe_load(yaml.safe_dump(body))["two"] == {"a": 1, "b": 3}
