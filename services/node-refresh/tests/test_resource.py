@@ -52,6 +52,14 @@ BAD = [
     ({"action": {"type": "Job", "template": "../secrets"}}, "template"),
     ({"action": {"type": "Delete", "expectReboot": True}}, "need type Job"),
     ({"action": {"template": "reboot"}}, "need type Job"),
+    ({"canary": {"nodes": 0}}, "canary.nodes"),
+    ({"canary": {"soakSeconds": -1}}, "canary.soakSeconds"),
+    ({"drain": {"requireRoom": "Some"}}, "drain.requireRoom"),
+    ({"drain": {"leaveLoadBalancersSeconds": 900}}, "less than timeoutSeconds"),
+    *(
+        ({"drain": {"waitForPods": it}}, "waitForPods")
+        for it in ("app: backup", "a in b", "a=b c", "=b", "a=b,,c", "a>b")
+    ),
 ]
 
 
@@ -70,7 +78,9 @@ async def test_the_api_server_and_the_controller_refuse_the_same_values(sandbox)
 
 async def test_the_api_server_and_the_controller_have_the_same_defaults(sandbox):
     days = ["sat", "SUNDAY", "Tues", "wednesday"]
-    for given in ({}, {"window": {"start": "9:00", "end": "17:00", "days": days}}):
+    window = {"start": "9:00", "end": "17:00", "days": days}
+    drain = {"waitForPods": "a.io/b=c, d notin (e,f),!g,h,i>3,j!="}
+    for given in ({}, {"window": window, "canary": {}, "drain": drain}):
         spec = {"targetNodeLabels": POOL, **given}
         await sandbox.apply({**objects.node_refresh("workers", POOL), "spec": spec})
         assert (await sandbox.client.get(REFRESHES, "workers")).spec == msgspec.convert(spec, Spec)

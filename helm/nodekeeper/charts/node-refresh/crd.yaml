@@ -98,9 +98,39 @@ spec:
                       x-kubernetes-validations:
                         - rule: self != '' && !self.contains(':') && timestamp('2025-01-01T00:00:00Z').getHours(self) >= 0
                           message: use an IANA time zone, such as Europe/Berlin
+                    strict:
+                      description: Begin no action outside it either, and undo a drain that outlasts it.
+                      type: boolean
+                      default: false
+                canary:
+                  description: The first nodes of each cycle go one at a time, and the rest wait to see how they fare.
+                  type: object
+                  properties:
+                    nodes:
+                      type: integer
+                      minimum: 1
+                      maximum: 50
+                      default: 1
+                    soakSeconds:
+                      description: How long they and their DaemonSets must stay ready before the rest start.
+                      type: integer
+                      minimum: 0
+                      maximum: 999999999
+                      default: 1800
+                    approval:
+                      description: The rest also wait for `nodekeeper approve`, in each cycle.
+                      type: boolean
+                      default: false
+                zoneByZone:
+                  description: All nodes in progress are in one zone.
+                  type: boolean
+                  default: false
                 drain:
                   type: object
                   default: {}
+                  x-kubernetes-validations:
+                    - rule: "!has(self.leaveLoadBalancersSeconds) || self.leaveLoadBalancersSeconds < self.timeoutSeconds"
+                      message: leaveLoadBalancersSeconds must be less than timeoutSeconds, which includes it
                   properties:
                     timeoutSeconds:
                       description: A drain that takes longer is undone, and tried again later.
@@ -120,6 +150,30 @@ spec:
                       description: Move single-replica Deployments by a rolling restart. Needs the chart's surge.enabled.
                       type: boolean
                       default: false
+                    requireRoom:
+                      description: >-
+                        A node waits if a workload would be left with no ready pod and no place
+                        (LastReplica), or if any pod would have no place (All). Unset, it is None for
+                        Karpenter's nodes and LastReplica for the others.
+                      type: string
+                      enum: [LastReplica, All, None]
+                    waitForJobs:
+                      description: After the cordon, let the pods of Jobs finish before anything is evicted.
+                      type: boolean
+                      default: false
+                    waitForPods:
+                      description: The same for the pods that this label selector matches.
+                      type: string
+                      maxLength: 1024
+                      x-kubernetes-validations:
+                        - rule: self.matches('^( *(! *([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?|([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?| *[<>] *[0-9]+| +(in|notin) *[(][-A-Za-z0-9_., ]*[)])?) *(,|$))*$')
+                          message: use a label selector such as app=backup,tier in (a,b),!spot
+                    leaveLoadBalancersSeconds:
+                      description: Label the node out of load balancers, and wait this long before evicting.
+                      type: integer
+                      minimum: 0
+                      maximum: 999999999
+                      default: 0
                 action:
                   description: What is done to a node once it is drained.
                   type: object

@@ -8,11 +8,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from node_refresh.resources.window import Window
-from nodekeeper_common.api.labels import is_subdomain
+from nodekeeper_common.api.labels import Selector, is_subdomain
 from nodekeeper_common.nodes.node import Node
 
 ActionType = Literal["Uncordon", "Job", "Delete"]
+RoomRule = Literal["LastReplica", "All", "None"]
 _Seconds = Annotated[int, Meta(ge=1, le=999_999_999)]
+_Pause = Annotated[int, Meta(ge=0, le=999_999_999)]
 
 
 class FieldError(ValueError):
@@ -33,6 +35,32 @@ class DrainRules(_Part):
     evict_bare_pods: bool = False
     evict_empty_dir: bool = True
     surge: bool = False
+    require_room: RoomRule | None = None
+    """Unset, it depends on the node."""
+    wait_for_jobs: bool = False
+    wait_for_pods: Annotated[str, Meta(max_length=1024)] = ""
+    leave_load_balancers_seconds: _Pause = 0
+
+    def __post_init__(self) -> None:
+        try:
+            Selector.parse(self.wait_for_pods)
+        except ValueError as cause:
+            raise FieldError("waitForPods", f"waitForPods: {cause}") from None
+        if self.leave_load_balancers_seconds >= self.timeout_seconds:
+            raise FieldError(
+                "leaveLoadBalancersSeconds",
+                "leaveLoadBalancersSeconds must be less than timeoutSeconds, which includes it",
+            )
+
+    @property
+    def awaited_pods(self) -> Selector | None:
+        return Selector.parse(self.wait_for_pods) if self.wait_for_pods.strip() else None
+
+
+class Canary(_Part):
+    nodes: Annotated[int, Meta(ge=1, le=50)] = 1
+    soak_seconds: _Pause = 1800
+    approval: bool = False
 
 
 class ActionRules(_Part):
@@ -51,11 +79,13 @@ class ActionRules(_Part):
 class Spec(_Part):
     target_node_labels: dict[str, str]
     refresh_schedule_days: Annotated[int, Meta(ge=1, le=36500)] = 3
-    node_cooldown_seconds: Annotated[int, Meta(ge=0, le=999_999_999)] = 300
+    node_cooldown_seconds: _Pause = 300
     suspend: bool = False
     max_unavailable: Annotated[int, Meta(ge=1)] | str | None = None
     workload_ready_timeout_seconds: _Seconds = 600
     window: Window | None = None
+    canary: Canary | None = None
+    zone_by_zone: bool = False
     drain: DrainRules = DrainRules()
     action: ActionRules = ActionRules()
 

@@ -27,6 +27,8 @@ class Window(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_f
     start: str
     end: str
     time_zone: str = "UTC"
+    strict: bool = False
+    """Whether an action, too, begins only while it is open."""
 
     def __post_init__(self) -> None:
         if not self.days:
@@ -51,6 +53,10 @@ class Window(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_f
         """When it opened, if it is open at `moment`, else when it next opens."""
         # A clock change can swallow a short window whole.
         return next(opens for opens, closes in self._spans(moment) if max(opens, moment) < closes)
+
+    def closing(self, moment: datetime) -> datetime:
+        """When it closes, if it is open at `moment`, else when it closes after next opening."""
+        return next(closes for opens, closes in self._spans(moment) if max(opens, moment) < closes)
 
     def _spans(self, moment: datetime) -> Iterator[tuple[datetime, datetime]]:
         zone, start, end = ZoneInfo(self.time_zone), _time(self.start), _time(self.end)
