@@ -29,6 +29,9 @@ class SimulatedNode:
         self.uid = ""
         self.alive = False
         self.boot_id = str(uuid.uuid4())
+        self.system_uuid = str(uuid.uuid4())
+        self.clock_skew = timedelta()
+        """How far the machine's clock is ahead. It stamps the Lease, and Ready unless Unknown."""
         self._client, self._lease_seconds, self._wake_pods = client, lease_seconds, wake_pods
         self._ready = "True"
         self._heart: asyncio.Task[None] | None = None
@@ -56,7 +59,7 @@ class SimulatedNode:
                 "providerID": f"sandbox://{self.name}",
                 "taints": msgspec.to_builtins([Taint.parse(taint) for taint in taints]),
             },
-            "status": {"capacity": _CAPACITY, **self._status(self._ready, utc_now())},
+            "status": {"capacity": _CAPACITY, **self._status(self._ready, self._now())},
         }
         self.uid = (await self._client.create(NODES, body)).uid
         await self.power_on()
@@ -96,7 +99,7 @@ class SimulatedNode:
     async def set_ready(self, ready: bool, *, ago: timedelta = timedelta()) -> None:
         """The kubelet runs and renews its Lease, and reports this."""
         self._ready = str(ready)
-        await self._report(self._ready, utc_now() - ago)
+        await self._report(self._ready, self._now() - ago)
 
     async def die(self, *, noticed: bool = True, ago: timedelta = timedelta()) -> None:
         """Lose power. `noticed` skips the control plane's grace period.
@@ -105,7 +108,7 @@ class SimulatedNode:
         """
         await self.halt()
         if noticed:
-            await self._renew(utc_now() - ago - timedelta(seconds=self._lease_seconds + 1))
+            await self._renew(self._now() - ago - timedelta(seconds=self._lease_seconds + 1))
             await self._report("Unknown", utc_now() - ago)
 
     async def revive(self, *, ready: bool = True, ago: timedelta = timedelta()) -> None:
@@ -143,19 +146,22 @@ class SimulatedNode:
 
     async def power_on(self) -> None:
         await self.halt()
-        await self._renew(utc_now())
+        await self._renew(self._now())
         self.alive = True
         self._heart = asyncio.create_task(self._beat())
         self._wake_pods(self.name)
+
+    def _now(self) -> datetime:
+        return utc_now() + self.clock_skew
 
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(self._lease_seconds / 4)
             with suppress(ApiError):
                 node = await self.get()
-                await self._renew(utc_now())
+                await self._renew(self._now())
                 if node.ready_status == "Unknown":  # The control plane gave up on us too soon.
-                    await self._report(self._ready, utc_now())
+                    await self._report(self._ready, self._now())
 
     async def _renew(self, at: datetime) -> None:
         owner = {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid}
@@ -181,7 +187,8 @@ class SimulatedNode:
         condition = {
             "type": "Ready",
             "status": ready,
-            "lastHeartbeatTime": format_time(utc_now()),
+            "lastHeartbeatTime": format_time(self._now()),
             "lastTransitionTime": format_time(since),
         }
-        return {"conditions": [condition], "nodeInfo": {"bootID": self.boot_id}}
+        info = {"bootID": self.boot_id, "systemUUID": self.system_uuid}
+        return {"conditions": [condition], "nodeInfo": info}

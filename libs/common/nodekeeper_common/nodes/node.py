@@ -14,6 +14,12 @@ from nodekeeper_common.runtime.finalizers import Finalizable
 
 # Other annotations can be large, and change for reasons that are none of ours.
 _KEPT_ANNOTATIONS = ("nodekeeper.io/", "nodetaintpreserver.example.com/", "weave.works/kured-")
+# The etcd-only servers of k3s and RKE2 have only the last.
+_CONTROL_PLANE_LABELS = (
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+)
 _REMOVAL_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupted",
@@ -30,6 +36,7 @@ class Node(Finalizable, frozen=True, kw_only=True):
     cordoned: bool = False
     provider_id: str = ""
     boot_id: str = ""
+    system_uuid: str = ""
     ready_status: str | None = None
     """`True`, `False` or `Unknown`; None while the node has no Ready condition."""
     ready_changed: datetime | None = None
@@ -42,6 +49,11 @@ class Node(Finalizable, frozen=True, kw_only=True):
     def status_since(self) -> datetime:
         """Since when `ready_status` has had its value."""
         return self.ready_changed or self.created
+
+    @property
+    def is_control_plane(self) -> bool:
+        """Whether it runs the control plane, or a member of etcd."""
+        return any(label in self.labels for label in _CONTROL_PLANE_LABELS)
 
     @property
     def restored(self) -> bool:
@@ -76,6 +88,7 @@ class _Spec(Wire):
 
 class _Info(Wire):
     boot_id: str = field(default="", name="bootID")
+    system_uuid: str = field(default="", name="systemUUID")
 
 
 class _Status(Wire):
@@ -109,6 +122,7 @@ def _from_wire(node: _Node) -> Node:
         cordoned=node.spec.unschedulable,
         provider_id=node.spec.provider_id,
         boot_id=node.status.node_info.boot_id,
+        system_uuid=node.status.node_info.system_uuid,
         ready_status=intern(ready.status) if ready else None,
         ready_changed=ready.last_transition_time if ready else None,
     )

@@ -72,7 +72,7 @@ class Fencer:
     def presumed(self, now: datetime) -> Iterator[Node]:
         """The control-plane nodes that may have been powered off, as if they were tainted."""
         for attempt in self._attempts.values():
-            if out_of_service.is_control_plane(node := attempt.node):
+            if (node := attempt.node).is_control_plane:
                 yield out_of_service.tainting(node, out_of_service.Grounds.FENCED, now).applied_to(
                     node
                 )
@@ -81,7 +81,7 @@ class Fencer:
         attempt = self._attempts.pop(name, None)
         if attempt and attempt.request:
             attempt.request.cancel()
-        if attempt and out_of_service.is_control_plane(attempt.node):
+        if attempt and attempt.node.is_control_plane:
             self._on_control_plane_free()
 
     async def _request(self, endpoint: FenceEndpoint, attempt: _Attempt) -> None:

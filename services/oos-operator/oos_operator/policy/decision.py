@@ -106,7 +106,7 @@ def _decide_failure(node: Node, situation: Situation, now: datetime, settings: S
     if alive_until and settings.require_stale_lease:
         return Guard.LIVE_LEASE.holds("its kubelet still renews its Lease", alive_until)
 
-    if out_of_service.is_control_plane(node) and (other := situation.other_control_plane):
+    if node.is_control_plane and (other := situation.other_control_plane):
         reason = f"only one control-plane node may be out of service, and that is {other}"
         return Guard.CONTROL_PLANE.holds(reason)
 

@@ -31,7 +31,7 @@ class Limits:
             self._slots[new.name] = slot
 
     def other_control_plane(self, node: Node, presumed: Iterable[Node] = ()) -> str | None:
-        if not out_of_service.is_control_plane(node):
+        if not node.is_control_plane:
             return None
         holders = {each.name for each in presumed if holds_control_plane(each)}
         return min((holders | self._control_plane) - {node.name}, default=None)
@@ -55,4 +55,4 @@ class Limits:
 
 
 def holds_control_plane(node: Node) -> bool:
-    return out_of_service.is_control_plane(node) and out_of_service.our_taint(node) is not None
+    return node.is_control_plane and out_of_service.our_taint(node) is not None

@@ -15,7 +15,6 @@ CLOUD_SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 
 _VALUE, _EFFECT = "shutdown", "NoExecute"
 _ZONE_LABEL = "topology.kubernetes.io/zone"
-_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _REBOOT_ANNOTATIONS = (REFRESHING_ANNOTATION, "weave.works/kured-reboot-in-progress")
 
 
@@ -49,10 +48,6 @@ def is_proven_off(node: Node) -> bool:
 
 def is_excluded(node: Node) -> bool:
     return node.labels.get(EXCLUDE_LABEL, "").lower() == "true"
-
-
-def is_control_plane(node: Node) -> bool:
-    return any(label in node.labels for label in _CONTROL_PLANE_LABELS)
 
 
 def is_rebooting(node: Node) -> bool:
