@@ -53,3 +53,22 @@ class InvalidError(ApiError):
 
 class ThrottledError(ApiError):
     """429. From the Eviction API it can also be a disruption budget's refusal."""
+
+
+class UndoneError(ApiError):
+    """The write succeeded, but the reply lacks what was asked for: admission undid it.
+
+    Other parts of the same write may have been stored. The cache already shows what was.
+    """
+
+    @property
+    def refused(self) -> bool:
+        return True
+
+
+class MissingSubresourceError(ApiError):
+    """A 404 from `/status` of an object that exists: its CRD is not ours."""
+
+    @property
+    def refused(self) -> bool:
+        return True

@@ -9,7 +9,7 @@ import looptime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodekeeper_common.errors import ApiError, ThrottledError
+from nodekeeper_common.errors import ApiError, ThrottledError, UndoneError
 from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.work_queue import WorkQueue
 
@@ -129,6 +129,42 @@ async def test_a_sweep_of_all_keys_does_not_end_a_backoff_that_was_asked_for():
         controller.enqueue_all()
         await asyncio.sleep(1)
     assert calls[-1] - calls[-2] >= 24
+
+
+@in_virtual_time
+async def test_an_undone_write_that_wakes_its_own_key_backs_off():
+    calls = []
+
+    async def reconcile(key):
+        calls.append(seconds())
+        controller.enqueue(key)
+        asyncio.get_running_loop().call_later(0.01, controller.enqueue, key)
+        raise UndoneError("undone")
+
+    controller = await control(reconcile)
+    await asyncio.sleep(120)
+    assert 5 < len(calls) < 12
+
+
+@in_virtual_time
+async def test_retries_share_a_rate_limit_that_holds_up_neither_news_nor_recovery():
+    calls, done, broken = [], {}, True
+
+    async def reconcile(key):
+        calls.append(key)
+        if broken and key != "news":
+            raise ApiError("no")
+        done[key] = seconds()
+
+    controller = await control(reconcile, keys=[f"node-{n}" for n in range(450)])
+    for _ in range(45):
+        await asyncio.sleep(1)
+        controller.enqueue_all()
+    assert 450 + 400 < len(calls) <= 450 + 50 + 450
+    controller.enqueue("news")
+    broken = False
+    await asyncio.sleep(1)
+    assert (len(done), done["news"]) == (451, 45)
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 3)), max_size=30))

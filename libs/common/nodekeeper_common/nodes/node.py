@@ -13,7 +13,7 @@ from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.finalizers import Finalizable
 
 # Other annotations can be large, and change for reasons that are none of ours.
-_KEPT_ANNOTATIONS = ("nodekeeper.io/", "nodetaintpreserver.example.com/", "weave.works/kured-")
+KEPT_ANNOTATIONS = ("nodekeeper.io/", "nodetaintpreserver.example.com/", "weave.works/kured-")
 # The etcd-only servers of k3s and RKE2 have only the last.
 _CONTROL_PLANE_LABELS = (
     "node-role.kubernetes.io/control-plane",
@@ -115,7 +115,7 @@ def _from_wire(node: _Node) -> Node:
         annotations={
             intern(key): value
             for key, value in metadata.annotations.items()
-            if key.startswith(_KEPT_ANNOTATIONS)
+            if key.startswith(KEPT_ANNOTATIONS)
         },
         finalizers=tuple(map(intern, metadata.finalizers)),
         taints=node.spec.taints,

@@ -1,14 +1,17 @@
 """The one way in which a Node is written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
 from nodekeeper_common.api.objects import Json
-from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.node import KEPT_ANNOTATIONS, Node
 from nodekeeper_common.nodes.taints import Taint
+from nodekeeper_common.runtime.finalizers import undone_finalizers
 from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.replies import undone_entries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +44,24 @@ class NodeChange:
             annotations=_given({**node.annotations, **self.annotations}),
         )
 
+    def undone(self, before: Node, stored: Node) -> Iterator[str]:
+        """The parts of this write that `stored` lacks. Another value, or more besides, is none."""
+        asked = self.applied_to(before)
+        if before.cordoned != asked.cordoned != stored.cordoned:
+            yield "the cordon"
+        for each in undone_entries(_taints(before), _taints(asked), _taints(stored)):
+            yield f"the taint {each}"
+        yield from undone_finalizers(before, asked.finalizers, stored)
+        for key in undone_entries(before.labels, asked.labels, stored.labels):
+            yield f"the label {key}"
+        for key in undone_entries(before.annotations, asked.annotations, stored.annotations):
+            if key.startswith(KEPT_ANNOTATIONS):
+                yield f"the annotation {key}"
+
+
+def _taints(node: Node) -> dict[str, str]:
+    return {f"{taint.key}:{taint.effect}": taint.value for taint in node.taints}
+
 
 def _given(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
@@ -50,6 +71,7 @@ async def write_node(nodes: Informer[Node], node: Node, change: NodeChange) -> N
     """Apply `change` only if `node` is still the version that it was decided on.
 
     Taints are one atomic list, so nothing less prevents a lost update. On a ConflictError the
-    cache is fresh again: let it pass, and the controller decides again.
+    cache is fresh again: let it pass, and the controller decides again. Let an UndoneError pass
+    too: it has been warned about, and the controller backs off.
     """
-    return await nodes.patch(node, change.as_patch())
+    return await nodes.patch(node, change.as_patch(), undone=partial(change.undone, node))

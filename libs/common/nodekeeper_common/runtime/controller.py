@@ -7,15 +7,17 @@ from datetime import datetime
 
 from nodekeeper_common import log
 from nodekeeper_common.api.objects import ApiObject
+from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.errors import (
     ApiError,
     ConflictError,
     MissingPermissionError,
     NodekeeperError,
+    UndoneError,
 )
 from nodekeeper_common.runtime import metrics
-from nodekeeper_common.runtime.work_queue import WorkQueue
+from nodekeeper_common.runtime.work_queue import LONGEST_RETRY, WorkQueue
 
 Reconcile = Callable[[str], Awaitable[datetime | None]]
 """The whole contract: given a key, return None (done) or when to look again, or raise."""
@@ -107,10 +109,13 @@ class Controller:
         except Exception as cause:
             self._retries.inc()
             if isinstance(cause, ConflictError):
-                queue.retry(key, at_least=cause.retry_after)
+                queue.retry(key, at_least=cause.retry_after, rationed=False)
                 log.debug("changed meanwhile; deciding again", controller=self.name, key=key)
                 return "requeue"
             asked_for = cause.retry_after if isinstance(cause, ApiError) else 0
+            if isinstance(cause, UndoneError):
+                # What is left of our write can wake the key, so no change may end this pause.
+                asked_for = backoff(queue.failures(key) + 1, first=1, longest=LONGEST_RETRY)
             queue.retry(key, at_least=max(asked_for, self._pause_after_error))
             self._report(key, cause)
             return "error"

@@ -14,7 +14,7 @@ from nodekeeper_common.api.objects import ApiObject, Json
 from nodekeeper_common.api.resources import EVENTS, Resource
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock, format_time
-from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError
+from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError, UndoneError
 from nodekeeper_common.holds import Hold
 
 V = TypeVar("V")
@@ -102,6 +102,9 @@ class Events:
     def would(self, resource: Resource[Any], about: ApiObject, action: str) -> None:
         """Say what a dry run leaves undone."""
         self.emit(resource, about, "DryRun", f"Would {action}", once=True)
+
+    def undone(self, resource: Resource[Any], about: ApiObject, cause: UndoneError) -> None:
+        self.emit(resource, about, "WriteUndone", f"Not done: {cause}", warning=True, once=True)
 
     def forget_deleted(self, old: ApiObject | None, new: ApiObject | None) -> None:
         """A change handler that keeps memory flat while objects come and go."""

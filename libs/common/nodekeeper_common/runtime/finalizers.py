@@ -1,9 +1,11 @@
 """Adds and removes our finalizer, and leaves everyone else's."""
 
+from functools import partial
 from typing import TypeVar
 
 from nodekeeper_common.api.objects import ApiObject
 from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.replies import undone_members
 
 
 class Finalizable(ApiObject, frozen=True, kw_only=True):
@@ -27,4 +29,10 @@ async def remove_finalizer(cache: Informer[F], item: F, ours: str) -> F:
 async def _write(cache: Informer[F], item: F, finalizers: tuple[str, ...]) -> F:
     if set(finalizers) == set(item.finalizers):
         return item
-    return await cache.patch(item, {"metadata": {"finalizers": list(finalizers)}})
+    body = {"metadata": {"finalizers": list(finalizers)}}
+    return await cache.patch(item, body, undone=partial(undone_finalizers, item, finalizers))
+
+
+def undone_finalizers(before: F, asked: tuple[str, ...], stored: F) -> list[str]:
+    undone = undone_members(before.finalizers, asked, stored.finalizers)
+    return [f"the finalizer {each}" for each in undone]

@@ -3,10 +3,11 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from datetime import datetime
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -16,9 +17,18 @@ from nodekeeper_common.api.objects import ApiObject, Json, Wire, key_of
 from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock, utc_now
-from nodekeeper_common.errors import ApiError, ConflictError, ExpiredError, NotFoundError
+from nodekeeper_common.errors import (
+    ApiError,
+    ConflictError,
+    ExpiredError,
+    MissingSubresourceError,
+    NotFoundError,
+    UndoneError,
+)
 from nodekeeper_common.runtime import metrics
-from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.runtime.replies import differences
+from nodekeeper_common.runtime.store import Store, looks_the_same
+from nodekeeper_common.text import listing
 
 R = TypeVar("R", bound=ApiObject)
 
@@ -69,18 +79,33 @@ class Informer(Store[R]):
         self._failures = 0
         self._problems = log.Problems()
         self._recovery_handlers: list[Callable[[], None]] = []
+        self._undone_handlers: list[Callable[[R, UndoneError], None]] = []
 
     def on_recovery(self, handler: Callable[[], None]) -> None:
         self._recovery_handlers.append(handler)
 
+    def on_undone(self, handler: Callable[[R, UndoneError], None]) -> None:
+        self._undone_handlers.append(handler)
+
     async def patch(
-        self, item: R, body: Json, *, subresource: str = "", how: Patch = Patch.MERGE
+        self,
+        item: R,
+        body: Json,
+        *,
+        subresource: str = "",
+        how: Patch = Patch.MERGE,
+        undone: Callable[[R], Iterable[str]] | None = None,
     ) -> R:
-        """Patch exactly this version of the object, or raise ConflictError with a fresh cache."""
+        """Patch exactly this version of the object, or raise ConflictError with a fresh cache.
+
+        Returns what was stored, which admission may have adjusted. `undone` names what the write
+        was for and that reply lacks; anything that it names raises UndoneError. Without it, a
+        write is undone if it differs from its reply and left the item as it was.
+        """
         metadata = {**body.get("metadata", {}), "resourceVersion": item.resource_version}
         try:
-            written = await self._client.patch(
-                self.resource,
+            reply = await self._client.patch(
+                replace(cast("Resource[bytes]", self.resource), decode=bytes),
                 item.name,
                 {**body, "metadata": metadata},
                 namespace=item.namespace,
@@ -91,9 +116,33 @@ class Informer(Store[R]):
             await self.refresh(item.name, item.namespace)
             raise
         except NotFoundError as cause:
+            found = await self.refresh(item.name, item.namespace) if subresource else None
+            if found and found.uid == item.uid:
+                message = (
+                    f"the installed {self.resource.kind} CRD lacks the {subresource} subresource: "
+                    "install this chart's CRD (crds.enabled=true)"
+                )
+                raise MissingSubresourceError(message, status=cause.status) from None
             raise ConflictError(str(cause), status=cause.status) from None
+        if (written := self.resource.decode(reply)) is None:
+            return item
         self.absorb(written)
-        return written or item
+        if undone:
+            self._check(written, undone(written))
+        elif looks_the_same(item, written):
+            self._check(written, differences(msgspec.to_builtins(body), msgspec.json.decode(reply)))
+        return written
+
+    def _check(self, written: R, undone: Iterable[str]) -> None:
+        if parts := list(undone):
+            message = (
+                f"admission undid our change to {listing(parts)}: "
+                "exempt this service from the mutating webhook or policy that does so"
+            )
+            error = UndoneError(message, status=200)
+            for handler in self._undone_handlers:
+                handler(written, error)
+            raise error
 
     async def refresh(self, name: str, namespace: str | None = None) -> R | None:
         """Read one object past the cache, and keep what was read. Only the watch removes."""

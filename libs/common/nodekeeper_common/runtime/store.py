@@ -15,6 +15,10 @@ Handler = Callable[[R | None, R | None], None]
 """Called with the old and the new item, which have one UID; None stands for absent."""
 
 
+def looks_the_same(old: R, new: R) -> bool:
+    return replace(old, resource_version=new.resource_version) == new
+
+
 class Index(Generic[K, R]):
     def __init__(self, keys_of: Callable[[R], Iterable[K]]) -> None:
         self._keys_of = keys_of
@@ -87,7 +91,7 @@ class Store(Generic[R]):
             return
         for indexer in self._indexers:
             indexer(old, new)
-        if old and new and replace(old, resource_version=new.resource_version) == new:
+        if old and new and looks_the_same(old, new):
             return
         for handler in self._handlers:
             try:

@@ -74,6 +74,7 @@ class Host:
             clock=self.clock,
         )
         informer.on_change(self.events.forget_deleted)
+        informer.on_undone(partial(self.events.undone, resource))
         self.spawn(f"watch on {resource.plural}", informer.run)
         self.ready_unless(lambda: informer.problem)
         self._synced.append(informer.synced)

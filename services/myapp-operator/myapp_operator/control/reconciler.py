@@ -89,7 +89,9 @@ class Reconciler:
     async def _write(self, app: MyApp, write: Create | Update) -> Child | None:
         if isinstance(write, Update):
             kind, done = write.child.kind, "Updated"
-            child: Child | None = await self.children[kind].patch(write.child, write.patch)
+            child: Child | None = await self.children[kind].patch(
+                write.child, write.patch, undone=lambda _: ()
+            )
             if child and child.resource_version == write.child.resource_version:
                 return child  # An admission policy put its own values back.
         else:
