@@ -22,6 +22,8 @@ _WIPED = (
     resources.DAEMON_SETS,
     resources.JOBS,
     resources.DISRUPTION_BUDGETS,
+    resources.INGRESSES,
+    resources.AUTOSCALERS,
     resources.NODES,
     resources.PODS,
     resources.VOLUME_CLAIMS,

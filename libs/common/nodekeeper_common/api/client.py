@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -120,6 +122,12 @@ class Client:
         preconditions = {"uid": uid, "resourceVersion": resource_version}
         options = {"preconditions": preconditions, "propagationPolicy": propagation}
         await self.request("DELETE", resource.path(namespace, name), body=options)
+
+    async def server(self) -> tuple[int, datetime]:
+        """The API server's minor version, and the time by its clock, in whole seconds."""
+        async with self._open("GET", "/version", {}) as response:
+            minor = msgspec.json.decode(await response.read())["gitVersion"].split(".")[1]
+            return int(minor), parsedate_to_datetime(response.headers["Date"])
 
     async def pages(self, path: str, query: Query) -> AsyncIterator[Page]:
         """The server prepares each page while the caller decodes the one before."""

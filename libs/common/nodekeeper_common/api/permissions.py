@@ -6,7 +6,7 @@ from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.resources import Resource, resource
 
 _OWN_REVIEWS = resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", namespaced=False)
-_REVIEWS = resource("authorization.k8s.io/v1", "SubjectAccessReview", namespaced=False)
+ACCESS_REVIEWS = resource("authorization.k8s.io/v1", "SubjectAccessReview", namespaced=False)
 
 
 class Permission(NamedTuple):
@@ -40,7 +40,7 @@ async def refused_verbs(client: Client, needed: Permission, account: Account | N
 
     async def may(verb: str) -> bool:
         review = {"spec": {**who, "resourceAttributes": {**what, "verb": verb}}}
-        answer = await client.create(_REVIEWS if account else _OWN_REVIEWS, review)
+        answer = await client.create(ACCESS_REVIEWS if account else _OWN_REVIEWS, review)
         return bool(answer["status"]["allowed"])
 
     return [verb for verb in needed.verbs.split() if not await may(verb)]

@@ -23,6 +23,15 @@ def is_from_a_quota(error: str) -> bool:
     return "exceeded quota" in error or "failed quota" in error
 
 
+def is_from_pod_security(error: str) -> bool:
+    return "violates PodSecurity" in error
+
+
+def needs_a_user_id(waiting: str) -> bool:
+    """Whether the kubelet refuses a container because its image names root, or no numeric user."""
+    return "container has runAsNonRoot and image" in waiting
+
+
 def new_replica_set(progressing: str) -> str | None:
     """The one that a Deployment's Progressing condition names."""
     return found[1] if (found := _NEW_REPLICA_SET.search(progressing)) else None

@@ -71,6 +71,8 @@ STATEFUL_SETS = resource("apps/v1", "StatefulSet")
 JOBS = resource("batch/v1", "Job")
 LEASES = resource("coordination.k8s.io/v1", "Lease")
 DISRUPTION_BUDGETS = resource("policy/v1", "PodDisruptionBudget")
+INGRESSES = resource("networking.k8s.io/v1", "Ingress", "ingresses")
+AUTOSCALERS = resource("autoscaling/v2", "HorizontalPodAutoscaler")
 MUTATING_WEBHOOKS = resource(
     "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", namespaced=False
 )

@@ -3,7 +3,7 @@ A service's Deployment. Takes a dict: service (the subchart's context),
 wiring (settings that follow from the other services' values), and taintKey.
 
 The subchart's template "<service>.pod" adds YAML with any of: metricsPort, config (settings that
-the user's values override), args, ports, volumes, volumeMounts, lifecycle.
+the user's values override), args, ports, volumes, volumeMounts, lifecycle, readinessPath.
 */}}
 {{- define "nodekeeper.deployment" }}
 {{- $wiring := .wiring }}
@@ -98,7 +98,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: {{ $pod.readinessPath | default "/readyz" }}, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 6
