@@ -21,6 +21,17 @@ crds:
   # false leaves existing CRDs alone.
   enabled: true
 
+admissionPolicies:
+  # Hold each service's account to its own changes to a Node. auto: where the cluster has
+  # ValidatingAdmissionPolicy, as from Kubernetes 1.30. Or true, or false.
+  enabled: auto
+  guardTaints:
+    # Refuse anyone's out-of-service taint on a Ready node.
+    enabled: false
+    # Taints whose keys start so may be removed only by these groups.
+    prefixes: []
+    groups: []
+
 cleanup:
   # Jobs that remove our finalizers and cordons after an uninstall, or once a service is off.
   # auto: when Helm talks to a cluster. always: for Argo CD. never: run `cleanup` yourself.

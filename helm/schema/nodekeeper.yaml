@@ -19,6 +19,18 @@ crds:
   additionalProperties: false
   properties:
     enabled: {type: boolean}
+admissionPolicies:
+  type: object
+  additionalProperties: false
+  properties:
+    enabled: {enum: [auto, true, false, "true", "false"]}
+    guardTaints:
+      type: object
+      additionalProperties: false
+      properties:
+        enabled: {type: boolean}
+        prefixes: {type: array, items: {type: string, pattern: '^[-A-Za-z0-9_./]+$'}}
+        groups: {type: array, items: {type: string, pattern: '^[ -~]+$'}}
 cleanup:
   type: object
   additionalProperties: false

@@ -13,7 +13,7 @@ from pathlib import Path
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client, connect
 from nodekeeper_common.api.objects import Json
-from nodekeeper_sandbox import binaries, chart, objects, processes
+from nodekeeper_sandbox import binaries, chart, objects, policies, processes
 from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.control_plane import ControlPlane
 from nodekeeper_sandbox.kubelets import Kubelets
@@ -31,6 +31,7 @@ _INSTALLED = (
     "Role",
     "RoleBinding",
     "PodTemplate",
+    *policies.KINDS,
 )
 
 
@@ -47,16 +48,23 @@ class Sandbox(Admin):
         self._numbers = itertools.count(1)
 
     async def install(self, values: Json | None = None) -> None:
-        """Apply the chart's CRDs, RBAC and PodTemplates, and remove what these values drop."""
+        """Apply the chart but for its workloads, and remove what these values drop."""
         self.values, before = values or {}, self.manifests
         if (key := json.dumps(self.values)) not in self._rendered:
-            self._rendered[key] = await chart.render(self.plane.binaries, self.values)
+            served = [f"--api-versions={policies.API}/{policies.KINDS[0]}"]
+            flags = served if await policies.are_served(self) else []
+            self._rendered[key] = await chart.render(self.plane.binaries, self.values, *flags)
         self.manifests = self._rendered[key]
         for kind in _INSTALLED:
             old, new = ([m for m in each if m["kind"] == kind] for each in (before, self.manifests))
             if kind not in {"Namespace", "CustomResourceDefinition", "ServiceAccount"}:
                 await asyncio.gather(*(self.delete(each) for each in old if each not in new))
             await asyncio.gather(*(self.apply(each) for each in new if each not in old))
+        old, new = (
+            [m for m in it if m["kind"] in policies.KINDS] for it in (before, self.manifests)
+        )
+        if old != new:
+            await policies.until_in_force(self)
 
     async def kubectl(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         cache = f"--cache-dir={self.plane.folder / 'kubectl'}"
@@ -93,6 +101,7 @@ class Sandbox(Admin):
         It talks through a proxy unless `direct`. If it serves webhooks, they are aimed at it.
         """
         proxy = proxy or await self.proxy()
+        await self._tell_the_chart(service, env or {})
         settings = await self._env(service, None if direct else proxy, env)
         webhook_port = None
         if service == "myapp-operator":
@@ -128,6 +137,13 @@ class Sandbox(Admin):
             self.replicas.pop().kill()
         while self._proxies:
             await self._proxies.pop().stop()
+
+    async def _tell_the_chart(self, service: str, env: Mapping[str, str]) -> None:
+        """The policies would refuse what a setting allows that they don't know of."""
+        if config := {value: env[name] for name, value in policies.SETTINGS.items() if name in env}:
+            own = self.values.get(service, {})
+            own = {**own, "config": {**own.get("config", {}), **config}}
+            await self.install({**self.values, service: own})
 
     async def _env(
         self, service: str, proxy: Proxy | None, overrides: Mapping[str, str] | None
