@@ -108,8 +108,22 @@ class SimulatedNode:
         """
         await self.halt()
         if noticed:
-            await self._renew(self._now() - ago - timedelta(seconds=self._lease_seconds + 1))
+            await self.backdate_lease(ago + timedelta(seconds=self._lease_seconds + 2))
             await self._report("Unknown", utc_now() - ago)
+
+    async def backdate_lease(self, by: timedelta) -> None:
+        """Make the last renewal this old, also by the API server's own date for it."""
+        await self._renew(self._now() - by)
+        entry = {
+            "manager": "kubelet",  # The server drops a write that changes only the date.
+            "operation": "Update",
+            "apiVersion": resources.LEASES.api_version,
+            "time": format_time(utc_now() - by),
+            "fieldsType": "FieldsV1",
+            "fieldsV1": {"f:spec": {"f:renewTime": {}}},
+        }
+        body = {"metadata": {"managedFields": [entry]}}
+        await self._client.patch(resources.LEASES, self.name, body, namespace="kube-node-lease")
 
     async def revive(self, *, ready: bool = True, ago: timedelta = timedelta()) -> None:
         """Be heard again, in the same boot."""

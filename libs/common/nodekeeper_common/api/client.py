@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from datetime import datetime
+from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from nodekeeper_common.api import metrics, phrases
 from nodekeeper_common.api.objects import Json, Wire
 from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.api.transport import Transport
+from nodekeeper_common.clock import utc_now
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | None]
@@ -71,6 +72,19 @@ class Client:
     def __init__(self, transport: Transport, agent: str) -> None:
         self._transport = transport
         self._agent = agent
+        self._last_reply: tuple[str, datetime] | None = None
+
+    def clock_lead(self) -> timedelta:
+        """How far our clock is ahead of the API server's, by the `Date` of its last reply."""
+        if self._last_reply is None:
+            return timedelta()
+        date, received = self._last_reply
+        try:
+            lead = received - parsedate_to_datetime(date)
+        except (TypeError, ValueError):
+            return timedelta()
+        # The header has whole seconds, and the reply took a while to come.
+        return timedelta() if timedelta() <= lead < timedelta(seconds=2) else lead
 
     async def get(self, resource: Resource[T], name: str, *, namespace: str | None = None) -> T:
         return resource.decode(await self.request("GET", resource.path(namespace, name)))
@@ -230,6 +244,7 @@ class Client:
             try:
                 response = await self._transport.send(method, url, headers, body, limits)
                 code = str(response.status)
+                self._last_reply = response.headers.get("Date", ""), utc_now()
             finally:
                 metrics.REQUESTS.labels(code, method, host).inc()
             async with response:

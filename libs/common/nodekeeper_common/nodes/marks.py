@@ -5,6 +5,7 @@ from collections.abc import Mapping
 IGNORE_LABEL = "nodekeeper.io/ignore"
 RESTORED_ANNOTATION = "nodetaintpreserver.example.com/taints-restored"
 REFRESHING_ANNOTATION = "nodekeeper.io/refreshing"
+PROGRESS_ANNOTATION = "nodekeeper.io/refresh-progress"
 STARTUP_TAINT = "node.vanstee.github.io/daemonset-not-ready"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 

@@ -7,7 +7,8 @@ from sys import intern
 from msgspec import field
 
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import Condition, Metadata, Wire, find_condition
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.clock import parse_time
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.finalizers import Finalizable
@@ -91,8 +92,15 @@ class _Info(Wire):
     system_uuid: str = field(default="", name="systemUUID")
 
 
+class _Condition(Wire):
+    type: str = ""
+    status: str = "Unknown"
+    # Text, because a node's clock can say anything, and year 0 would make the Node unreadable.
+    last_transition_time: str | None = None
+
+
 class _Status(Wire):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
     node_info: _Info = _Info()
 
 
@@ -103,7 +111,8 @@ class _Node(Wire):
 
 
 def _from_wire(node: _Node) -> Node:
-    metadata, ready = node.metadata, find_condition(node.status.conditions, "Ready")
+    metadata = node.metadata
+    ready = next((each for each in node.status.conditions if each.type == "Ready"), None)
     if metadata.creation_timestamp is None:
         raise ValueError("it has no creationTimestamp")
     return Node(
@@ -124,7 +133,7 @@ def _from_wire(node: _Node) -> Node:
         boot_id=node.status.node_info.boot_id,
         system_uuid=node.status.node_info.system_uuid,
         ready_status=intern(ready.status) if ready else None,
-        ready_changed=ready.last_transition_time if ready else None,
+        ready_changed=parse_time(ready.last_transition_time) if ready else None,
     )
 
 

@@ -1,0 +1,28 @@
+"""The one thing that other controllers read from node-refresh's progress on a Node."""
+
+from datetime import datetime
+
+import msgspec
+
+from nodekeeper_common.api.objects import Wire
+from nodekeeper_common.clock import parse_time
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.node import Node
+
+
+class _Progress(Wire):
+    node_uid: str = ""
+    deadline: str | None = None
+
+
+def action_deadline(node: Node) -> datetime | None:
+    """Until when node-refresh's action may keep this node down. None if there is no action."""
+    if marks.REFRESHING_ANNOTATION not in node.annotations:
+        return None
+    try:
+        text = node.annotations.get(marks.PROGRESS_ANNOTATION, "{}")
+        progress = msgspec.json.decode(text, type=_Progress)
+    except msgspec.DecodeError:
+        return None
+    # A restored backup can bring another Node's annotations.
+    return parse_time(progress.deadline) if progress.node_uid in {"", node.uid} else None
