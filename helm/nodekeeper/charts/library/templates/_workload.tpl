@@ -11,9 +11,6 @@ the user's values override), args, ports, volumes, volumeMounts, lifecycle, read
 {{- with .service }}
 {{- $pod := include (printf "%s.pod" .Chart.Name) . | fromYaml }}
 {{- with $pod.Error }}{{ fail . }}{{ end }}
-{{- /* Python loads a TLS key only from a file, and the root is read-only. */}}
-{{- $_ := set $pod "volumes" (append ($pod.volumes | default list) (dict "name" "tmp" "emptyDir" (dict "medium" "Memory" "sizeLimit" "8Mi"))) }}
-{{- $_ := set $pod "volumeMounts" (append ($pod.volumeMounts | default list) (dict "name" "tmp" "mountPath" "/tmp")) }}
 {{- $config := $pod.config | default dict }}
 {{- range $layer := list .Values.config $wiring }}
   {{- range $setting, $value := $layer }}
@@ -104,7 +101,9 @@ spec:
             failureThreshold: 6
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- include "nodekeeper.containerSecurity" . | nindent 12 }}
-      volumes: {{- toYaml $pod.volumes | nindent 8 }}
+      {{- with $pod.volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- end }}
 {{- end }}
 
