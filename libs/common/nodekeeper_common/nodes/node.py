@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from sys import intern
 
 from msgspec import field
@@ -14,7 +15,12 @@ from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.finalizers import Finalizable
 
 # Other annotations can be large, and change for reasons that are none of ours.
-KEPT_ANNOTATIONS = ("nodekeeper.io/", "nodetaintpreserver.example.com/", "weave.works/kured-")
+KEPT_ANNOTATIONS = (
+    "nodekeeper.io/",
+    "nodetaintpreserver.example.com/",
+    "weave.works/kured-",
+    "karpenter.sh/do-not-disrupt",
+)
 # The etcd-only servers of k3s and RKE2 have only the last.
 _CONTROL_PLANE_LABELS = (
     "node-role.kubernetes.io/control-plane",
@@ -41,6 +47,7 @@ class Node(Finalizable, frozen=True, kw_only=True):
     ready_status: str | None = None
     """`True`, `False` or `Unknown`; None while the node has no Ready condition."""
     ready_changed: datetime | None = None
+    allocatable: tuple[tuple[str, str], ...] = ()
 
     @property
     def ready(self) -> bool:
@@ -55,6 +62,11 @@ class Node(Finalizable, frozen=True, kw_only=True):
     def is_control_plane(self) -> bool:
         """Whether it runs the control plane, or a member of etcd."""
         return any(label in self.labels for label in _CONTROL_PLANE_LABELS)
+
+    @property
+    def marked_for_removal(self) -> bool:
+        """By an autoscaler."""
+        return any(map(self.has_taint, _REMOVAL_TAINTS))
 
     @property
     def restored(self) -> bool:
@@ -76,7 +88,7 @@ class Node(Finalizable, frozen=True, kw_only=True):
             return "cordoned"
         if self.has_taint(startup_key):
             return "behind the startup taint"
-        if any(map(self.has_taint, _REMOVAL_TAINTS)):
+        if self.marked_for_removal:
             return "marked for removal by an autoscaler"
         return None
 
@@ -102,12 +114,19 @@ class _Condition(Wire):
 class _Status(Wire):
     conditions: tuple[_Condition, ...] = ()
     node_info: _Info = _Info()
+    allocatable: dict[str, str] = {}
 
 
 class _Node(Wire):
     metadata: Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
+
+
+@lru_cache(maxsize=256)
+def _shared(amounts: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    """Nodes of one size share one copy."""
+    return tuple((intern(name), intern(amount)) for name, amount in amounts)
 
 
 def _from_wire(node: _Node) -> Node:
@@ -134,6 +153,7 @@ def _from_wire(node: _Node) -> Node:
         system_uuid=node.status.node_info.system_uuid,
         ready_status=intern(ready.status) if ready else None,
         ready_changed=parse_time(ready.last_transition_time) if ready else None,
+        allocatable=_shared(tuple(node.status.allocatable.items())),
     )
 
 

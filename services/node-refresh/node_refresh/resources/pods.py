@@ -1,7 +1,8 @@
 """Pods and disruption budgets: what a drain moves, and what it leaves."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from sys import intern
 
 from msgspec import Raw
@@ -17,9 +18,11 @@ from nodekeeper_common.api.objects import (
     Wire,
     find_condition,
 )
+from nodekeeper_common.clock import parse_duration, parse_time
 
 RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
-_PROTECTIONS = ("nodekeeper.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+PROTECTIONS = ("nodekeeper.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
 class Pod(ApiObject, frozen=True, kw_only=True):
@@ -37,6 +40,11 @@ class Pod(ApiObject, frozen=True, kw_only=True):
     empty_dir: bool = False
     volume_claims: tuple[str, ...] = ()
     protection: str | None = None
+    protected_until: datetime | None = None
+    """None if the protection has no end."""
+    pending: bool = False
+    safe_to_evict: bool = True
+    grace_seconds: int = 30
     restarted_at: str | None = None
 
 
@@ -89,12 +97,14 @@ class _Toleration(Wire):
 
 class _Spec(Wire):
     node_name: str = ""
+    termination_grace_period_seconds: int = 30
     volumes: tuple[_Volume, ...] = ()
     tolerations: tuple[_Toleration, ...] = ()
 
 
 class _Status(Wire):
     phase: str = ""
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
 
 
@@ -104,10 +114,28 @@ class _Pod(Wire):
     status: _Status = _Status()
 
 
+def protections(annotations: Mapping[str, str]) -> list[str]:
+    return [key for key in PROTECTIONS if annotations.get(key, "false").lower() != "false"]
+
+
+def _protection(pod: _Pod) -> tuple[str | None, datetime | None]:
+    """The one that lasts longest. A duration such as `4h` counts from the pod's start."""
+    annotations, ends = pod.metadata.annotations, {}
+    for key in protections(annotations):
+        lasts = timedelta()
+        with suppress(ValueError):
+            if annotations[key][-1:].isalpha():  # Whoever writes `1` means true, not a second.
+                lasts = parse_duration(annotations[key])
+        if not (lasts and (started := parse_time(pod.status.start_time))):
+            return key, None
+        ends[key] = started + lasts
+    return max(ends.items(), key=lambda each: each[1], default=(None, None))
+
+
 def _pod(pod: _Pod) -> Pod:
     metadata, volumes = pod.metadata, pod.spec.volumes
     annotations, ready = metadata.annotations, find_condition(pod.status.conditions, "Ready")
-    protections = (key for key in _PROTECTIONS if annotations.get(key, "false").lower() != "false")
+    protection, protected_until = _protection(pod)
     return Pod(
         **metadata.identity(),
         node=intern(pod.spec.node_name),
@@ -128,7 +156,11 @@ def _pod(pod: _Pod) -> Pod:
         volume_claims=tuple(
             claim.claim_name for volume in volumes if (claim := volume.persistent_volume_claim)
         ),
-        protection=next(protections, None),
+        protection=protection,
+        protected_until=protected_until,
+        pending=pod.status.phase == "Pending",
+        safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
+        grace_seconds=pod.spec.termination_grace_period_seconds,
         restarted_at=annotations.get(RESTARTED_ANNOTATION),
     )
 
