@@ -1,6 +1,6 @@
 PYTHON   ?= python3
 REGISTRY ?= localhost/nodekeeper
-TAG      ?= 0.1.0
+TAG      ?= $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' libs/common/nodekeeper_common/__init__.py)
 NAMESPACE ?= nodekeeper
 HELM     ?= helm
 BUILD    ?= docker build

@@ -37,31 +37,31 @@ services:
 
   taint-preserver:
     <<: *service
-    image: ${REGISTRY:-localhost/nodekeeper}/taint-preserver:${TAG:-0.1.0}
+    image: ${REGISTRY:-localhost/nodekeeper}/taint-preserver:${TAG:?run make e2e}
     command: [--kubeconfig=/accounts/taint-preserver, --metrics-addr=:8081]
     environment: {<<: *environment, PORT: 8081, CONFIGMAP_NAMESPACE: nodekeeper}
 
   ds-taint-manager:
     <<: *service
-    image: ${REGISTRY:-localhost/nodekeeper}/ds-taint-manager:${TAG:-0.1.0}
+    image: ${REGISTRY:-localhost/nodekeeper}/ds-taint-manager:${TAG:?run make e2e}
     command: [--kubeconfig=/accounts/ds-taint-manager, --metrics-addr=:8082]
     environment: {<<: *environment, PORT: 8082, WAIT_FOR_RESTORE: "true"}
 
   oos-operator:
     <<: *service
-    image: ${REGISTRY:-localhost/nodekeeper}/oos-operator:${TAG:-0.1.0}
+    image: ${REGISTRY:-localhost/nodekeeper}/oos-operator:${TAG:?run make e2e}
     command: [--kubeconfig=/accounts/oos-operator, --metrics-addr=:8083]
     environment: {<<: *environment, PORT: 8083, NOT_READY_THRESHOLD: 5s, RECOVERY_THRESHOLD: 3s}
 
   node-refresh:
     <<: *service
-    image: ${REGISTRY:-localhost/nodekeeper}/node-refresh:${TAG:-0.1.0}
+    image: ${REGISTRY:-localhost/nodekeeper}/node-refresh:${TAG:?run make e2e}
     command: [--kubeconfig=/accounts/node-refresh, --metrics-addr=:8084]
     environment: {<<: *environment, PORT: 8084}
 
   myapp-operator:
     <<: *service
-    image: ${REGISTRY:-localhost/nodekeeper}/myapp-operator:${TAG:-0.1.0}
+    image: ${REGISTRY:-localhost/nodekeeper}/myapp-operator:${TAG:?run make e2e}
     command: [--kubeconfig=/accounts/myapp-operator, --metrics-addr=:8085]
     environment: {<<: *environment, PORT: 8085, WEBHOOK_ENABLED: "true", WEBHOOK_HOSTS: 127.0.0.1}
 

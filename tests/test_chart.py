@@ -6,9 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-import yaml
 
-from nodekeeper_common import SERVICES, __version__
+from nodekeeper_common import SERVICES
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
@@ -221,12 +220,6 @@ async def test_the_cleanup_hooks_have_the_permissions_that_cleanup_needs(sandbox
 async def test_the_schemas_and_the_docs_settings_tables_follow_the_code():
     done = await processes.run(sys.executable, ROOT / "tools/generate.py", "--check")
     assert done.returncode == 0, done.stderr
-
-
-def test_everything_carries_one_version():
-    for file in chart.PATH.glob("**/Chart.yaml"):
-        assert yaml.safe_load(file.read_text())["version"] == __version__
-    assert f"?= {__version__}\n" in (ROOT / "Makefile").read_text()
 
 
 async def test_long_numbers_in_tags_and_labels_arrive_as_written():

@@ -1,4 +1,4 @@
-"""Writes what follows from the settings classes: the chart's schemas and the docs' tables.
+"""Writes what follows from the code: the chart's schemas and version, and the docs' tables.
 
 Usage: generate.py [--check] [SERVICE ...]
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from nodekeeper_common import SERVICES
+from nodekeeper_common import SERVICES, __version__
 from nodekeeper_common.service.settings import NodeSettings, Setting
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +55,11 @@ def generated(services: list[str]) -> Iterator[tuple[Path, str]]:
     shared = NodeSettings.describe()
     if not services:
         yield CHART / "values.schema.json", schema("nodekeeper")
+        chart = CHART / "Chart.yaml"
+        yield (
+            chart,
+            re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", chart.read_text()),
+        )
         page = ROOT / "docs/operations.md"
         yield page, with_table(page, shared)
     for name in services or SERVICES:

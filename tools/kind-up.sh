@@ -6,7 +6,9 @@ set -euo pipefail
 docker inspect kind-registry >/dev/null 2>&1 ||
   docker run --detach --restart=always --publish 127.0.0.1:5000:5000 --name kind-registry registry:2
 
-kind create cluster --name nodekeeper --wait 3m --config - <<'YAML'
+# The image that was built for kind 0.31, which the workflow installs.
+image=kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48
+kind create cluster --name nodekeeper --image "$image" --wait 3m --config - <<'YAML'
 kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
 containerdConfigPatches:

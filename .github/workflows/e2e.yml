@@ -21,6 +21,7 @@ jobs:
           python-version: "3.13"
       - uses: helm/kind-action@v1
         with:
+          version: v0.31.0
           install_only: true
       - run: tools/kind-up.sh
       - run: make e2e REGISTRY=localhost:5000

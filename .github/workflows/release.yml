@@ -26,10 +26,12 @@ jobs:
         run: |
           echo "REGISTRY=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
           echo "TAG=${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
+          grep -qxF "version: ${GITHUB_REF_NAME#v}" helm/nodekeeper/Chart.yaml ||
+            { echo "the tag is not the version: see docs/contributing.md"; exit 1; }
       - name: Push the images
         run: make images BUILD='docker buildx build --push --platform linux/amd64,linux/arm64'
       - name: Push the chart
         run: |
-          sed -i "s|imageRegistry: .*|imageRegistry: $REGISTRY|; s|imageTag: .*|imageTag: \"$TAG\"|" helm/nodekeeper/values.yaml
-          helm package helm/nodekeeper --version "$TAG" --app-version "$TAG"
+          sed -i "s|imageRegistry: .*|imageRegistry: $REGISTRY|" helm/nodekeeper/values.yaml
+          helm package helm/nodekeeper
           helm push "nodekeeper-$TAG.tgz" "oci://$REGISTRY/charts"

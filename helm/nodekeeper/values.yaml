@@ -5,6 +5,21 @@ global:
   # Default: the chart's appVersion.
   imageTag: ""
   imagePullSecrets: []
+  # For every service and its cleanup Job. A service's own values of these names go on top.
+  priorityClassName: ""
+  tolerations: []
+  nodeSelector: {kubernetes.io/os: linux}
+  # The `restricted` Pod Security profile. null removes a field, or a whole context.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 1001
+    runAsGroup: 1001
+    fsGroup: 1001
+    seccompProfile: {type: RuntimeDefault}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
 
 taint-preserver:
   enabled: true

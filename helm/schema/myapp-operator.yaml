@@ -1,8 +1,11 @@
 # Values of this subchart beyond those in service.yaml.
+hostNetwork: {type: boolean}
+metricsPort: &port {type: integer, minimum: 1024, maximum: 65535}
 webhook:
   type: object
   additionalProperties: false
   properties:
+    port: *port
     timeoutSeconds: {type: integer, minimum: 1, maximum: 30}
     existingSecret: {type: boolean}
     certManager:

@@ -7,6 +7,11 @@ global:
     imagePullSecrets:
       type: array
       items: {type: object, required: [name], additionalProperties: false, properties: {name: {type: string}}}
+    priorityClassName: {type: string}
+    tolerations: {type: array, items: {type: object}}
+    nodeSelector: {type: [object, "null"], additionalProperties: {type: [string, "null"]}}
+    podSecurityContext: {type: [object, "null"]}
+    securityContext: {type: [object, "null"]}
   additionalProperties: false
 library: {type: object}
 taint-preserver: &service {type: object, properties: {enabled: {type: boolean}}}

@@ -42,6 +42,8 @@ tolerations:
 topologySpreadConstraints:
   type: array
   items: {type: object, required: [maxSkew, topologyKey, whenUnsatisfiable]}
+podSecurityContext: {type: object}
+securityContext: {type: object}
 priorityClassName: {type: string}
 podLabels: *strings
 podAnnotations: *strings

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from nodekeeper_common import SERVICES
+from nodekeeper_common import SERVICES, __version__
 from nodekeeper_common.api import resources
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
@@ -19,7 +19,7 @@ from nodekeeper_sandbox.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 REGISTRY = os.environ.get("REGISTRY", "localhost:5000")
-TAG = os.environ.get("TAG", "0.1.0")
+TAG = os.environ.get("TAG", __version__)
 WEB_IMAGE = f"{REGISTRY}/e2e-web:1"
 NODE_CONTROL = shlex.split(os.environ.get("E2E_NODE_CONTROL") or str(ROOT / "tools/kind-node.sh"))
 NAMESPACE, APPS = "nodekeeper", "nodekeeper-e2e"

@@ -69,3 +69,11 @@ async def test_an_image_holds_only_its_own_service(service):
     image = f"{REGISTRY}/{service}:{TAG}"
     packages = await sh("docker", "run", "--rm", "--network=none", "--entrypoint=ls", image, "/app")
     assert set(packages.split()) == {"nodekeeper_common", service.replace("-", "_")}
+
+
+@pytest.mark.parametrize("service", SERVICES)
+async def test_an_image_runs_under_a_uid_that_it_has_never_heard_of(service):
+    """As on OpenShift. Without a cluster it gets as far as saying that it has none."""
+    flags = ("--rm", "--network=none", "--read-only", "--user=1000680000:0")
+    run = ("docker", "run", *flags, "--entrypoint=sh", f"{REGISTRY}/{service}:{TAG}")
+    assert "cannot use kubeconfig" in await sh(*run, "-c", "entrypoint 2>&1", check=False)

@@ -1,5 +1,8 @@
 {{/* Takes this chart's context. Gives "true" if admission policies are to be installed. */}}
 {{- define "nodekeeper.hasPolicies" -}}
+{{- if not .Values.admissionPolicies }}
+  {{- fail "--reuse-values drops this chart's defaults: use --reset-then-reuse-values (Helm 3.14), or pass your values file" }}
+{{- end }}
 {{- $asked := toString .Values.admissionPolicies.enabled }}
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
 {{- if or (eq $asked "true") (and (eq $asked "auto") $served) }}true{{ end }}

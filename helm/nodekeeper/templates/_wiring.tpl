@@ -32,5 +32,5 @@
 {{- if eq .name "ds-taint-manager" }}
   {{- $_ := set $wiring "waitForRestore" (include "nodekeeper.waitForRestore" .root) }}
 {{- end }}
-{{- include "nodekeeper.deployment" (dict "service" (get .root.Subcharts .name) "wiring" $wiring "taintKey" $taintKey) }}
+{{- include "nodekeeper.deployment" (dict "root" .root "service" (get .root.Subcharts .name) "wiring" $wiring "taintKey" $taintKey) }}
 {{- end }}

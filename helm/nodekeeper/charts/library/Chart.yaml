@@ -2,4 +2,4 @@ apiVersion: v2
 name: library
 description: Templates that the five subcharts share
 type: library
-version: 0.1.0
+version: 0.0.0  # Never published alone. The umbrella has the version.

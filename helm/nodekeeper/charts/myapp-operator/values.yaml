@@ -21,8 +21,13 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+# For a control plane that can't reach pods, as on EKS with an overlay network. Both ports must then
+# be free on the nodes.
+hostNetwork: false
+metricsPort: 8080
 
 webhook:
+  port: 8443
   timeoutSeconds: 10
   # Serve tls.crt and tls.key from your own Secret, named by config.webhookSecret, and leave
   # caBundle to you. By default the service issues and renews its own certificates.

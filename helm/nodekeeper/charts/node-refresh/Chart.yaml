@@ -1,5 +1,4 @@
 apiVersion: v2
 name: node-refresh
 description: Drains and renews nodes on a schedule
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.0.0  # Never published alone. The umbrella has the version.

@@ -1,8 +1,8 @@
-{{/* Takes a dict: name (the service's), image (its values), and root (any chart's context). */}}
+{{/* Takes a dict: name (the service's), image (its values), and root (the umbrella's context). */}}
 {{- define "nodekeeper.image" -}}
 {{- $global := .root.Values.global }}
 {{- $repository := .image.repository | default (printf "%s/%s" $global.imageRegistry .name) }}
-{{- $tag := .image.tag | default $global.imageTag | default .root.Chart.AppVersion }}
+{{- $tag := .image.tag | default $global.imageTag | default .root.Chart.AppVersion | required "only the umbrella chart knows the version: render this from there" }}
 {{- printf "%s:%s" $repository (include "nodekeeper.text" $tag) }}
 {{- end }}
 
@@ -29,17 +29,14 @@
 {{- end }}
 {{- end }}
 
-{{/* The `restricted` Pod Security profile. */}}
-{{- define "nodekeeper.podSecurity" -}}
-runAsNonRoot: true
-runAsUser: 1001
-runAsGroup: 1001
-fsGroup: 1001
-seccompProfile: {type: RuntimeDefault}
+{{/* Takes a list of maps. Gives them as one, as JSON: the last wins, and null removes a key. */}}
+{{- define "nodekeeper.overlay" -}}
+{{- $merged := dict }}
+{{- range $layer := . }}
+  {{- range $key, $value := $layer }}
+    {{- $_ := set $merged $key $value }}
+    {{- if kindIs "invalid" $value }}{{ $_ := unset $merged $key }}{{ end }}
+  {{- end }}
 {{- end }}
-
-{{- define "nodekeeper.containerSecurity" -}}
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]}
+{{- toJson $merged }}
 {{- end }}

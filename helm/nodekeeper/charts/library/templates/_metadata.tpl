@@ -8,7 +8,6 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "nodekeeper.labels" -}}
 {{ include "nodekeeper.selectorLabels" . }}
 app.kubernetes.io/part-of: nodekeeper
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 

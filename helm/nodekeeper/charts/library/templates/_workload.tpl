@@ -1,11 +1,13 @@
 {{/*
-A service's Deployment. Takes a dict: service (the subchart's context),
+A service's Deployment. Takes a dict: root (the umbrella's context), service (the subchart's),
 wiring (settings that follow from the other services' values), and taintKey.
 
-The subchart's template "<service>.pod" adds YAML with any of: metricsPort, config (settings that
+The subchart's template "<service>.pod" adds YAML with any of: metricsPort, hostNetwork, config (settings that
 the user's values override), args, ports, volumes, volumeMounts, lifecycle, readinessPath.
 */}}
 {{- define "nodekeeper.deployment" }}
+{{- $root := .root }}
+{{- $global := .root.Values.global }}
 {{- $wiring := .wiring }}
 {{- $taintKey := .taintKey }}
 {{- with .service }}
@@ -21,12 +23,21 @@ the user's values override), args, ports, volumes, volumeMounts, lifecycle, read
 {{- if and (not $elects) (gt (int .Values.replicas) 1) }}
   {{- fail (printf "%s.config.leaderElect is off, so %s.replicas must be 1" .Chart.Name .Chart.Name) }}
 {{- end }}
+{{- $labels := set (include "nodekeeper.labels" . | fromYaml) "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- $security := include "nodekeeper.overlay" (list $global.podSecurityContext .Values.podSecurityContext) | fromJson }}
+{{- if not $security.fsGroup }}
+  {{- /* A Secret's files then belong to root, so only the default mode lets us read them. */}}
+  {{- range $pod.volumes }}{{ range $source := list .secret .projected | compact }}{{ $_ := unset $source "defaultMode" }}{{ end }}{{ end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "nodekeeper.metadata" . }}
+metadata:
+  name: {{ .Chart.Name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- toYaml $labels | nindent 4 }}
 spec:
   replicas: {{ .Values.replicas }}
-  {{- if not $elects }}
+  {{- if or (not $elects) $pod.hostNetwork }}
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -35,23 +46,29 @@ spec:
     matchLabels: {{- include "nodekeeper.selectorLabels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "nodekeeper.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (dict) $labels .Values.podLabels | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ .Chart.Name }}
       enableServiceLinks: false
-      securityContext: {{- include "nodekeeper.podSecurity" . | nindent 8 }}
+      securityContext: {{ toJson $security }}
+      {{- if $pod.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- with concat .Values.global.imagePullSecrets .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- range $field := list "nodeSelector" "affinity" "priorityClassName" }}
-      {{- with get $.service.Values $field }}
-      {{ $field }}: {{ toJson . }}
+      nodeSelector: {{ include "nodekeeper.overlay" (list $global.nodeSelector .Values.nodeSelector) }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
       {{- end }}
+      {{- with .Values.priorityClassName | default $global.priorityClassName }}
+      priorityClassName: {{ quote . }}
       {{- end }}
-      tolerations: {{- prepend .Values.tolerations (dict "key" $taintKey "operator" "Exists") | toYaml | nindent 8 }}
+      tolerations: {{- concat (list (dict "key" $taintKey "operator" "Exists")) ($global.tolerations | default list) .Values.tolerations | toYaml | nindent 8 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -67,7 +84,7 @@ spec:
         {{- end }}
       containers:
         - name: {{ .Chart.Name }}
-          image: {{ include "nodekeeper.image" (dict "name" .Chart.Name "image" .Values.image "root" .) | quote }}
+          image: {{ include "nodekeeper.image" (dict "name" .Chart.Name "image" .Values.image "root" $root) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           {{- range $field := list "args" "volumeMounts" "lifecycle" }}
           {{- with get $pod $field }}
@@ -100,7 +117,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext: {{- include "nodekeeper.containerSecurity" . | nindent 12 }}
+          securityContext: {{ include "nodekeeper.overlay" (list $global.securityContext .Values.securityContext) }}
       {{- with $pod.volumes }}
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}

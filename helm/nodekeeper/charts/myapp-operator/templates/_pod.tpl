@@ -1,10 +1,15 @@
 {{/* What this service adds to the shared Deployment. */}}
 {{- define "myapp-operator.pod" -}}
 {{- $webhook := include "myapp-operator.webhook" . | fromYaml }}
-metricsPort: 8080
+{{- $metricsPort := .Values.metricsPort | default 8080 | int }}
+{{- $webhookPort := .Values.webhook.port | default 8443 | int }}
+{{- if eq $metricsPort $webhookPort }}{{ fail "myapp-operator.metricsPort and webhook.port must differ" }}{{ end }}
+metricsPort: {{ $metricsPort }}
+hostNetwork: {{ .Values.hostNetwork | default false }}
+args: ["--metrics-addr=:{{ $metricsPort }}", "--webhook-addr=:{{ $webhookPort }}"]
 {{- if $webhook.enabled }}
 ports:
-  - {name: webhook, containerPort: 8443}
+  - {name: webhook, containerPort: {{ $webhookPort }}}
 # Keeps answering until the pod has left the Service. Kubernetes 1.29 has no sleep action yet.
 lifecycle:
   preStop:

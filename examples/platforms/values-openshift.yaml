@@ -1,0 +1,3 @@
+# restricted-v2 assigns these three from the project's range, and refuses fixed ones.
+global:
+  podSecurityContext: {runAsUser: null, runAsGroup: null, fsGroup: null}
