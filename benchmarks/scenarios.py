@@ -74,7 +74,7 @@ class Restore(Scenario):
     """A taint is added, and the record is written."""
 
     def effect(self, number: int, *, bare: bool) -> asyncio.Future[float]:
-        key = f"{chart.NAMESPACE}/{self._from_wire(number, bare)}"
+        key = f"{chart.NAMESPACE}/{self._record_name(number, bare)}"
         return self.records.expect(key, lambda _, new: new)
 
     async def cause(self, number: int) -> None:
@@ -84,14 +84,14 @@ class Restore(Scenario):
         node = self.nodes.cache.get(node_name(number))
         kept = [taint.key for taint in (node.taints if node else ()) if "dedicated" in taint.key]
         await self.set_taints(number, *kept, f"{_IGNORED_TAINT}-{next(_serial)}")
-        name, data = self._from_wire(number, True), {"taints": f"[{next(_serial)}]"}
+        name, data = self._record_name(number, True), {"taints": f"[{next(_serial)}]"}
         body = {"metadata": {"name": name, "namespace": chart.NAMESPACE}, "data": data}
         if self.records.cache.get(f"{chart.NAMESPACE}/{name}"):
             await self.client.replace(resources.CONFIG_MAPS, body)
         else:
             await self.client.create(resources.CONFIG_MAPS, body)
 
-    def _from_wire(self, number: int, bare: bool) -> str:
+    def _record_name(self, number: int, bare: bool) -> str:
         digest = hashlib.sha256(node_name(number).encode()).hexdigest()
         return f"{'bare' if bare else 'node'}-taints-{digest}"
 
