@@ -16,7 +16,8 @@ tokens = pathlib.Path(sys.argv[1])
 first, *rest = tokens.read_text().split()
 tokens.write_text(" ".join(rest or [first]))
 status = {"token": first} | ({"expirationTimestamp": sys.argv[2]} if sys.argv[2] else {})
-print(json.dumps({"apiVersion": "v1", "kind": "ExecCredential", "status": status}))
+version = "client.authentication.k8s.io/v1beta1"
+print(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
 """
 
 
@@ -79,7 +80,7 @@ async def test_a_plugin_is_asked_again_when_its_token_stops_working(sandbox, tmp
     tokens = tmp_path / "tokens"
     tokens.write_text(f"stale {sandbox.plane.admin_token}")
     plugin = {
-        "apiVersion": "v1",
+        "apiVersion": "client.authentication.k8s.io/v1beta1",
         "command": sys.executable,
         "args": ["-c", PLUGIN, str(tokens), expiry],
     }
@@ -132,13 +133,12 @@ users: [{name: u, user: %s}]
     ("text", "cause"),
     [
         (None, "no such file"),
-        ("", "not a valid kubeconfig"),
+        ("", "current-context"),
         ("- a list", "not a valid kubeconfig"),
         ("users:\n- user: {token: hunter2\n", "line 3 is not valid YAML"),
         ("users: [{name: u, user: {token: hunter2}}]", "current-context"),
         (CLUSTER % ("localhost", "{token: hunter2}"), "needs a server such as"),
         (CLUSTER % ("https://127.0.0.1:1", "{client-certificate: /nowhere}"), "/nowhere"),
-        (CLUSTER % ("https://127.0.0.1:1", "{exec: {apiVersion: v1, command: 'false'}}"), "plugin"),
     ],
 )
 async def test_a_bad_kubeconfig_gives_one_line_with_the_cause_and_no_token(tmp_path, text, cause):

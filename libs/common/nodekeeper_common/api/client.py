@@ -72,6 +72,8 @@ class Client:
     def __init__(self, transport: Transport, agent: str) -> None:
         self._transport = transport
         self._agent = agent
+        self.namespace = transport.namespace
+        """That of the kubeconfig's context, or empty. No request assumes it."""
         self._last_reply: tuple[str, datetime] | None = None
 
     def clock_lead(self) -> timedelta:
@@ -236,20 +238,17 @@ class Client:
             path = f"{path}?{urlencode(given)}"
         # Compressing a large list costs the API server more time than sending it.
         headers = {"Content-Type": content_type, "Accept-Encoding": "identity"}
-        url, headers = await self._transport.prepare(method, path, headers)
         if method != "GET":
             write_guard.get()()
         host, code = self._transport.host, "<error>"
         try:
             try:
-                response = await self._transport.send(method, url, headers, body, limits)
+                response = await self._transport.send(method, path, headers, body, limits)
                 code = str(response.status)
                 self._last_reply = response.headers.get("Date", ""), utc_now()
             finally:
                 metrics.REQUESTS.labels(code, method, host).inc()
             async with response:
-                if response.status == 401:
-                    self._transport.expire_credentials()
                 if response.status >= 300:
                     retry_after = response.headers.get("Retry-After", "")
                     raise _error(response.status, await response.read(), retry_after)

@@ -10,15 +10,6 @@ for _name in ("kubernetes", "kubernetes.utils"):
 
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.config import incluster_config, kube_config
-from kubernetes.aio.config.config_exception import ConfigException
 from kubernetes.utils.quantity import parse_quantity
 
-__all__ = [
-    "ApiClient",
-    "ConfigException",
-    "Configuration",
-    "incluster_config",
-    "kube_config",
-    "parse_quantity",
-]
+__all__ = ["ApiClient", "Configuration", "parse_quantity"]
