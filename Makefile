@@ -35,7 +35,7 @@ test: setup ## Run the tests
 test-slow: setup ## Run the tests that need real time: the demo, chaos and the like
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 
-test-alerts: setup ## Test the alerting rules; needs promtool
+test-alerts: setup ## Test against Prometheus, promtool and Alertmanager, which .ci/run unpacks
 	$(BIN)/pytest tests/promtool
 
 check: setup ## Lint, check types and check imports

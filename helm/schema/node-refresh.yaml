@@ -31,3 +31,16 @@ actions:
                 required: [containers]
                 properties:
                   containers: {type: array, minItems: 1}
+prometheus: &server
+  type: object
+  additionalProperties: false
+  properties:
+    secretName: &name {type: string, maxLength: 253, pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"}
+    ca:
+      type: object
+      additionalProperties: false
+      properties:
+        secretName: *name
+        configMapName: *name
+        key: {type: string, pattern: "^[-._a-zA-Z0-9]+$"}
+alertmanager: *server

@@ -23,6 +23,8 @@ _COALESCE_SECONDS = 0.25
 
 
 def build(host: Host, settings: Settings) -> None:
+    for server in filter(None, (settings.prometheus, settings.alertmanager)):
+        server.check_files()
     nodes, refreshes = host.watch(NODES), host.watch(REFRESHES)
     pools = Pools(nodes, refreshes)
     cycles = host.controller("node-refresh", keys=refreshes.keys, workers=4, pause_after_error=0.01)

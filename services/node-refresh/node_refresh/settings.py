@@ -1,11 +1,16 @@
 """The settings of node-refresh."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from nodekeeper_common.errors import UsageError
 from nodekeeper_common.holds import Hold
+from nodekeeper_common.outbound.server import Server
 from nodekeeper_common.service import setting_types
 from nodekeeper_common.service.settings import NAMESPACE_OR_OWN, NodeSettings, setting
+
+_URL = setting_types.optional(setting_types.URL)
+_FILE = setting_types.optional(setting_types.PATH)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +27,37 @@ class Settings(NodeSettings):
         "nodekeeper-jobs",
         "Where the PodTemplates are, and where Jobs run.",
     )
+    prometheus_url: str | None = setting(
+        _URL, "", "For `promql` health checks. It may end in a path prefix.", secret=True
+    )
+    prometheus_token_file: Path | None = setting(_FILE, "", "A file with its bearer token.")
+    prometheus_ca_file: Path | None = setting(
+        _FILE, "", "Its CA, as PEM. Default: the system's CAs."
+    )
+    alertmanager_url: str | None = setting(
+        _URL,
+        "",
+        "For `alerts` health checks and silences. It may end in a path prefix.",
+        secret=True,
+    )
+    alertmanager_token_file: Path | None = setting(_FILE, "", "A file with its bearer token.")
+    alertmanager_ca_file: Path | None = setting(
+        _FILE, "", "Its CA, as PEM. Default: the system's CAs."
+    )
+
+    @property
+    def prometheus(self) -> Server | None:
+        url, token, ca = self.prometheus_url, self.prometheus_token_file, self.prometheus_ca_file
+        return Server("Prometheus", "PROMETHEUS", url, token, ca) if url else None
+
+    @property
+    def alertmanager(self) -> Server | None:
+        url, token, ca = (
+            self.alertmanager_url,
+            self.alertmanager_token_file,
+            self.alertmanager_ca_file,
+        )
+        return Server("Alertmanager", "ALERTMANAGER", url, token, ca) if url else None
 
     @property
     def brake(self) -> Hold | None:

@@ -14,6 +14,15 @@ actions:
 surge:
   enabled: false
 
+# For the servers in config.prometheusUrl and config.alertmanagerUrl, in the release's namespace:
+# a Secret with a bearer token in the key `token`, and a CA from a Secret or a ConfigMap.
+prometheus:
+  secretName: ""
+  ca: {secretName: "", configMapName: "", key: ca.crt}
+alertmanager:
+  secretName: ""
+  ca: {secretName: "", configMapName: "", key: ca.crt}
+
 replicas: 2
 image:
   # Default: <global.imageRegistry>/node-refresh and global.imageTag.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 from nodekeeper_common.api import labels
 from nodekeeper_common.clock import DURATION_PATTERN, parse_duration
@@ -81,6 +82,17 @@ def _label(text: str) -> tuple[str, str]:
     return labels.check_key(key.strip()), labels.check_value(value.strip())
 
 
+def _url(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        if re.fullmatch(_URL_PATTERN, text) and url.hostname and url.port != 0:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("use a URL such as https://example.com/path, without user or password")
+
+
+_URL_PATTERN = r"(?i:https?)://[^\s/?#@]+([/?][^\s#]*)?"
 _DURATION = {**text_schema(DURATION_PATTERN), "type": ["string", "number"], "minimum": 0}
 _DIGITS = matching("[0-9]{1,9}", "use a whole number, 0 or more")
 _VALUE = f"({labels.WORD_PATTERN})?"
@@ -92,6 +104,7 @@ _TERM = (
 
 TEXT = SettingType(str, {"type": "string"})
 PATH = SettingType(Path, {"type": "string"})
+URL = SettingType(_url, text_schema(_URL_PATTERN))
 SWITCH = SettingType(
     _switch,
     {

@@ -1,0 +1,1 @@
+"""HTTP calls to servers that settings name, other than the API server."""

@@ -1,0 +1,169 @@
+"""A server that the settings `X_URL`, `X_TOKEN_FILE` and `X_CA_FILE` describe."""
+
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from nodekeeper_common import __version__
+from nodekeeper_common.api.client import write_guard
+from nodekeeper_common.errors import NodekeeperError, UsageError
+
+T = TypeVar("T")
+
+_MAX_ANSWER_MIB = 2
+
+
+class OutboundError(NodekeeperError):
+    """Never quotes the token, the URL or an answer's body, any of which may be secret."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    server: "Server"
+    status: int
+    body: bytes = field(repr=False)
+
+    def expect_success(self) -> None:
+        if 200 <= self.status < 300:
+            return
+        prefix, hint = self.server.prefix, ""
+        if 300 <= self.status < 400:
+            hint = f", and redirects are not followed: correct {prefix}_URL"
+        elif self.status in {401, 403} and self.server.token_file:
+            hint = f": check the token in {prefix}_TOKEN_FILE"
+        elif self.status == 404:
+            hint = f": check the path in {prefix}_URL"
+        raise OutboundError(f"{self.server.name} answered {self.status}{hint}")
+
+    def decode(self, type_: type[T]) -> T:
+        """The body as JSON of this type, whatever the status."""
+        try:
+            return msgspec.json.decode(self.body, type=type_)
+        except (ValueError, RecursionError):
+            self.expect_success()
+            raise OutboundError(
+                f"the answer is not one of {self.server.name}: check {self.server.prefix}_URL"
+            ) from None
+
+
+@dataclass(frozen=True)
+class Server:
+    """Reads its files for each request, so that a new token or CA needs no restart."""
+
+    name: str
+    """For messages: `Prometheus`."""
+    prefix: str
+    """Of its settings: `PROMETHEUS`."""
+    url: str = field(repr=False)
+    token_file: Path | None = None
+    ca_file: Path | None = None
+    timeout_seconds: float = 10
+
+    def check_files(self) -> None:
+        """For a service's start: raises UsageError if the token or the CA can't be used."""
+        try:
+            self._headers(), self._trust()
+        except OutboundError as cause:
+            raise UsageError(f"bad setting {cause}") from None
+
+    async def request(
+        self,
+        method: str,
+        path: str = "",
+        *,
+        query: Sequence[tuple[str, str]] = (),
+        json: object = None,
+    ) -> Answer:
+        """`path` goes after the URL's own. Raises OutboundError if no whole answer arrives."""
+        headers, trust = self._headers(), self._trust()
+        limit = aiohttp.ClientTimeout(total=self.timeout_seconds)
+        try:
+            url = URL(self.url)
+            url = url.joinpath(path.lstrip("/")).with_query(url.query) if path else url
+            # A session of its own: no pool to queue in, and no proxy to see the token.
+            async with aiohttp.ClientSession(timeout=limit, trust_env=False) as session:
+                if method != "GET":
+                    write_guard.get()()  # A deposed leader must change nothing.
+                async with session.request(
+                    method,
+                    url,
+                    params=query,
+                    json=json,
+                    headers=headers,
+                    ssl=trust,
+                    allow_redirects=False,
+                ) as response:
+                    return Answer(self, response.status, await self._body(response))
+        except (aiohttp.ClientError, OSError, ValueError) as cause:
+            raise OutboundError(f"{self.name} {self._describe(cause)}") from None
+
+    async def _body(self, response: aiohttp.ClientResponse) -> bytes:
+        body = bytearray()
+        async for chunk in response.content.iter_chunked(2**16):
+            body += chunk
+            if len(body) > _MAX_ANSWER_MIB * 2**20:
+                raise OutboundError(f"{self.name} answered with over {_MAX_ANSWER_MIB} MiB")
+        return bytes(body)
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"User-Agent": f"nodekeeper/{__version__}"}
+        if path := self.token_file:
+            setting = f"{self.prefix}_TOKEN_FILE={str(path)!r}"
+            token = _read(setting, path).strip()
+            if not (token and token.isascii() and token.isprintable()):
+                raise OutboundError(f"{setting}: it must hold one line of ASCII")
+            headers["Authorization"] = f"Bearer {token}"
+        return headers
+
+    def _trust(self) -> ssl.SSLContext | bool:
+        if not (path := self.ca_file):
+            return True
+        setting = f"{self.prefix}_CA_FILE={str(path)!r}"
+        try:
+            return _context(_read(setting, path))
+        except (ssl.SSLError, ValueError):
+            raise OutboundError(f"{setting}: it must hold PEM certificates") from None
+
+    def _describe(self, cause: Exception) -> str:
+        match cause:
+            case TimeoutError():
+                return f"did not answer within {self.timeout_seconds:g}s"
+            case aiohttp.ClientConnectorCertificateError():
+                why = getattr(cause.certificate_error, "verify_message", "it is invalid")
+                # The message for a wrong name goes on to quote the host.
+                why = why.partition(",")[0]
+                return f"has a certificate that is not trusted ({why}): check {self.prefix}_CA_FILE"
+            case aiohttp.ClientSSLError():
+                return "failed the TLS handshake"
+            case aiohttp.ClientConnectorDNSError():
+                return "has a host name that does not resolve"
+            case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
+                return "refused the connection"
+            case aiohttp.ClientConnectorError():
+                return "cannot be reached"
+        # Not the error's own text, which can quote the request's headers.
+        return "gave no valid answer"
+
+
+def _read(setting: str, path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as cause:
+        raise OutboundError(f"{setting}: cannot read it ({cause.strerror})") from None
+
+
+@lru_cache(maxsize=4)
+def _context(pem: str) -> ssl.SSLContext:
+    # Not create_default_context, which would take an empty file to mean the system's CAs.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # Bundles name their issuers in comments, which need not be ASCII.
+    context.load_verify_locations(cadata=pem.encode("ascii", "ignore").decode())
+    return context
