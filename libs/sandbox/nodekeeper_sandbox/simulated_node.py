@@ -19,6 +19,11 @@ from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.waiting import eventually
 
 _CAPACITY = {"cpu": "64", "memory": "256Gi", "pods": "250"}
+_REASONS = {
+    "True": ("KubeletReady", "kubelet is posting ready status"),
+    "False": ("KubeletNotReady", "container runtime is down"),
+    "Unknown": ("NodeStatusUnknown", "Kubelet stopped posting node status."),
+}
 
 
 class SimulatedNode:
@@ -198,9 +203,12 @@ class SimulatedNode:
         await self._client.patch(NODES, self.name, body, subresource="status", how=Patch.STRATEGIC)
 
     def _status(self, ready: str, since: datetime) -> Json:
+        reason, message = _REASONS[ready]
         condition = {
             "type": "Ready",
             "status": ready,
+            "reason": reason,
+            "message": message,
             "lastHeartbeatTime": format_time(self._now()),
             "lastTransitionTime": format_time(since),
         }

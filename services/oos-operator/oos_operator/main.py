@@ -20,6 +20,7 @@ from oos_operator.metrics import NodeHealth
 from oos_operator.policy.dry_run import stores_outages
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
+from oos_operator.policy.spells import Spells
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 from oos_operator.settings import Settings
@@ -27,10 +28,11 @@ from oos_operator.settings import Settings
 
 def build(host: Host, settings: Settings) -> None:
     nodes, withheld = host.watch(NODES), host.per_term(Withheld)
-    outages, limits = Outages(settings), Limits(settings)
+    spells = Spells()
+    outages, limits = Outages(settings, spells), Limits(settings)
     endpoint = FenceEndpoint(settings.fence_url, settings) if settings.fence_url else None
     controller = host.controller(SERVICE.name, keys=lambda: [*nodes.keys(), *writer.unsettled()])
-    wakeups = Wakeups(controller, nodes, outages, limits, withheld, host.clock)
+    wakeups = Wakeups(controller, nodes, spells, outages, limits, withheld, host.clock)
     lifted = wakeups.guard_lifted
     # These two outlive a term: so does a write without an answer, and an outage of the API server.
     writer: Writer = Writer(nodes, host.events, partial(lifted, Guard.CONTROL_PLANE, Guard.PACE))
@@ -54,6 +56,7 @@ def build(host: Host, settings: Settings) -> None:
         reconciler = Reconciler(
             nodes=nodes,
             leases=leases,
+            spells=spells,
             outages=outages,
             limits=limits,
             withheld=withheld(),
@@ -71,7 +74,7 @@ def build(host: Host, settings: Settings) -> None:
     nodes.on_change(wakeups.node_changed)
     nodes.on_recovery(catch_up)
     outages.on_change(wakeups.outage_changed)
-    REGISTRY.register(NodeHealth(nodes, withheld, host.clock))
+    REGISTRY.register(NodeHealth(nodes, spells, withheld, host.clock))
 
 
 def _store_outages(host: Host, settings: Settings, outages: Outages) -> OutageStore:

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.store import Store
+from oos_operator.policy.spells import Spells
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import out_of_service
@@ -28,15 +29,18 @@ class _Downtime:
     seconds: float = 0
 
     def count_to(self, moment: datetime) -> None:
-        # Nodes stamp their own conditions, and a counter must never go back.
+        # A change can be dated before the last scrape, and a counter must never go back.
         if moment > self.counted_to:
             self.seconds += (moment - self.counted_to).total_seconds()
             self.counted_to = moment
 
 
 class NodeHealth(Collector):
-    def __init__(self, nodes: Store[Node], withheld: Callable[[], Withheld], clock: Clock) -> None:
-        self._nodes, self._withheld, self._clock = nodes, withheld, clock
+    def __init__(
+        self, nodes: Store[Node], spells: Spells, withheld: Callable[[], Withheld], clock: Clock
+    ) -> None:
+        """`spells` must hear of each change first."""
+        self._nodes, self._spells, self._withheld, self._clock = nodes, spells, withheld, clock
         self._downtimes: dict[str, _Downtime] = {}
         nodes.on_change(self._changed)
 
@@ -44,7 +48,8 @@ class NodeHealth(Collector):
         if new is None:
             self._downtimes.pop(old.name if old else "", None)
             return
-        was_down, since = old is not None and not old.ready, min(new.status_since, self._clock())
+        was_down, spell = old is not None and not old.ready, self._spells.of(new, self._clock())
+        since = spell.known or max(spell.stated, new.created)
         if new.ready and was_down:
             self._downtimes[new.name].count_to(since)
         elif not new.ready and not was_down:

@@ -12,6 +12,7 @@ from nodekeeper_common.nodes.taints import Taint
 from oos_operator.policy.decision import Situation, decide
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outage
+from oos_operator.policy.spells import Spell
 from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
@@ -41,14 +42,19 @@ from oos_operator_builders import (
     configured,
 )
 
-STALE, LIVE = a_heartbeat(-100), a_heartbeat(-5)
+STALE, LIVE = a_heartbeat(-9999), a_heartbeat(-5)
 STORM = (Outage(began=at(-500)),)
 FENCE = {"FENCE_URL": "http://127.0.0.1/"}
 OURS = {"taints": [TAINT], "annotations": {MARK: "unfenced"}}
 
 
 def verdict(node, env=None, *, now=NOW, heartbeat=STALE, **situation):
-    return decide(node, Situation(heartbeat=heartbeat, **situation), now, configured(**env or {}))
+    situation = Situation(spell=witnessed(node), heartbeat=heartbeat, **situation)
+    return decide(node, situation, now, configured(**env or {}))
+
+
+def witnessed(node):
+    return Spell(stated=node.status_since, known=node.status_since)
 
 
 def held(outcome):
@@ -116,6 +122,26 @@ def test_a_node_withheld_before_its_shutdown_threshold_is_looked_at_again_then()
     assert held(verdict(node, env, outages=STORM)) == (Guard.MASS_OUTAGE, at(5))
 
 
+def test_nothing_happens_before_the_deadline_of_node_refreshs_action():
+    def refreshing(progress, mark=True):
+        annotations = {"nodekeeper.io/refresh-progress": progress}
+        annotations |= {"nodekeeper.io/refreshing": "pool"} if mark else {}
+        return a_node(taints=[CLOUD], annotations=annotations)
+
+    acting = '{"step": "Acting", "nodeUid": "uid-n", "deadline": "2030-01-01T14:00:00Z"}'
+    assert verdict(refreshing(acting), FENCE, heartbeat=None).until == at(7200)
+    assert isinstance(verdict(refreshing(acting), now=at(7200)), AddTaint)
+    assert isinstance(verdict(refreshing(acting, mark=False)), AddTaint)
+    for odd in (acting.replace("uid-n", "other"), acting.replace("2030", "9999"), "{}", "[", "7"):
+        assert isinstance(verdict(refreshing(odd)), AddTaint)
+
+
+def test_a_mark_without_its_taint_is_cleared_only_if_the_taint_is_not_due():
+    node = a_node(annotations={MARK: "unfenced"})
+    assert isinstance(verdict(node), AddTaint)
+    assert isinstance(verdict(node, pace_slots=(at(1),) * 3), ClearMark)
+
+
 def test_a_planned_reboot_never_shortens_the_threshold():
     node = a_node(since=0, annotations={"weave.works/kured-reboot-in-progress": ""})
     assert verdict(node).until == at(900)
@@ -157,6 +183,7 @@ def test_only_our_recent_taints_without_proof_count_against_the_pace():
         a_node("fenced", taints=taint(recent), annotations={MARK: "fenced"}),
         a_node("cloud", taints=taint(recent), annotations={MARK: "cloud-shutdown"}),
         a_node("old", taints=taint("2030-01-01T11:00:00Z"), annotations={MARK: "unfenced"}),
+        a_node("absurd", taints=taint("8999-01-01T00:00:00Z"), annotations={MARK: "adopted"}),
         a_node("undated", taints=taint(None), annotations={MARK: "adopted"}),
         a_node("foreign", taints=taint(recent, "nodeshutdown")),
     ]:
@@ -172,7 +199,7 @@ def test_only_our_recent_taints_without_proof_count_against_the_pace():
         ({"taints": [TAINT], "labels": EXCLUDED}, Leave),
         ({"taints": [f"{KEY}=nodeshutdown:NoExecute"]}, Leave),
         ({"taints": [f"{KEY}=shutdown:NoSchedule"]}, Leave),
-        ({"annotations": {MARK: ""}}, ClearMark),
+        ({"annotations": {MARK: ""}, "status": "True"}, ClearMark),
     ],
 )
 def test_whose_taint_it_is_decides_what_may_be_done(fields, expected):
@@ -204,7 +231,8 @@ def test_a_lapse_in_the_renewals_starts_the_recovery_again():
     def after(*renewals):
         heartbeat = None
         for second in renewals:
-            heartbeat = a_heartbeat(second, read=second + 1).following(heartbeat)
+            read = a_heartbeat(second, read=second + 1, renew_time=str(-second))
+            heartbeat = read.following(heartbeat)
         return type(verdict(a_node(status="False", **OURS), heartbeat=heartbeat))
 
     assert after(0, 10, 30, 59) is Wait
@@ -234,9 +262,12 @@ nodes = st.builds(
 outages = st.builds(Outage, began=st.just(at(-999)), ended=st.none() | moments)
 situations = st.builds(
     Situation,
+    spell=st.none(),
     out_of_touch=mostly(False, st.booleans()),
     back_in_touch=mostly(None, moments),
-    heartbeat=st.sampled_from([STALE, STALE, LIVE, None, Heartbeat.of(None, NOW)]),
+    heartbeat=st.sampled_from(
+        [STALE, STALE, a_heartbeat(-100), LIVE, None, Heartbeat.of(None, NOW)]
+    ),
     outages=st.lists(outages, max_size=2).map(tuple),
     other_control_plane=st.sampled_from([None, "other"]),
     pace_slots=st.lists(moments, max_size=5).map(tuple),
@@ -265,7 +296,7 @@ def test_no_combination_of_objections_gets_a_taint_or_a_fence_past_a_guard():
         )
     ]
     around = [
-        Situation(**fields)
+        Situation(spell=None, **fields)
         for fields in combinations(
             back_in_touch=[None, at(-39)],
             heartbeat=[STALE, LIVE, None],
@@ -285,11 +316,13 @@ def combinations(**choices):
 
 
 def check_that_no_guard_is_passed(node, situation, config):
-    outcome = decide(node, situation, NOW, config)
+    outcome = decide(node, replace(situation, spell=witnessed(node)), NOW, config)
     if not isinstance(outcome, AddTaint | Fence):
         return
     stale = situation.heartbeat is not None and situation.heartbeat != LIVE
     down_for = NOW - node.status_since
+    if config.require_stale_lease and stale and situation.heartbeat.renewed:
+        down_for = min(down_for, NOW - situation.heartbeat.renewed)
     assert not node.ready
     assert not node.has_taint(KEY)
     assert node.labels.keys() <= CONTROL_PLANE.keys()
@@ -300,7 +333,8 @@ def check_that_no_guard_is_passed(node, situation, config):
     if stale and Taint.parse(CLOUD) in node.taints and down_for >= timedelta(seconds=10):
         assert outcome.grounds is Grounds.CLOUD
         return
-    assert down_for >= (timedelta(minutes=15) if node.annotations else config.not_ready_threshold)
+    planned = out_of_service.is_rebooting(node)
+    assert down_for >= (timedelta(minutes=15) if planned else config.not_ready_threshold)
     assert all(each.ended and each.ended + config.cooldown <= NOW for each in situation.outages)
     if config.fence_url:
         assert isinstance(outcome, AddTaint) == situation.fenced
@@ -311,7 +345,7 @@ def check_that_no_guard_is_passed(node, situation, config):
 @settings(max_examples=300)
 @given(nodes, situations, environments, st.integers(1, 1000))
 def test_no_wait_sleeps_past_the_moment_at_which_something_could_be_done(node, seen, env, later):
-    config = configured(**env)
+    config, seen = configured(**env), replace(seen, spell=witnessed(node))
     first = decide(node, seen, NOW, config)
     if not isinstance(first, Wait | Withhold) or (first.until and first.until <= at(later)):
         return

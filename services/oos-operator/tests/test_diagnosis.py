@@ -87,6 +87,14 @@ async def test_every_kind_of_wait_is_explained_while_the_operator_is_down(sandbo
     assert f"kubectl taint node paced {TAINT}" in told["paced"].way_out
     assert "2 of 2 nodes in zone a are not Ready" in told["dark-1"].sees
 
+    (sick,) = await explain(cluster, settings, only="sick")
+    assert "its Ready condition says KubeletNotReady: container runtime is down" in sick.sees
+    found = {each.subject: each for each in await checkup(cluster, settings, running=True)}
+    for name, (state, cause) in expected.items():
+        if state == "withheld":
+            assert cause in found[f"node/{name}"].problem
+    assert "node/recent" not in found
+
     (well,) = await explain(cluster, settings, only="well-0")
     assert well.state == "ok"
     assert any("Lease is live" in fact for fact in well.sees)

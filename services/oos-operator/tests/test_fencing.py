@@ -157,9 +157,9 @@ async def test_a_confirmation_is_not_used_for_the_next_failure(sandbox):
 
     machine = await add_dead(sandbox, "twice")
     async with scripted_endpoint(answer) as endpoint:
-        await start(sandbox, FENCE_URL=endpoint.url)
+        await start(sandbox, FENCE_URL=endpoint.url, RECOVERY_THRESHOLD="0")
         await machine.until(is_tainted)
-        await machine.revive(ago=LONG)
+        await machine.revive()
         await sandbox.event("twice", "OutOfServiceTaintRemoved")
         statuses.append(500)
         await machine.die(ago=LONG)

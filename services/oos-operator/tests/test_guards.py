@@ -197,13 +197,13 @@ async def test_a_refused_write_gives_its_place_to_the_next_node(sandbox):
 
 
 async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandbox):
-    old_label = {"node-role.kubernetes.io/master": ""}
+    etcd_only = {"node-role.kubernetes.io/etcd": "true"}
     machines = [
         await add_dead(sandbox, "cp-1", labels=CONTROL_PLANE, taints=[CLOUD]),
-        await add_dead(sandbox, "cp-2", labels=old_label, taints=[CLOUD]),
+        await add_dead(sandbox, "cp-2", labels=etcd_only, taints=[CLOUD]),
     ]
     worker = await add_dead(sandbox, "worker")
-    replica = await start(sandbox, **UNGUARDED)
+    replica = await start(sandbox, RECOVERY_THRESHOLD="0", **UNGUARDED)
 
     await worker.until(is_tainted)
     await until_withheld(replica, "control-plane", 1)
@@ -211,7 +211,7 @@ async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandb
     first, second = sorted(machines, key=lambda machine: machine.name != name)
     await stay_untainted([second])
 
-    await first.revive(ago=LONG)
+    await first.revive()
     await second.until(is_tainted)
     assert await tainted(machines) == {second.name}
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from oos_operator.control import outage_store
 from oos_operator.policy.outages import Outage, Outages, zones_of
-from oos_operator_builders import NOW, ZONE, a_node, at, configured
+from oos_operator.policy.spells import Spells
+from oos_operator_builders import CLOUD, NOW, ZONE, a_node, at, configured
 
 
 def cluster(down, up, *, zone=None, **fields):
@@ -19,7 +20,7 @@ def cluster(down, up, *, zone=None, **fields):
 
 
 def seen_in(nodes, stored=(), **env):
-    outages = Outages(configured(**env))
+    outages = Outages(configured(**env), Spells())
     for node in nodes:
         outages.count(None, node)
     outages.catch_up(nodes, stored, NOW)
@@ -63,6 +64,18 @@ def test_nodes_that_just_joined_or_returned_long_ago_suggest_no_outage():
     assert not seen_in(cluster(1, 9, since=-301))
 
 
+def test_machines_that_the_cloud_reports_as_shut_down_count_neither_way():
+    parked = [a_node(f"parked-{i}", taints=[CLOUD]) for i in range(4)]
+    assert not seen_in([*parked, *cluster(1, 3)])
+    assert seen_in([*parked, *cluster(2, 2)])
+
+
+def test_dates_that_are_still_to_come_neither_suggest_nor_prolong_an_outage():
+    assert not seen_in(cluster(1, 9, since=600))
+    (outage,) = seen_in(cluster(1, 9), [Outage(began=at(10**9), ended=at(10**10))])
+    assert outage.ended == NOW
+
+
 def test_a_stored_outage_keeps_its_end_and_one_without_ends_now():
     nodes, ended = cluster(1, 9), Outage(began=at(-900), ended=at(-100))
     assert seen_in(nodes, [ended]) == [ended]
@@ -82,7 +95,7 @@ changes = st.tuples(
 
 @given(st.lists(changes, max_size=40))
 def test_the_counters_agree_with_a_recount_and_keep_nothing_of_an_empty_zone(history):
-    outages, nodes = Outages(configured()), {}
+    outages, nodes = Outages(configured(), Spells()), {}
     for name, status, zone in history:
         old, new = nodes.pop(name, None), None
         if status:

@@ -90,11 +90,11 @@ async def test_a_node_that_returns_while_the_write_is_on_its_way_is_not_tainted(
 
 async def test_a_write_whose_answer_is_lost_still_gets_its_one_event(sandbox):
     (machine,) = await add(sandbox, "dead")
-    replica = await start(sandbox)
+    replica = await start(sandbox, RECOVERY_THRESHOLD="0")
     replica.proxy.inject(Drop(applied=True), method="PATCH", path="/nodes/")
     await machine.die(ago=LONG)
     await sandbox.event("dead", "OutOfServiceTaintAdded")
-    await machine.revive(ago=LONG)
+    await machine.revive()
     await sandbox.event("dead", "OutOfServiceTaintRemoved")
 
     assert is_released(await machine.get())
@@ -111,13 +111,13 @@ async def test_the_originals_taint_is_adopted_and_other_peoples_are_left_alone(s
     replaced = await add_dead(
         sandbox, "replaced", taints=[f"{KEY}=nodeshutdown:NoExecute"], annotations={MARK: "fenced"}
     )
-    replica = await start(sandbox, **UNGUARDED)
+    replica = await start(sandbox, RECOVERY_THRESHOLD="0", **UNGUARDED)
 
     await original.until(lambda node: node.annotations.get(MARK) == "adopted")
     await bare.until(is_released)
     await replaced.until(lambda node: MARK not in node.annotations)
     for machine in (foreign, by_hand, replaced, original):
-        await machine.revive(ago=LONG)
+        await machine.revive()
     await original.until(is_released)
 
     assert taint_of(await replaced.get()).value == "nodeshutdown"
@@ -129,12 +129,12 @@ async def test_excluded_nodes_are_left_alone_but_a_taint_of_ours_is_never_strand
     exclusions = [{"pool": "web"}, pool | EXCLUDED, pool | {"nodekeeper.io/ignore": "true"}]
     left = [await add_dead(sandbox, f"left-{i}", labels=each) for i, each in enumerate(exclusions)]
     ours = [await add_dead(sandbox, f"ours-{i}", labels=pool) for i in range(3)]
-    replica = await start(sandbox, NODE_SELECTOR="pool=db", **UNGUARDED)
+    replica = await start(sandbox, NODE_SELECTOR="pool=db", RECOVERY_THRESHOLD="0", **UNGUARDED)
 
     for machine, labels in zip(ours, exclusions, strict=True):
         await machine.until(is_tainted)
         await machine.edit(NodeChange(labels=labels))
-        await machine.revive(ago=LONG)
+        await machine.revive()
         await machine.until(is_released)
     await stay_untainted(left)
     assert not lease_reads(replica, "left")
@@ -173,7 +173,7 @@ async def test_a_node_without_a_ready_condition_or_a_lease_counts_from_its_creat
 async def test_a_live_lease_withholds_the_taint_until_it_runs_out(sandbox):
     machine = await sandbox.kubelets.add("sick", lease_seconds=6, taints=[CLOUD])
     await machine.set_ready(False, ago=LONG)
-    replica = await start(sandbox)
+    replica = await start(sandbox, SHUTDOWN_THRESHOLD="1s")
 
     assert (await withheld(sandbox, machine, "live-lease"))["type"] == "Warning"
     assert await replica.metric("nodehealth_nodes_withheld", reason="live-lease") == 1
@@ -227,7 +227,7 @@ async def test_a_node_that_cannot_turn_ready_is_released_once_its_kubelet_keeps_
 async def test_metrics_follow_each_node_and_an_idle_cluster_costs_no_writes(sandbox):
     await add(sandbox, "well")
     machine = await add_dead(sandbox, "dead")
-    replica = await start(sandbox)
+    replica = await start(sandbox, RECOVERY_THRESHOLD="0")
     await sandbox.event("dead", "OutOfServiceTaintAdded")
     writes = len(replica.proxy.writes())
 
@@ -241,7 +241,7 @@ async def test_metrics_follow_each_node_and_an_idle_cluster_costs_no_writes(sand
     assert await about("well") == [0, 0, 0]
     await consistently(lambda: len(replica.proxy.writes()) == writes)
 
-    await machine.revive(ago=LONG / 2)
+    await machine.revive()
     await sandbox.event("dead", "OutOfServiceTaintRemoved")
     recovered = await about("dead")
     assert recovered[0] >= later[0]

@@ -72,7 +72,7 @@ class LeaseReader:
                 lease = await self._client.find(LEASES, name, namespace=NAMESPACE)
         except TimeoutError:
             raise UnreachableError("the API server did not answer in time") from None
-        return Heartbeat.of(lease, asked_at)
+        return Heartbeat.of(lease, asked_at, self._client.clock_lead())
 
     def _note(self, cause: ApiError) -> None:
         self.problem = f"cannot read the Leases of nodes: {cause}"

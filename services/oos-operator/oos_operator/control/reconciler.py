@@ -1,7 +1,7 @@
 """Gathers a node's situation, has it decided, and carries out the verdict."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from itertools import chain
 
 from nodekeeper_common import log
@@ -13,10 +13,11 @@ from oos_operator import announcements
 from oos_operator.control.lease_reader import LeaseReader
 from oos_operator.control.writer import Writer
 from oos_operator.fencing.fencer import Fencer
-from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.decision import LEASE_INTERVAL, Situation, decide
 from oos_operator.policy.dry_run import Rehearse, applied
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
+from oos_operator.policy.spells import Spells
 from oos_operator.policy.verdicts import (
     AddTaint,
     Fence,
@@ -37,6 +38,7 @@ from oos_operator.settings import Settings
 class Reconciler:
     nodes: Informer[Node]
     leases: LeaseReader
+    spells: Spells
     outages: Outages
     limits: Limits
     withheld: Withheld
@@ -46,14 +48,17 @@ class Reconciler:
     clock: Clock
     settings: Settings
     _heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
-    """The last one of each marked node."""
+    """The last one of each node that is down or out of service."""
 
     async def reconcile(self, name: str) -> datetime | None:
         node, verdict = self._decide(name, None)
         if node and self._may_fence(node, verdict):
             # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
-            if await self.nodes.refresh(name) is None:
+            if (fresh := await self.nodes.refresh(name)) is None:
                 return None
+            if int(fresh.resource_version) < int(node.resource_version):
+                # etcd was restored, and the cache has yet to notice.
+                return self.clock() + LEASE_INTERVAL
             node, verdict = self._decide(name, None)
         if node and isinstance(verdict, ReadLease):
             # Anything may change during the read, so everything is gathered again after it.
@@ -66,8 +71,11 @@ class Reconciler:
 
     async def _read_lease(self, node: Node) -> Heartbeat | None:
         heartbeat = await self.leases.read(node)
-        if heartbeat and out_of_service.is_marked(node):
+        if heartbeat:
             heartbeat = heartbeat.following(self._heartbeats.get(node.name))
+            if not out_of_service.is_out_of_service(node):
+                # Renewals from before the taint are no recovery.
+                heartbeat = replace(heartbeat, unbroken_for=timedelta())
             self._heartbeats[node.name] = heartbeat
         return heartbeat
 
@@ -80,6 +88,7 @@ class Reconciler:
         recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
         presumed = chain(self.writer.presumed(), self.fencer.presumed(now))
         situation = Situation(
+            spell=self.spells.of(node, now),
             out_of_touch=bool(self.nodes.problem or self.leases.problem),
             back_in_touch=max(recoveries, default=None),
             heartbeat=heartbeat,
@@ -91,7 +100,7 @@ class Reconciler:
         return node, decide(node, situation, now, self.settings)
 
     def _may_fence(self, node: Node, verdict: Verdict) -> bool:
-        due = isinstance(verdict, ReadLease | Fence) and not out_of_service.is_marked(node)
+        due = isinstance(verdict, ReadLease | Fence) and not out_of_service.our_taint(node)
         return due and self.settings.fence_url is not None
 
     def _track(self, name: str, node: Node | None, verdict: Verdict | Rehearse) -> None:
@@ -99,7 +108,7 @@ class Reconciler:
         self.withheld.note(name, Guard.FENCING if isinstance(verdict, Fence) else guard)
         if guard is Guard.LIVE_LEASE or not isinstance(verdict, Fence | AddTaint | Withhold):
             self.fencer.forget(name)
-        if not (node and out_of_service.is_marked(node)):
+        if not node or (node.ready and not out_of_service.is_marked(node)):
             self._heartbeats.pop(name, None)
 
     async def _carry_out(self, node: Node, verdict: Verdict | Rehearse) -> datetime | None:

@@ -10,6 +10,7 @@ from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator.policy.limits import Limits, holds_control_plane
 from oos_operator.policy.outages import Outage, Outages, zones_of
+from oos_operator.policy.spells import Spells
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 
@@ -18,6 +19,7 @@ from oos_operator.policy.withheld import Withheld
 class Wakeups:
     controller: Controller
     nodes: Informer[Node]
+    spells: Spells
     outages: Outages
     limits: Limits
     withheld: Callable[[], Withheld]
@@ -29,12 +31,13 @@ class Wakeups:
                 self.controller.enqueue(name, backlog=True)
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
+        now, watching = self.clock(), self.nodes.synced.is_set()
+        self.spells.note(old, new, now, watching=watching)
         self.outages.count(old, new)
         self.limits.count(old, new)
         self.controller.enqueue_changed(old, new)
-        now = self.clock()
         # Half of a first list can look like any outage.
-        if self.nodes.synced.is_set():
+        if watching:
             self.outages.review({z for node in (old, new) if node for z in zones_of(node)}, now)
         if old and holds_control_plane(old) and not (new and holds_control_plane(new)):
             self.guard_lifted(Guard.CONTROL_PLANE)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from nodekeeper_common.errors import ApiError
+from nodekeeper_common.errors import ApiError, UndoneError
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.writes import NodeChange, write_node
 from nodekeeper_common.runtime.events import Events
@@ -41,6 +41,8 @@ class Writer:
         except ApiError as cause:
             if (cause.refused or cause.status == 401) and not in_doubt:
                 self._void(node.name)
+            if isinstance(cause, UndoneError) and isinstance(verdict, RemoveTaint):
+                await self._keep_mark(node)
             raise
         self._announce(self._open.pop(node.name))
 
@@ -64,6 +66,13 @@ class Writer:
 
     def unsettled(self) -> list[str]:
         return list(self._open)
+
+    async def _keep_mark(self, before: Node) -> None:
+        """Admission kept the taint and let the mark go. Unmarked, the taint would stay for ever."""
+        node = self._nodes.get(before.name)
+        if node and out_of_service.shutdown_taint(node) and not out_of_service.is_marked(node):
+            mark = before.annotations[out_of_service.ANNOTATION]
+            await write_node(self._nodes, node, out_of_service.marking(mark))
 
     def _may_land(self, write: _Write) -> bool:
         node = self._nodes.get(write.result.name)
@@ -92,6 +101,6 @@ def _change(node: Node, verdict: Change, now: datetime) -> NodeChange:
         case RemoveTaint():
             return out_of_service.untainting(node)
         case Adopt():
-            return out_of_service.ADOPTING
+            return out_of_service.marking(out_of_service.Grounds.ADOPTED.value)
         case ClearMark():
             return out_of_service.UNMARKING

@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from nodekeeper_common.clock import earliest, format_duration
+from nodekeeper_common.nodes.action_deadline import action_deadline
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
 from oos_operator.policy.outages import Outage
+from oos_operator.policy.spells import Spell
+from oos_operator.policy.timers import Timers
 from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
@@ -35,6 +38,7 @@ LEASE_INTERVAL = timedelta(seconds=8)
 class Situation:
     """All that bears on one node, beyond the Node itself."""
 
+    spell: Spell
     out_of_touch: bool = False
     """The watch on Nodes is down, or the API server does not answer."""
     back_in_touch: datetime | None = None
@@ -50,11 +54,19 @@ class Situation:
 
 
 def decide(node: Node, situation: Situation, now: datetime, settings: Settings) -> Verdict:
-    if out_of_service.is_marked(node):
-        if not out_of_service.shutdown_taint(node):
-            return ClearMark("its taint was removed or replaced by someone else")
+    if out_of_service.is_out_of_service(node):
         # Ahead of the exclusions, which must not strand a taint of ours.
         return _decide_recovery(node, situation, now, settings)
+    verdict = _decide_untainted(node, situation, now, settings)
+    # If admission strips the taint, clearing the mark between two tries would end the backoff.
+    if out_of_service.is_marked(node) and not isinstance(verdict, ReadLease | Fence | AddTaint):
+        return ClearMark("its taint was removed or replaced by someone else")
+    return verdict
+
+
+def _decide_untainted(
+    node: Node, situation: Situation, now: datetime, settings: Settings
+) -> Verdict:
     if exclusion := why_excluded(node, settings):
         return Leave(exclusion)
     if out_of_service.our_taint(node):
@@ -63,17 +75,19 @@ def decide(node: Node, situation: Situation, now: datetime, settings: Settings) 
         return Leave("its out-of-service taint is someone else's")
     if node.ready:
         return Leave("it is Ready")
+    if (deadline := action_deadline(node)) and now < deadline:
+        return Wait("node-refresh's action on it has not reached its deadline", deadline)
 
-    deadlines = [node.status_since + threshold_of(node, settings)]
-    if node.has_taint(out_of_service.CLOUD_SHUTDOWN_TAINT):
-        deadlines.append(node.status_since + settings.shutdown_threshold)
+    timers = Timers.of(node, situation.spell, situation.heartbeat, settings)
     # Every joining node is not Ready for a while: that is worth neither a read nor a warning.
-    due = now >= min(deadlines)
-    verdict = (
-        _decide_failure(node, situation, now, settings) if due else _not_yet(node, now, settings)
-    )
+    if now >= min(timers.ends):
+        verdict = _decide_failure(node, situation, timers, now, settings)
+    elif timers.need_lease and not situation.out_of_touch:
+        verdict = ReadLease()
+    else:
+        verdict = timers.wait(now)
     if isinstance(verdict, Wait | Withhold):
-        ahead = [deadline for deadline in deadlines if deadline > now]
+        ahead = [end for end in timers.ends if end > now]
         return replace(verdict, until=earliest(verdict.until, *ahead))
     return verdict
 
@@ -86,20 +100,13 @@ def why_excluded(node: Node, settings: Settings) -> str | None:
     return None
 
 
-def threshold_of(node: Node, settings: Settings) -> timedelta:
-    if out_of_service.is_rebooting(node):
-        return max(settings.not_ready_threshold, settings.planned_reboot_grace)
-    return settings.not_ready_threshold
-
-
-def _decide_failure(node: Node, situation: Situation, now: datetime, settings: Settings) -> Verdict:
+def _decide_failure(
+    node: Node, situation: Situation, timers: Timers, now: datetime, settings: Settings
+) -> Verdict:
     if stale := _stale_view(situation, now):
         return stale
 
-    heartbeat, reported_off = (
-        situation.heartbeat,
-        node.has_taint(out_of_service.CLOUD_SHUTDOWN_TAINT),
-    )
+    heartbeat, reported_off = situation.heartbeat, timers.shutdown
     if heartbeat is None and (settings.require_stale_lease or reported_off):
         return ReadLease()
     alive_until = heartbeat.expires if heartbeat and heartbeat.live else None
@@ -110,10 +117,10 @@ def _decide_failure(node: Node, situation: Situation, now: datetime, settings: S
         reason = f"only one control-plane node may be out of service, and that is {other}"
         return Guard.CONTROL_PLANE.holds(reason)
 
-    if reported_off and not alive_until and now >= node.status_since + settings.shutdown_threshold:
+    if reported_off and not alive_until and now >= reported_off.end:
         return AddTaint(Grounds.CLOUD, "the cloud reports it shut down, and its Lease is stale")
 
-    verdict = _decide_without_the_cloud(node, situation, now, settings)
+    verdict = _decide_without_the_cloud(situation, timers, now, settings)
     if reported_off and alive_until and isinstance(verdict, Wait | Withhold):
         # The cloud's report turns into proof when the Lease runs out.
         return replace(verdict, until=min(verdict.until or alive_until, alive_until))
@@ -121,30 +128,18 @@ def _decide_failure(node: Node, situation: Situation, now: datetime, settings: S
 
 
 def _decide_without_the_cloud(
-    node: Node, situation: Situation, now: datetime, settings: Settings
+    situation: Situation, timers: Timers, now: datetime, settings: Settings
 ) -> Verdict:
-    threshold = threshold_of(node, settings)
-    if now < node.status_since + threshold:
-        return _not_yet(node, now, settings)
+    if now < timers.failure.end:
+        return timers.wait(now)
     if outage := _mass_outage(situation, now, settings):
         return outage
-    overdue = f"it has been not Ready for at least {format_duration(threshold)}"
+    overdue = f"it has been not Ready for at least {format_duration(timers.failure.length)}"
     if not settings.fence_url:
         return _pace(situation, now, settings) or AddTaint(Grounds.UNFENCED, overdue)
     if not situation.fenced:
         return Fence(overdue)
     return AddTaint(Grounds.FENCED, f"{overdue}, and the fence endpoint confirms that it is off")
-
-
-def _not_yet(node: Node, now: datetime, settings: Settings) -> Wait:
-    threshold = threshold_of(node, settings)
-    due = node.status_since + settings.shutdown_threshold
-    if node.has_taint(out_of_service.CLOUD_SHUTDOWN_TAINT) and now < due:
-        span = format_duration(settings.shutdown_threshold)
-        return Wait(f"it is reported shut down, but has been not Ready for less than {span}", due)
-    planned = ", the grace of a planned reboot" if threshold > settings.not_ready_threshold else ""
-    reason = f"it has been not Ready for less than {format_duration(threshold)}{planned}"
-    return Wait(reason, node.status_since + threshold)
 
 
 def _stale_view(situation: Situation, now: datetime) -> Withhold | None:
@@ -188,7 +183,7 @@ def _decide_recovery(
     node: Node, situation: Situation, now: datetime, settings: Settings
 ) -> Verdict:
     threshold = format_duration(settings.recovery_threshold)
-    recovered = node.status_since + settings.recovery_threshold if node.ready else None
+    recovered = situation.spell.since + settings.recovery_threshold if node.ready else None
     if recovered and now >= recovered:
         return RemoveTaint(f"it has been Ready for {threshold}")
     reason = f"it has been Ready for less than {threshold}" if node.ready else "it is not Ready"

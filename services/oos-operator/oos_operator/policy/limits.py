@@ -39,11 +39,13 @@ class Limits:
     def pace_slots(
         self, node: Node, now: datetime, presumed: Iterable[Node] = ()
     ) -> tuple[datetime, ...]:
-        if node.ready or out_of_service.is_marked(node) or not self._paced:
+        if node.ready or out_of_service.our_taint(node) or not self._paced:
             return ()
         self._slots = {name: slot for name, slot in self._slots.items() if slot > now}
         slots = self._slots | {each.name: slot for each in presumed if (slot := self.slot_of(each))}
-        return tuple(slot for name, slot in slots.items() if name != node.name)
+        # Whoever added a taint dated it. A date far ahead must not hold a place for years.
+        latest = now + 2 * self._window
+        return tuple(slot for name, slot in slots.items() if name != node.name and slot <= latest)
 
     def slot_of(self, node: Node) -> datetime | None:
         """Until when this node counts against the pace."""

@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodekeeper_common.nodes.node import Node
-from oos_operator.resources.out_of_service import zone_of
+from oos_operator.policy.spells import Spells
+from oos_operator.resources.out_of_service import is_reported_off, zone_of
 from oos_operator.settings import Settings
 
 CLUSTER = ""
@@ -34,7 +35,8 @@ def zones_of(node: Node) -> tuple[str, ...]:
 
 
 class Outages:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, spells: Spells) -> None:
+        self._spells = spells
         self.total, self.not_ready = Counter[str](), Counter[str]()
         self._limit, self._cooldown = settings.max_unhealthy, settings.cooldown
         self._latest: dict[str, Outage] = {}
@@ -55,7 +57,8 @@ class Outages:
 
     def count(self, old: Node | None, new: Node | None) -> None:
         for node, step in ((old, -1), (new, 1)):
-            if node is None:
+            # A machine that is known to be off says nothing about the network, either way.
+            if node is None or is_reported_off(node):
                 continue
             for zone in zones_of(node):
                 self.total[zone] += step
@@ -84,7 +87,9 @@ class Outages:
             # An outage that is older than all of its nodes was about other machines.
             seen = outage.ended or outage.began
             if any(node.created <= seen and outage.zone in zones_of(node) for node in nodes):
-                self._merge(outage, now)
+                # The last leader's clock may have been ahead, which must not prolong a cooldown.
+                ended = outage.ended and min(outage.ended, now)
+                self._merge(replace(outage, began=min(outage.began, now), ended=ended), now)
         self.review({*self.total, *self._latest}, now)
         for outage in self._inferred(nodes, now):
             self._merge(outage, now)
@@ -93,12 +98,13 @@ class Outages:
         """Assume the worst of the nodes that turned Ready lately: that they were down together."""
         returns = defaultdict[str, list[datetime]](list)
         for node in nodes:
+            spell = self._spells.of(node, now)
             # A young node has more likely just joined than come back.
-            if node.ready and node.status_since > max(
-                node.created + self._cooldown, now - self._cooldown
-            ):
+            recent = spell.since > max(node.created + self._cooldown, now - self._cooldown)
+            # A date that is still to come would look recent at every restart.
+            if node.ready and recent and spell.plausible:
                 for zone in zones_of(node):
-                    returns[zone].append(min(node.status_since, now))
+                    returns[zone].append(spell.since)
         for zone, moments in returns.items():
             for returned, moment in enumerate(sorted(moments, reverse=True), start=1):
                 if self._is_outage(zone, self.not_ready[zone] + returned):

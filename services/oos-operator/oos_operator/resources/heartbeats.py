@@ -1,15 +1,19 @@
-"""What a node's Lease says about its kubelet."""
+"""What a node's Lease says about its kubelet, without a look at the node's own clock."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from msgspec import field
+
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.api.objects import Wire
 from nodekeeper_common.clock import parse_time
 
 NAMESPACE = "kube-node-lease"
 
 _USUAL_SECONDS = 40
+# The API server rounds its dates down to this.
+_STEP = timedelta(seconds=1)
 
 
 class _Spec(Wire):
@@ -17,9 +21,30 @@ class _Spec(Wire):
     lease_duration_seconds: int | None = None
 
 
+class _Fields(Wire):
+    spec: dict[str, object] = field(default_factory=dict, name="f:spec")
+
+
+class _Manager(Wire):
+    time: str | None = None
+    fields_v1: _Fields = _Fields()
+
+
+class _Metadata(Wire):
+    name: str = ""
+    managed_fields: tuple[_Manager, ...] = ()
+
+
 class Lease(Wire):
-    metadata: Metadata
+    metadata: _Metadata
     spec: _Spec = _Spec()
+
+    @property
+    def renewal_received(self) -> datetime | None:
+        """By the API server's clock. An edit of another field, such as a label, is no renewal."""
+        managers = self.metadata.managed_fields
+        dates = (parse_time(each.time) for each in managers if "f:renewTime" in each.fields_v1.spec)
+        return max(filter(None, dates), default=None)
 
 
 LEASES = resources.LEASES.decoded(Lease, lambda lease: lease)
@@ -30,15 +55,29 @@ class Heartbeat:
     read_at: datetime
     """When the Lease was asked for. It can't have lapsed by an answer's being slow."""
     renewed: datetime | None = None
+    """The latest that the last renewal can have been, by our clock."""
+    assumed: bool = False
+    """Nothing dates the renewal, so `renewed` is only when we first read it."""
+    renew_time: str | None = None
+    """The kubelet's own stamp, which serves only to tell one renewal from the next."""
     term: timedelta = timedelta(seconds=_USUAL_SECONDS)
     unbroken_for: timedelta = timedelta()
     """From the first renewal that we saw to this one, with no lapse in between."""
 
     @classmethod
-    def of(cls, lease: Lease | None, read_at: datetime) -> "Heartbeat":
+    def of(
+        cls, lease: Lease | None, read_at: datetime, clock_lead: timedelta = timedelta()
+    ) -> "Heartbeat":
+        """`clock_lead` is how far our clock is ahead of the API server's."""
         spec = lease.spec if lease else _Spec()
         term = timedelta(seconds=spec.lease_duration_seconds or _USUAL_SECONDS)
-        return cls(read_at=read_at, renewed=parse_time(spec.renew_time), term=term)
+        heartbeat = cls(read_at=read_at, renew_time=spec.renew_time, term=term)
+        if not (lease and spec.renew_time):
+            return heartbeat
+        received = lease.renewal_received
+        if received and received + clock_lead <= read_at + term:
+            return replace(heartbeat, renewed=received + clock_lead + _STEP)
+        return replace(heartbeat, renewed=read_at, assumed=True)
 
     @property
     def expires(self) -> datetime | None:
@@ -49,10 +88,13 @@ class Heartbeat:
         return self.expires is not None and self.read_at <= self.expires
 
     def following(self, last: "Heartbeat | None") -> "Heartbeat":
-        """Carry on the run of renewals, unless the Lease may have lapsed since the last read."""
-        if not (last and last.live and last.renewed and self.live and self.renewed):
+        """Add what the read before this one showed."""
+        if not (last and last.renewed and self.renewed):
             return self
+        if self.renew_time == last.renew_time:
+            known = replace(last, read_at=self.read_at) if self.assumed else self
+            return replace(known, unbroken_for=last.unbroken_for)
         gained = self.renewed - last.renewed
-        if not timedelta() <= gained <= last.term:
-            return self
-        return replace(self, unbroken_for=last.unbroken_for + gained)
+        unbroken = last.live and self.live and timedelta() <= gained <= last.term
+        run = last.unbroken_for + gained if unbroken else timedelta()
+        return replace(self, assumed=False, unbroken_for=run)

@@ -37,6 +37,11 @@ def is_marked(node: Node) -> bool:
     return ANNOTATION in node.annotations
 
 
+def is_out_of_service(node: Node) -> bool:
+    """It has both our taint and our mark."""
+    return is_marked(node) and shutdown_taint(node) is not None
+
+
 def our_taint(node: Node) -> Taint | None:
     """Also one that is yet to be adopted, so that the limits count it from the start."""
     return shutdown_taint(node) if is_marked(node) or not node.ready else None
@@ -44,6 +49,10 @@ def our_taint(node: Node) -> Taint | None:
 
 def is_proven_off(node: Node) -> bool:
     return node.annotations.get(ANNOTATION) in {Grounds.FENCED, Grounds.CLOUD}
+
+
+def is_reported_off(node: Node) -> bool:
+    return not node.ready and node.has_taint(CLOUD_SHUTDOWN_TAINT)
 
 
 def is_excluded(node: Node) -> bool:
@@ -71,5 +80,8 @@ def untainting(node: Node) -> NodeChange:
     return NodeChange(taints=others, annotations={ANNOTATION: None})
 
 
-ADOPTING = NodeChange(annotations={ANNOTATION: Grounds.ADOPTED.value})
+def marking(value: str) -> NodeChange:
+    return NodeChange(annotations={ANNOTATION: value})
+
+
 UNMARKING = NodeChange(annotations={ANNOTATION: None})

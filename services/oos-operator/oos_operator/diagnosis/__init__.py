@@ -1,0 +1,27 @@
+"""What `nodekeeper explain`, `status` and `doctor` say about oos-operator. Read-only."""
+
+from collections.abc import Iterator
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.permissions import Permission
+from nodekeeper_common.service.diagnosis import Diagnosis
+from oos_operator.control import outage_store
+from oos_operator.diagnosis.explanations import explain
+from oos_operator.diagnosis.findings import checkup
+from oos_operator.resources import heartbeats
+from oos_operator.settings import Settings
+
+
+def permissions(settings: Settings) -> Iterator[Permission]:
+    yield Permission(resources.LEASES, "get", heartbeats.NAMESPACE)
+    outages = (settings.pod_namespace, outage_store.NAME)
+    yield Permission(resources.CONFIG_MAPS, "list watch create patch", *outages)
+
+
+DIAGNOSIS = Diagnosis(
+    name="oos-operator",
+    settings=Settings,
+    permissions=permissions,
+    checkup=checkup,
+    explain=explain,
+)

@@ -1,0 +1,168 @@
+"""The operator's verdicts, from one look at the cluster."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.clock import format_time
+from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.events import hold_in
+from nodekeeper_common.service.diagnosis import Cluster
+from oos_operator.control import outage_store
+from oos_operator.control.outage_store import STORED_OUTAGES, StoredOutages
+from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.limits import Limits
+from oos_operator.policy.outages import Outages, place_of, zones_of
+from oos_operator.policy.spells import Spell, Spells
+from oos_operator.policy.verdicts import (
+    AddTaint,
+    Fence,
+    Guard,
+    ReadLease,
+    Verdict,
+    Withhold,
+)
+from oos_operator.resources import heartbeats, out_of_service
+from oos_operator.resources.heartbeats import LEASES, Heartbeat
+from oos_operator.settings import Settings
+
+# Beyond this many, one list of all Leases is quicker than a read of each.
+_MOST_READS = 25
+
+
+class _Subject(Wire):
+    uid: str = ""
+
+
+class _Event(Wire):
+    metadata: Metadata
+    involved_object: _Subject
+    type: str = ""
+    last_timestamp: datetime | None = None
+
+
+class _Condition(Wire):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class _Status(Wire):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Node(Wire):
+    status: _Status = _Status()
+
+    def complaint(self) -> str:
+        ready = next(
+            (each for each in self.status.conditions if each.type == "Ready"), _Condition()
+        )
+        return ": ".join(filter(None, (ready.reason, ready.message)))
+
+
+# No cache keeps these words, which are long and change often.
+_COMPLAINTS = resources.NODES.decoded(_Node, _Node.complaint)
+
+
+@dataclass
+class Survey:
+    cluster: Cluster
+    settings: Settings
+    outages: Outages
+    limits: Limits
+    heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
+    events: dict[str, _Event] = field(default_factory=dict)
+    complaint: str | None = None
+    """Why the one node of a full survey is not Ready."""
+
+    def since(self, node: Node) -> datetime:
+        return Spell.of(node, self.cluster.now).since
+
+    def verdict(self, node: Node) -> Verdict:
+        situation = Situation(
+            spell=Spell.of(node, self.cluster.now),
+            heartbeat=self.heartbeats.get(node.name),
+            outages=self.outages.around(node),
+            other_control_plane=self.limits.other_control_plane(node),
+            pace_slots=self.limits.pace_slots(node, self.cluster.now),
+        )
+        verdict = decide(node, situation, self.cluster.now, self.settings)
+        return self._reported(node) or verdict if isinstance(verdict, Fence | AddTaint) else verdict
+
+    def _reported(self, node: Node) -> Withhold | None:
+        """Only the operator knows about its own view and about fencing. Its Events tell."""
+        event = self.events.get(node.uid)
+        if event and event.last_timestamp and event.last_timestamp >= self.since(node):
+            hold = hold_in(event.metadata.annotations)
+            if hold and hold.reason in {Guard.STALE_VIEW, Guard.FENCING}:
+                return Guard(hold.reason).holds(hold.message)
+        return None
+
+    def facts(self, node: Node) -> Iterator[str]:
+        yield f"Ready is {node.ready_status or 'missing'} since {format_time(node.status_since)}"
+        if self.complaint:
+            yield f"its Ready condition says {self.complaint}"
+        if heartbeat := self.heartbeats.get(node.name):
+            renewed = heartbeat.renewed and min(heartbeat.renewed, self.cluster.now)
+            when = f"last renewed by {format_time(renewed)}" if renewed else "never renewed"
+            yield f"its Lease is {'live' if heartbeat.live else 'stale'}, {when}"
+        for taint in node.taints:
+            if taint.key in {OUT_OF_SERVICE_TAINT, out_of_service.CLOUD_SHUTDOWN_TAINT}:
+                yield f"it has the taint {taint}"
+        if out_of_service.is_marked(node):
+            key = out_of_service.ANNOTATION
+            yield f"it is annotated {key}={node.annotations[key]}"
+        for zone in zones_of(node):
+            down, total = self.outages.not_ready[zone], self.outages.total[zone]
+            yield f"{down} of {total} nodes in {place_of(zone)} are not Ready"
+
+
+async def take_survey(
+    cluster: Cluster, settings: Settings, nodes: list[Node], *, in_full: bool
+) -> Survey:
+    """`in_full` is for one node, and also reads what no verdict depends on."""
+    survey = Survey(cluster, settings, Outages(settings, Spells()), Limits(settings))
+    for node in cluster.nodes:
+        survey.outages.count(None, node)
+        survey.limits.count(None, node)
+    stored = await stored_outages(cluster, settings)
+    survey.outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
+    unread = [node.name for node in nodes if in_full or survey.verdict(node) == ReadLease()]
+    survey.heartbeats = await _heartbeats(cluster, unread)
+    only = nodes[0].name if in_full else None
+    if any(isinstance(survey.verdict(node), Fence | AddTaint) for node in nodes):
+        survey.events = await _last_events(cluster, only)
+    if only and not nodes[0].ready:
+        survey.complaint = await cluster.client.find(_COMPLAINTS, only)
+    return survey
+
+
+async def stored_outages(cluster: Cluster, settings: Settings) -> StoredOutages | None:
+    namespace = settings.pod_namespace
+    return await cluster.client.find(STORED_OUTAGES, outage_store.NAME, namespace=namespace)
+
+
+async def _heartbeats(cluster: Cluster, names: list[str]) -> dict[str, Heartbeat]:
+    client, namespace = cluster.client, heartbeats.NAMESPACE
+    if len(names) > _MOST_READS:
+        leases = await client.list(LEASES, namespace=namespace)
+    else:
+        found = await asyncio.gather(*(client.find(LEASES, n, namespace=namespace) for n in names))
+        leases = list(filter(None, found))
+    by_name = {lease.metadata.name: lease for lease in leases}
+    lead = client.clock_lead()
+    return {name: Heartbeat.of(by_name.get(name), cluster.now, lead) for name in names}
+
+
+async def _last_events(cluster: Cluster, only: str | None) -> dict[str, _Event]:
+    fields = "source=oos-operator" + (f",involvedObject.name={only}" if only else "")
+    dated = resources.EVENTS.decoded(_Event, lambda event: event if event.last_timestamp else None)
+    events = await cluster.client.list(dated, namespace="default", fields=fields)
+    # Within one second, a Warning is the one to hear.
+    events.sort(key=lambda event: (event.last_timestamp, event.type == "Warning"))
+    return {event.involved_object.uid: event for event in events}

@@ -1,0 +1,74 @@
+"""When a node that is not Ready has been down for long enough."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from nodekeeper_common.clock import format_duration
+from nodekeeper_common.nodes.node import Node
+from oos_operator.policy.spells import Spell
+from oos_operator.policy.verdicts import Wait
+from oos_operator.resources import out_of_service
+from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.settings import Settings
+
+
+@dataclass(frozen=True)
+class Timer:
+    length: timedelta
+    end: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timers:
+    failure: Timer
+    shutdown: Timer | None
+    """Only while the cloud reports the machine as shut down."""
+    planned: bool
+    silent: bool
+    """They count from the last sign of life."""
+    need_lease: bool
+    """Only the node's own clock dates its failure, so its Lease may show that it is overdue."""
+
+    @classmethod
+    def of(
+        cls, node: Node, spell: Spell, heartbeat: Heartbeat | None, settings: Settings
+    ) -> "Timers":
+        guarded = settings.require_stale_lease
+        stale = heartbeat if guarded and heartbeat and not heartbeat.live else None
+
+        def timer(length: timedelta) -> Timer:
+            end = _end_of_silence(length, spell, stale) if stale else spell.stated + length
+            return Timer(length, end)
+
+        usual, grace = settings.not_ready_threshold, settings.planned_reboot_grace
+        planned = out_of_service.is_rebooting(node) and grace > usual
+        reported_off = out_of_service.is_reported_off(node)
+        return cls(
+            failure=timer(grace if planned else usual),
+            shutdown=timer(settings.shutdown_threshold) if reported_off else None,
+            planned=planned,
+            silent=stale is not None,
+            need_lease=guarded and not heartbeat and not spell.known,
+        )
+
+    @property
+    def ends(self) -> list[datetime]:
+        return [timer.end for timer in (self.failure, self.shutdown) if timer]
+
+    def wait(self, now: datetime) -> Wait:
+        down = f"has been {'not Ready and silent' if self.silent else 'not Ready'} for less than"
+        if self.shutdown and now < self.shutdown.end:
+            span = format_duration(self.shutdown.length)
+            return Wait(f"it is reported shut down, but {down} {span}", self.shutdown.end)
+        planned = ", the grace of a planned reboot" if self.planned else ""
+        return Wait(f"it {down} {format_duration(self.failure.length)}{planned}", self.failure.end)
+
+
+def _end_of_silence(length: timedelta, spell: Spell, stale: Heartbeat) -> datetime:
+    renewed = None if stale.assumed else stale.renewed
+    end = max(filter(None, (spell.known, renewed)), default=spell.stated) + length
+    if spell.known or not spell.first_seen:
+        return end
+    # We have just started, and the control plane hasn't called the node silent. Its Lease may be
+    # stale only because the API server was down as well, so its kubelet gets time to be heard.
+    return max(end, spell.first_seen + min(length, stale.term))
