@@ -17,6 +17,7 @@ from oos_operator.control import lease_reader
 from oos_operator_builders import (
     CLOUD,
     CONTROL_PLANE,
+    KEY,
     LONG,
     MARK,
     TAINT,
@@ -26,6 +27,7 @@ from oos_operator_builders import (
     add,
     add_dead,
     added_at,
+    is_released,
     is_tainted,
     kill,
     lease_reads,
@@ -194,6 +196,34 @@ async def test_a_refused_write_gives_its_place_to_the_next_node(sandbox):
 
     await other.until(is_tainted)
     await withheld(sandbox, refused, "pace")
+
+
+async def test_what_admission_undoes_is_not_announced_takes_no_place_and_is_not_stranded(sandbox):
+    stripped, other = await add(sandbox, "stripped", "other")
+    replica = await start(sandbox, MAX_UNHEALTHY="100%", MAX_UNFENCED="1", RECOVERY_THRESHOLD="0")
+
+    def keep_the_taints_of(name):
+        async def admit():
+            request = replica.proxy.writes(f"/nodes/{name}")[-1]
+            request.body = json.dumps({"metadata": request.json()["metadata"]}).encode()
+
+        return replica.proxy.inject(Before(admit), method="PATCH", path=f"/nodes/{name}")
+
+    keep_the_taints_of("stripped")
+    await stripped.die(ago=LONG)
+    assert (await sandbox.event("stripped", "WriteUndone", KEY))["type"] == "Warning"
+    await other.die(ago=LONG)
+    await other.until(is_tainted)
+    await withheld(sandbox, stripped, "pace")
+    assert not await sandbox.events("stripped", "OutOfServiceTaintAdded")
+
+    rule = keep_the_taints_of("other")
+    await other.revive()
+    await sandbox.event("other", "WriteUndone", KEY)
+    await other.until(lambda node: MARK in node.annotations)
+    assert not await sandbox.events("other", "OutOfServiceTaintRemoved")
+    rule.lift()
+    await other.until(is_released)
 
 
 async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandbox):
