@@ -68,7 +68,14 @@ class After:
     call: Callable[[], Awaitable[object]]
 
 
-Fault = Fail | Drop | Before | After
+@dataclass(frozen=True)
+class Rewrite:
+    """Change the JSON body on its way, which its sender can't tell from admission's work."""
+
+    change: Callable[[Any], object]
+
+
+Fault = Fail | Drop | Before | After | Rewrite
 
 
 @dataclass
@@ -183,6 +190,8 @@ class Proxy:
             fault = rule.fault
         if isinstance(fault, Before):
             await asyncio.shield(asyncio.ensure_future(fault.call()))
+        if isinstance(fault, Rewrite):
+            request.body = json.dumps(fault.change(request.json())).encode()
         if isinstance(fault, Fail | Drop) and (method == "WATCH" or not fault.applied):
             return _refuse(incoming, fault)
         try:

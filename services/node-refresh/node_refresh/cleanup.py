@@ -34,6 +34,7 @@ async def _release_nodes(cleanup: Cleanup) -> None:
             kept = {claimant, *outcomes_of(node)}
             change = release(node, progress, result, "released by cleanup", kept, utc_now())
             write = partial(write_node, nodes, node, change)
-            await cleanup.change("remove", write, what="cordon", node=name, refresh=claimant)
+            what = "cordon" if progress.owns_cordon(node) else "mark"
+            await cleanup.change("remove", write, what=what, node=name, refresh=claimant)
 
     await cleanup.each((node.name for node in nodes if claimant_of(node) is not None), clean)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from node_refresh.checks import equipment
+from msgspec import structs
+
+from node_refresh.checks import equipment, readability
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.forecast.explanations import explain_node
@@ -16,9 +18,10 @@ from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import claimant_of, progress_of
 from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES, Refresh, Step
+from node_refresh.scheduling.status import claimed_node
+from node_refresh.scheduling.stored_times import corrected
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.api.permissions import Account, Permission
 from nodekeeper_common.errors import MissingPermissionError, NotFoundError
@@ -31,14 +34,14 @@ _START_IT = "start node-refresh, or run `node-refresh cleanup`"
 
 async def plan(cluster: Cluster, settings: Settings, manifest: Json) -> Plan:
     """Raises ManifestError for a manifest that the API server would refuse."""
-    stored = await _list_refreshes(cluster.client)
+    stored = await _list_refreshes(cluster)
     refresh = as_applied(manifest, stored)
     stored.put(refresh.name, refresh)
     return await plan_of(await Outlook.of(refresh, *await _look(cluster, stored, settings)))
 
 
 async def refreshes(cluster: Cluster, settings: Settings) -> list[RefreshSummary]:
-    stored = await _list_refreshes(cluster.client)
+    stored = await _list_refreshes(cluster)
     return list(map(summary_of, await _outlooks(cluster, stored, settings)))
 
 
@@ -49,7 +52,7 @@ async def explain(
     nodes = [n for n in cluster.nodes if (n.name == only if only else claimant_of(n) is not None)]
     if not nodes:
         return []
-    view, reader = await _look(cluster, await _list_refreshes(cluster.client), settings)
+    view, reader = await _look(cluster, await _list_refreshes(cluster), settings)
     nodes.sort(key=lambda node: node.name)
     return [await explain_node(node, view, reader, settings.brake) for node in nodes]
 
@@ -65,7 +68,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
         elif progress and not running:
             problem = f"NodeRefresh {claimant_of(node)} holds it, and no controller is running"
             findings.append(Finding(subject=subject, problem=problem, fix=_START_IT))
-    for outlook in await _outlooks(cluster, await _list_refreshes(cluster.client), settings):
+    for outlook in await _outlooks(cluster, await _list_refreshes(cluster), settings):
         subject = f"NodeRefresh {outlook.refresh.name}"
         found = _problems(outlook, running=running)
         findings += [Finding(subject=subject, problem=problem, fix=fix) for problem, fix in found]
@@ -77,6 +80,8 @@ def _problems(outlook: Outlook, *, running: bool) -> Iterator[tuple[str, str]]:
     edit = f"kubectl edit noderefresh {refresh.name}"
     if KOPF_FINALIZER in refresh.finalizers and not running:
         yield f"no controller is running to remove its finalizer {KOPF_FINALIZER}", _START_IT
+    for unreadable in readability.check(refresh, view):
+        yield unreadable.message, unreadable.way_out
     if refresh.problem:
         yield refresh.problem, edit
         return
@@ -92,11 +97,24 @@ def _problems(outlook: Outlook, *, running: bool) -> Iterator[tuple[str, str]]:
             yield hold.message, f"see what blocks with `nodekeeper plan {refresh.name}`"
 
 
-async def _list_refreshes(client: Client) -> Store[Refresh]:
+async def _list_refreshes(cluster: Cluster) -> Store[Refresh]:
     try:
-        return Store(await client.list(REFRESHES))
+        stored = await cluster.client.list(REFRESHES)
     except NotFoundError:  # The CRD is not installed.
         return Store()
+    return Store(_up_to_date(each, cluster) for each in stored)
+
+
+def _up_to_date(refresh: Refresh, cluster: Cluster) -> Refresh:
+    """The status is only what a controller last saw, and none may be running."""
+    refresh = corrected(refresh, cluster.now)
+    status = refresh.status
+    for claim in status.nodes:
+        node = claimed_node(claim, cluster.nodes)
+        if claim.step in {Step.DRAINING, Step.ACTING} and not (node and node.cordoned):
+            detail = "it has been uncordoned" if node else "it is gone"
+            status = status.with_claim(structs.replace(claim, step=Step.SETTLING, detail=detail))
+    return refresh.with_status(status)
 
 
 async def _outlooks(cluster: Cluster, stored: Store[Refresh], settings: Settings) -> list[Outlook]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from node_refresh.checks.reader import Reader
@@ -9,16 +10,21 @@ from node_refresh.checks.view import View
 from node_refresh.metrics import Metrics
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
+from node_refresh.resources.progress import Progress, claimant_of, cordon, progress_of
 from node_refresh.resources.refresh import REFRESHES, Claim, Refresh, write_status
+from node_refresh.resources.request import Request
 from node_refresh.settings import Settings
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.concurrency import WORKERS
-from nodekeeper_common.errors import ConflictError
+from nodekeeper_common.errors import ConflictError, UndoneError
 from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.nodes.writes import NodeChange, write_node
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.watches import Watches
+
+_ATTEMPTS = 5
 
 
 @dataclass
@@ -37,6 +43,9 @@ class Leader:
     metrics: Metrics = field(default_factory=Metrics)
     notes: dict[str, str] = field(default_factory=dict)
     """What each node in its turn is waiting for, on its way to the status."""
+    unconfirmed: set[str] = field(default_factory=set)
+    """The nodes whose cordon or release is on its way. The cache may show only half of it,
+    so the other reconciler leaves them alone until it is woken."""
 
     def __post_init__(self) -> None:
         self.own_pod = OwnPod(self.client, self.settings)
@@ -44,7 +53,8 @@ class Leader:
         self._amending = asyncio.Lock()
 
     def view(self, *, deciding: str | None = None) -> View:
-        return View(self.pools, self.clock(), self.settings, self.own_pod.node, deciding)
+        now, stale = self.clock(), self.nodes.problem
+        return View(self.pools, now, self.settings, self.own_pod.node, deciding, stale=stale)
 
     def reader(self) -> Reader:
         return Reader(self.client, self.own_pod, self.settings)
@@ -60,6 +70,42 @@ class Leader:
         self.events.emit(NODES, node, reason, f"{refresh}: {message}", warning=warning)
         if about := self.refreshes.get(refresh):
             self.events.emit(REFRESHES, about, reason, f"{node.name}: {message}", warning=warning)
+
+    async def cordon(self, request: Request, progress: Progress) -> None:
+        """Begin a turn. Raises UndoneError, with the node as it was, if admission won't have it."""
+        try:
+            await self.write_whole(request.node, cordon(request.by, progress))
+        finally:
+            self.wake_node(request.node.name)
+
+    async def write_whole(self, node: Node, change: NodeChange) -> None:
+        """A cordon and its mark come and go together, or what is left of the write is put back.
+
+        Without its mark a cordon would be nobody's, and a release would pass for done.
+        """
+        self.unconfirmed.add(node.name)
+        try:
+            await write_node(self.nodes, node, change)
+        except UndoneError:
+            stored = self.nodes.get(node.name)
+            if stored and _essence(stored) != _essence(change.applied_to(node)):
+                await self._put_back(node, change)
+                raise
+        finally:
+            self.unconfirmed.discard(node.name)
+
+    async def _put_back(self, before: Node, change: NodeChange) -> None:
+        back = NodeChange(
+            cordoned=before.cordoned if change.cordoned else None,
+            labels={key: before.labels.get(key) for key in change.labels},
+            annotations={key: before.annotations.get(key) for key in change.annotations},
+        )
+        for _ in range(_ATTEMPTS):
+            node = self.nodes.get(before.name)
+            if not node or node.uid != before.uid or back.applied_to(node) == node:
+                return
+            with suppress(ConflictError):
+                await write_node(self.nodes, node, back)
 
     async def catch_up_with(self, name: str, claim_id: str) -> None:
         """The cache of NodeRefreshes may be behind that of Nodes, and lack a mark's claim."""
@@ -81,3 +127,7 @@ class Leader:
         self.announce(refresh, node, "HandingOver", message)
         self.step_down()
         return True
+
+
+def _essence(node: Node) -> object:
+    return node.cordoned, claimant_of(node), progress_of(node)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from node_refresh_builders import (
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
-from nodekeeper_common.errors import InvalidError, NodekeeperError, UsageError
+from nodekeeper_common.errors import InvalidError, NodekeeperError, NotFoundError, UsageError
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
@@ -130,7 +131,8 @@ async def test_under_a_crd_that_cannot_store_a_cycle_no_node_is_touched(sandbox)
 
     async def stores_a_cycle():
         body = {"status": {"cycle": {"id": "probe", "began": "2026-01-01T00:00:00Z"}}}
-        await sandbox.client.patch(REFRESHES, "workers", body, subresource="status")
+        with suppress(NotFoundError):
+            await sandbox.client.patch(REFRESHES, "workers", body, subresource="status")
         return "cycle" in await status_of(sandbox)
 
     async def drops_a_cycle():
@@ -141,6 +143,9 @@ async def test_under_a_crd_that_cannot_store_a_cycle_no_node_is_touched(sandbox)
         await eventually(drops_a_cycle)
         replica = await start(sandbox)
         await sandbox.event("workers", "OutdatedCRD", "crds.enabled=true")
+        del older["spec"]["versions"][0]["subresources"]  # As the original's has none.
+        await sandbox.apply(older)
+        await sandbox.event("workers", "OutdatedCRD", "lacks the status subresource")
         assert not replica.proxy.writes("/nodes/")
         replica.kill()
     finally:
@@ -181,8 +186,9 @@ async def test_a_switch_adds_permissions_and_changes_nothing_else(sandbox):
     role, binding = await added(example("values-delete.yaml"))
     assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["delete"]}]
     assert binding["kind"] == "ClusterRoleBinding"
-    kinds = {each["kind"] for each in await added(example("values-job.yaml"))}
-    assert kinds == {"Namespace", "PodTemplate", "Role", "RoleBinding"}
+    kinds = {each["kind"]: each for each in await added(example("values-job.yaml"))}
+    assert kinds.keys() == {"Namespace", "PodTemplate", "Role", "RoleBinding"}
+    assert kinds["Namespace"]["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
     assert "nodekeeper-jobs" not in json.dumps(sandbox.manifests)
 
     (deployment,) = await added(example("values-reserved.yaml"))

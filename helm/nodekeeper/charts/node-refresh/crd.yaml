@@ -274,3 +274,15 @@ spec:
                             namespace: {type: string}
                             name: {type: string}
                             ready: {type: integer}
+                      controllers:
+                        description: The same, for controllers of any other kind.
+                        type: array
+                        items:
+                          type: object
+                          required: [kind, namespace, name, ready]
+                          properties:
+                            apiVersion: {type: string, description: Left out for apps/v1.}
+                            kind: {type: string}
+                            namespace: {type: string}
+                            name: {type: string}
+                            ready: {type: integer}

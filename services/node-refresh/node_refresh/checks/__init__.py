@@ -13,8 +13,10 @@ from node_refresh.checks import (
     equipment,
     failed_action,
     fitness,
+    freshness,
     own_node,
     pods,
+    readability,
     recovery,
     selection,
     spare,
@@ -26,9 +28,11 @@ from node_refresh.checks import (
 from node_refresh.checks.check import NodeCheck, PoolCheck, ReadingCheck
 
 POOL_CHECKS: Sequence[PoolCheck] = (
+    readability.check,
     failed_action.check,
     validity.check,
     recovery.check,
+    freshness.check,
     suspension.check,
     window.check,
     selection.check,

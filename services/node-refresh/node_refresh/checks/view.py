@@ -21,6 +21,8 @@ class View:
     """Where the leader runs."""
     deciding: str | None = None
     """The id of a claim that is being decided on, and so must not count against itself."""
+    stale: str | None = None
+    """Why the Nodes may have changed unseen."""
     _known: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property

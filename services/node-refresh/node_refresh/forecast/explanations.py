@@ -28,7 +28,7 @@ from nodekeeper_common.text import listing
 
 async def explain_node(node: Node, view: View, reader: Reader, brake: Hold | None) -> Explanation:
     if progress := progress_of(node):
-        found = await _explain_turn(node, progress, view, reader, brake)
+        found = await _explain_turn(node, progress.corrected(view.now), view, reader, brake)
     else:
         found = await _explain_free(node, view, reader)
     return replace(found, sees=(*_sees(node, view), *found.sees))
@@ -39,7 +39,8 @@ def _sees(node: Node, view: View) -> list[str]:
     last = node.annotations.get(LAST_REFRESHED_ANNOTATION)
     seen = [f"in the pool of {pools or 'no NodeRefresh'}", f"last refreshed: {last or 'never'}"]
     if node.cordoned:
-        by = claimant_of(node)
+        progress = progress_of(node)
+        by = claimant_of(node) if progress and progress.owns_cordon(node) else None
         seen.append(f"cordoned by {'someone else' if by is None else f'NodeRefresh {by}'}")
     return seen
 
@@ -70,7 +71,8 @@ async def _explain_turn(
         verdict = decide_action(node, progress, job, view.now, brake)
     match verdict:
         case Release(_, reason):
-            return replace(held, state="releasing", will=f"remove its cordon and mark: {reason}")
+            what = "cordon and mark" if node.cordoned and progress.owns_cordon(node) else "mark"
+            return replace(held, state="releasing", will=f"remove its {what}: {reason}")
         case Fail(reason) | Watch(reason, None):
             return replace(
                 held,

@@ -10,6 +10,7 @@ from node_refresh.forecast.plan import NodePlan, plan_of
 from node_refresh.leader import Leader
 from node_refresh.resources.refresh import REFRESHES, Refresh
 from node_refresh.scheduling.decision import decide, expected
+from node_refresh.scheduling.stored_times import corrected
 from node_refresh.scheduling.survey import Survey
 from nodekeeper_common.text import listing
 
@@ -28,6 +29,7 @@ class Rehearsal:
             self._told.pop(name, None)
             leader.metrics.forget(name)
             return None
+        refresh = corrected(refresh, leader.clock())
         leader.metrics.show(refresh, expected(refresh, leader.clock()))
         # A cycle that was running when DRY_RUN came on is rehearsed from its start.
         latest = refresh.status.cycle

@@ -13,7 +13,7 @@ from node_refresh.resources.request import Request
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire
-from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
 from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
 from nodekeeper_common.nodes.node import Node
 
@@ -24,6 +24,7 @@ _KEPT_SECONDS = 3 * 24 * 3600
 class Job(ApiObject, frozen=True, kw_only=True):
     started: bool = False
     """Ours to say, since resuming a Job that a person has suspended would run it again."""
+    suspended: bool = False
     complete: bool = False
     failure: str | None = None
 
@@ -82,7 +83,10 @@ async def start(client: Client, job: JobRef) -> None:
         "metadata": {"uid": job.uid, "annotations": {_STARTED_ANNOTATION: "true"}},
         "spec": {"suspend": False},
     }
-    await client.patch(JOBS, job.name, body, namespace=job.namespace)
+    if (await client.patch(JOBS, job.name, body, namespace=job.namespace)).suspended:
+        unmarked = {"metadata": {"uid": job.uid, "annotations": {_STARTED_ANNOTATION: None}}}
+        await client.patch(JOBS, job.name, unmarked, namespace=job.namespace)
+        raise UndoneError(f"admission undid the start of Job {job}, which is still suspended")
 
 
 async def discard_unstarted(client: Client, namespace: str, name: str) -> None:
@@ -103,8 +107,13 @@ class _Status(Wire):
     conditions: tuple[_Condition, ...] = ()
 
 
+class _Spec(Wire):
+    suspend: bool = False
+
+
 class _Job(Wire):
     metadata: Metadata
+    spec: _Spec = _Spec()
     status: _Status = _Status()
 
 
@@ -112,7 +121,8 @@ def _from_wire(job: _Job) -> Job:
     met = {each.type: each.reason for each in job.status.conditions if each.status == "True"}
     return Job(
         **job.metadata.identity(),
-        started=_STARTED_ANNOTATION in job.metadata.annotations,
+        started=_STARTED_ANNOTATION in job.metadata.annotations or not job.spec.suspend,
+        suspended=job.spec.suspend,
         complete="Complete" in met,
         failure=(met["Failed"] or "no reason given") if "Failed" in met else None,
     )

@@ -10,14 +10,7 @@ from msgspec import Raw
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.labels import Selector
-from nodekeeper_common.api.objects import (
-    ApiObject,
-    Condition,
-    Metadata,
-    Owner,
-    Wire,
-    find_condition,
-)
+from nodekeeper_common.api.objects import ApiObject, Metadata, Owner, Wire
 from nodekeeper_common.clock import parse_duration, parse_time
 
 RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
@@ -102,10 +95,17 @@ class _Spec(Wire):
     tolerations: tuple[_Toleration, ...] = ()
 
 
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    last_transition_time: str | None = None
+    """Left as text: the node's clock wrote it, and it may be no date that Python can hold."""
+
+
 class _Status(Wire):
     phase: str = ""
     start_time: str | None = None
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
 
 
 class _Pod(Wire):
@@ -134,7 +134,8 @@ def _protection(pod: _Pod) -> tuple[str | None, datetime | None]:
 
 def _pod(pod: _Pod) -> Pod:
     metadata, volumes = pod.metadata, pod.spec.volumes
-    annotations, ready = metadata.annotations, find_condition(pod.status.conditions, "Ready")
+    annotations = metadata.annotations
+    ready = next((each for each in pod.status.conditions if each.type == "Ready"), None)
     protection, protected_until = _protection(pod)
     return Pod(
         **metadata.identity(),

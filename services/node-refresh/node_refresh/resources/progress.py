@@ -1,13 +1,16 @@
 """What is stored on a Node: the progress of its turn, and how each NodeRefresh's last one ended."""
 
 from collections.abc import Container
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Annotated, Self
 
 import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
 
 from node_refresh.resources.refresh import Step
-from node_refresh.resources.spec import ActionType
+from node_refresh.resources.spec import ActionRules, ActionType
 from nodekeeper_common.api.objects import Wire
 from nodekeeper_common.clock import format_time, parse_time
 from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
@@ -19,6 +22,7 @@ OUTCOMES_ANNOTATION = "nodekeeper.io/refresh-outcomes"
 LAST_REFRESHED_ANNOTATION = "nodekeeper.io/last-refreshed"
 
 _LONGEST_DETAIL = 600
+_LONGEST_TIMEOUT = 999_999_999
 
 
 class Result(StrEnum):
@@ -56,10 +60,27 @@ class Progress(Wire, omit_defaults=True):
     boot_id: str | None = None
     """The boot to be replaced, if success is a reboot."""
     failure: str = ""
+    timeout_seconds: Annotated[int, Meta(ge=0, le=_LONGEST_TIMEOUT)] = 0
+    """The action's, against which its deadline is checked. The first release stored none."""
+    was_cordoned: bool = False
+    """Whether the cordon is someone else's, and so stays after the turn."""
 
     def __post_init__(self) -> None:
         if any(moment and not moment.tzinfo for moment in (self.since, self.deadline)):
             raise ValueError("a time has no zone")
+
+    def corrected(self, now: datetime) -> Self:
+        """If its times can't be true, the step begins again: that doubles its wait at worst."""
+        since = self.since if self.since.year >= 1970 and self.since <= now else now
+        if deadline := self.deadline:
+            latest = since + timedelta(seconds=self.timeout_seconds or _LONGEST_TIMEOUT)
+            if since != self.since or deadline.year < 1970 or deadline > latest:
+                timeout = self.timeout_seconds or ActionRules().timeout_seconds
+                deadline = since + timedelta(seconds=timeout)
+        return replace(self, since=since, deadline=deadline)
+
+    def owns_cordon(self, node: Node) -> bool:
+        return self.node_uid == node.uid and not self.was_cordoned
 
 
 class Outcome(Wire, omit_defaults=True):
@@ -83,7 +104,8 @@ def progress_of(node: Node) -> Progress | None:
     if claimant_of(node) is None:
         return None
     if (text := node.annotations.get(PROGRESS_ANNOTATION)) is None:
-        return Progress(Step.DRAINING, node.created, node.uid)
+        # We write both annotations at once, so a person set this mark, and any cordon is theirs.
+        return Progress(Step.DRAINING, node.created, node.uid, was_cordoned=True)
     try:
         return _decode_progress(text)
     except msgspec.DecodeError:
@@ -139,7 +161,8 @@ def release(
         annotations |= with_outcome(node, claimant_of(node) or "", outcome, existing).annotations
     if succeeded:
         annotations[LAST_REFRESHED_ANNOTATION] = format_time(now)
-    return NodeChange(cordoned=False, annotations=annotations)
+    cordoned = False if progress.owns_cordon(node) else None
+    return NodeChange(cordoned=cordoned, annotations=annotations)
 
 
 def _encode(value: object) -> str:

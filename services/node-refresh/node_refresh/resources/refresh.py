@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -12,11 +12,12 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.conditions import StatusCondition, condition_in
 from nodekeeper_common.api.objects import Metadata, Wire
 from nodekeeper_common.clock import parse_time
-from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.errors import MissingSubresourceError, NodekeeperError, UndoneError
 from nodekeeper_common.runtime.finalizers import Finalizable
 from nodekeeper_common.runtime.informer import Informer
 
 REFRESH_NOW_ANNOTATION = "nodekeeper.io/refresh-now"
+UNREADABLE = "UnreadableStatus"
 KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
 """The original controller's, which nothing else would ever remove."""
 
@@ -39,13 +40,14 @@ class Step(StrEnum):
     """The node is released or gone, and its workloads are awaited."""
 
 
-class Moved(Wire):
+class Moved(Wire, omit_defaults=True):
     """A workload that loses a pod, and how many it had ready before."""
 
-    kind: Literal["Deployment", "StatefulSet"]
+    kind: str
     namespace: str
     name: str
     ready: int
+    api_version: str = "apps/v1"
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -63,6 +65,9 @@ class Claim(Wire, omit_defaults=True):
     """Stored before the action begins: it outlasts a Node that is deleted or edited by hand."""
     ended: datetime | None = None
     workloads: tuple[Moved, ...] = ()
+    """Deployments and StatefulSets, which are all that the first release can read here."""
+    controllers: tuple[Moved, ...] = ()
+    """Those of any other kind."""
 
 
 class Cycle(Wire):
@@ -108,6 +113,8 @@ class Refresh(Finalizable, frozen=True, kw_only=True):
     problem: str | None = None
     """What is wrong with the spec, which then selects nothing."""
     status: Status = Status()
+    unreadable: str | None = None
+    """What is wrong with the stored status. `status` then has only its claims' nodes."""
     created: datetime | None = None
     generation: int = 0
     refresh_now: str | None = None
@@ -142,16 +149,34 @@ class Refresh(Finalizable, frozen=True, kw_only=True):
 class _Refresh(Wire):
     metadata: Metadata
     spec: Any = None
-    status: Status = Status()
+    status: Any = None
+
+
+def _read_status(given: Any) -> tuple[Status, str | None]:
+    try:
+        return msgspec.convert(given or {}, Status), None
+    except msgspec.ValidationError as cause:
+        problem = "its status can't be read: " + str(cause).replace("`$", "`status")
+    # Whatever those nodes are going through, they may be out of service.
+    entries = given.get("nodes") if isinstance(given, dict) else None
+    claims = tuple(
+        Claim(str(each["name"]), str(each.get("uid")), str(each.get("id")), Step.FAILED)
+        for each in (entries if isinstance(entries, list) else ())
+        if isinstance(each, dict) and "name" in each
+    )
+    stopped = StatusCondition("Progressing", "False", UNREADABLE, problem)
+    return Status(phase=Phase.FAILED.value, conditions=(stopped,), nodes=claims), problem
 
 
 def _from_wire(refresh: _Refresh) -> Refresh:
     metadata, (spec, problem) = refresh.metadata, read_spec(refresh.spec)
+    status, unreadable = _read_status(refresh.status)
     return Refresh(
         **metadata.identity(),
         spec=spec,
         problem=problem,
-        status=refresh.status,
+        status=status,
+        unreadable=unreadable,
         created=metadata.creation_timestamp,
         generation=metadata.generation,
         refresh_now=metadata.annotations.get(REFRESH_NOW_ANNOTATION),
@@ -172,7 +197,14 @@ async def write_status(refreshes: Informer[Refresh], refresh: Refresh, status: S
     if status == refresh.status:
         return refresh
     body = {"status": msgspec.to_builtins(status)}
-    written = await refreshes.patch(refresh, body, subresource="status")
+    try:
+        written = await refreshes.patch(refresh, body, subresource="status")
+    except MissingSubresourceError as cause:
+        raise OutdatedCrdError(f"no node is touched, since {cause}") from None
+    except UndoneError:
+        written = refreshes.get(refresh.name) or refresh
+        if written.status.cycle or not status.cycle:
+            raise
     if status.cycle and not written.status.cycle:
         raise OutdatedCrdError(
             "the installed NodeRefresh CRD drops status.cycle, so no node is touched: "

@@ -40,6 +40,8 @@ def request_behind(
     refresh = pools.refreshes.get(claimant_of(node) or "")
     if refresh is None or refresh.deleting:
         return Withdrawn("its NodeRefresh was deleted")
+    if refresh.unreadable:
+        return Withdrawn(f"the status of NodeRefresh {refresh.name} can't be read")
     if not refresh.claim(progress.claim):
         return Withdrawn(f"NodeRefresh {refresh.name} no longer claims it")
     if not (refresh.spec.matches(node) and settings.selects(node)):

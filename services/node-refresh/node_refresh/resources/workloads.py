@@ -22,6 +22,8 @@ class Workload(ApiObject, frozen=True, kw_only=True):
     selector: str
     restarted_at: str | None = None
     why_no_surge: str | None = None
+    rolling: bool = False
+    """Whether its controller has yet to bring all of its pods to the present template."""
 
     @property
     def single(self) -> bool:
@@ -56,13 +58,14 @@ async def why_no_surge(client: Client, workload: Workload, pod: Pod) -> str | No
     return "its pod is not ready, so there is no gap to avoid" if pod.unready else None
 
 
-async def restart(client: Client, workload: Workload, stamp: str) -> None:
+async def restart(client: Client, workload: Workload, stamp: str) -> Workload:
     """As `kubectl rollout restart` does, and only if the Deployment is still as it was read."""
     body = {
         "metadata": {"resourceVersion": workload.resource_version},
         "spec": {"template": {"metadata": {"annotations": {RESTARTED_ANNOTATION: stamp}}}},
     }
-    await client.patch(WORKLOADS[workload.kind], workload.name, body, namespace=workload.namespace)
+    resource = WORKLOADS[workload.kind]
+    return await client.patch(resource, workload.name, body, namespace=workload.namespace)
 
 
 async def lagging(client: Client, moved: Iterable[Moved]) -> dict[Moved, str]:
@@ -117,6 +120,9 @@ class _Spec(Wire):
 
 
 class _Status(Wire):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
     ready_replicas: int = 0
 
 
@@ -135,6 +141,8 @@ def _workload(kind: Kind, workload: _Object) -> Workload:
         selector=_as_query(workload.spec.selector),
         restarted_at=workload.spec.template.metadata.annotations.get(RESTARTED_ANNOTATION),
         why_no_surge=_why_strategy_cannot_surge(workload.spec),
+        rolling=workload.status.observed_generation < workload.metadata.generation
+        or workload.status.updated_replicas < workload.status.replicas,
     )
 
 

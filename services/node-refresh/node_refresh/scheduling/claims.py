@@ -8,14 +8,13 @@ from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import Caution, NodeHold, blocked
 from node_refresh.leader import Leader
-from node_refresh.resources.progress import Progress, cordon
+from node_refresh.resources.progress import Progress
 from node_refresh.resources.refresh import REFRESHES, Claim, Cycle, Refresh, Step, write_status
 from node_refresh.resources.request import Request
 from node_refresh.scheduling.decision import busy
 from node_refresh.scheduling.status import reporting
 from node_refresh.scheduling.survey import Survey
 from nodekeeper_common.errors import ApiError, ConflictError
-from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.text import listing
 
 
@@ -47,7 +46,7 @@ class Claims:
             action=request.action.type,
         )
         try:
-            await write_node(leader.nodes, node, cordon(request.by, progress))
+            await leader.cordon(request, progress)
         except ApiError as cause:
             # After any other error the cordon may yet land, so the claim has to stay.
             if not cause.refused and not isinstance(cause, ConflictError):

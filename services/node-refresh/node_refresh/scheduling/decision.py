@@ -16,7 +16,7 @@ from nodekeeper_common.text import listing, with_reasons
 
 _SECOND = timedelta(seconds=1)
 _SUCCEEDED_FOR = timedelta(minutes=1)
-_FIRST_RETRY, _LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
+_FIRST_RETRY, LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
 # Enough that a pool of blocked nodes isn't surveyed again for each of them.
 _CANDIDATES = 25
 
@@ -140,7 +140,7 @@ def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) ->
         message = cycle.summary or ""
         return Wait("NodesLeft", message, way_out, at, next=at, phase=Phase.FAILED, degraded=True)
     if left:
-        pause = min(_FIRST_RETRY * 2 ** min(cycle.retries, 10), _LONGEST_RETRY)
+        pause = min(_FIRST_RETRY * 2 ** min(cycle.retries, 10), LONGEST_RETRY)
         return Postpone(now + pause, found.summary)
     return Wait(
         availability.UNAVAILABLE,

@@ -1,12 +1,13 @@
 """Takes each NodeRefresh through its cycles."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 from msgspec.structs import replace
 
 from node_refresh.actions import ACTIONS
+from node_refresh.checks import readability
 from node_refresh.checks.holds import NodeHold, Standing, Wait
 from node_refresh.checks.own_node import ends_the_leader
 from node_refresh.leader import Leader
@@ -43,6 +44,7 @@ from node_refresh.scheduling.status import (
     reporting,
     result_of,
 )
+from node_refresh.scheduling.stored_times import corrected
 from node_refresh.scheduling.survey import Survey, Surveyor, survey
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.errors import ApiError, ConflictError
@@ -54,6 +56,7 @@ _FINDING = Wait("FindingNodes", "choosing the first node")
 # Each has an Event of its own, or is not worth one.
 _QUIET = {"ProcessingNode", "FindingNodes", "HandingOver", "ActionFailed", "CycleSucceeded"}
 _MOST_NAMED = 20
+_REMIND = timedelta(minutes=30)
 
 
 @dataclass
@@ -82,6 +85,12 @@ class Reconciler:
             leader.metrics.forget(name)
             return None
         self._show(refresh)
+        if hold := next(readability.check(refresh, leader.view()), None):
+            # Any status that we wrote would take the place of what we could not read.
+            leader.events.emit(REFRESHES, refresh, hold.reason, hold.text, warning=True, once=True)
+            return leader.clock() + _REMIND
+        if any(claim.name in leader.unconfirmed for claim in refresh.status.nodes):
+            return None
         try:
             wake = await self._advance(await self._follow(refresh))
         except OutdatedCrdError as cause:
@@ -102,6 +111,8 @@ class Reconciler:
     async def _follow(self, refresh: Refresh) -> Refresh:
         """The NodeRefresh with claims that agree with the Nodes and the workloads."""
         leader = self._leader
+        status = corrected(refresh, leader.clock()).status
+        refresh = await write_status(leader.refreshes, refresh, status)
         for claim in refresh.status.nodes:
             await self._close_if_unmarked(refresh, claim)
         status, ended = follow_nodes(refresh, leader.nodes, leader.notes, leader.clock())
@@ -224,4 +235,6 @@ class Reconciler:
                 self._leader.announce(refresh.name, node, "NodePassedOver", why, warning=True)
 
     def _show(self, refresh: Refresh) -> None:
-        self._leader.metrics.show(refresh, expected(refresh, self._leader.clock()))
+        now = self._leader.clock()
+        refresh = corrected(refresh, now)
+        self._leader.metrics.show(refresh, expected(refresh, now))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from node_refresh.actions import ACTIONS
 from node_refresh.actions.verdicts import CarryOut, Release, Verdict, Watch
-from node_refresh.checks import fitness
+from node_refresh.checks import fitness, freshness
 from node_refresh.checks import pods as pods_check
 from node_refresh.checks.holds import NodeHold
 from node_refresh.checks.view import View
@@ -17,6 +17,7 @@ from node_refresh.resources.pods import Pod, leaving
 from node_refresh.resources.progress import Progress, Result
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request, Withdrawn, request_behind
+from nodekeeper_common.clock import earliest
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
@@ -42,6 +43,8 @@ def decide_turn(
     """
     if progress.node_uid != node.uid:
         return Release(Result.GONE, "its mark was copied from another Node")
+    if progress.step is Step.DRAINING and not progress.claim:
+        return Release(Result.INTERRUPTED, "its mark was not set by node-refresh")
     if not node.cordoned:
         after = f" after the action failed: {progress.failure}" if progress.failure else ""
         return Release(Result.ABANDONED, f"uncordoned by someone else{after}")
@@ -59,16 +62,27 @@ def drain_deadline(request: Request, progress: Progress) -> datetime:
     return progress.since + timedelta(seconds=request.drain.timeout_seconds)
 
 
+def wait_for(hold: Hold, deadline: datetime, now: datetime) -> Watch | Release:
+    """A drain that is held up to its deadline is undone."""
+    if now >= deadline:
+        return Release(Result.TIMEOUT, f"the drain timed out: {hold.message}")
+    return Watch(hold.message, earliest(hold.until, deadline))
+
+
 def decide_drain(
     request: Request, progress: Progress, pods: Sequence[Pod], view: View
-) -> Release | Evict | BeginAction:
+) -> Release | Watch | Evict | BeginAction:
     answers = pods_check.judge(request, pods_check.Facts(pods, cordoned_at=progress.since), view)
     if blocking := [each.message for each in answers if isinstance(each, NodeHold)]:
         return Release(Result.BLOCKED, listing(blocking))
-    if remaining := leaving(pods, view.settings, since=progress.since):
-        if view.now < (deadline := drain_deadline(request, progress)):
-            return Evict(tuple(remaining), deadline)
+    remaining = leaving(pods, view.settings, since=progress.since)
+    deadline = drain_deadline(request, progress)
+    if remaining and view.now >= deadline:
         return Release(Result.TIMEOUT, "the drain timed out")
+    if stale := freshness.hold(view):
+        return wait_for(stale, deadline, view.now)
+    if remaining:
+        return Evict(tuple(remaining), deadline)
     if unfit := next(fitness.check(request, view), None):
         return Release(Result.BLOCKED, unfit.message)
     if ACTIONS[request.action.type].disrupts:
@@ -83,5 +97,5 @@ def decide_action(
         return Watch(progress.failure)
     verdict = ACTIONS[progress.action].judge(node, progress, job, now)
     if brake and isinstance(verdict, CarryOut):
-        return Watch(brake.message, progress.deadline)
+        return Watch(brake.message, earliest(brake.until, progress.deadline))
     return verdict

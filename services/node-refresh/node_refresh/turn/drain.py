@@ -14,8 +14,9 @@ from node_refresh.resources.progress import Progress
 from node_refresh.resources.refresh import Claim, Moved
 from node_refresh.resources.request import Request
 from node_refresh.resources.workloads import Workload
+from node_refresh.turn.surge import Surge
 from nodekeeper_common.backoff import backoff
-from nodekeeper_common.clock import earliest, format_micro_time
+from nodekeeper_common.clock import earliest
 from nodekeeper_common.errors import (
     ApiError,
     ConflictError,
@@ -27,6 +28,8 @@ from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
 
 _LONGEST_REFUSAL = 200
+_SURGING = "waiting for its replacement to be ready"
+_RECHECK_SURGE = timedelta(seconds=3)
 
 
 @dataclass
@@ -35,13 +38,14 @@ class _Move:
     retry_at: datetime | None = None
     """None once nothing is left to do but wait for the pod to go."""
     failures: int = 0
+    surges_with: Workload | None = None
 
 
 class Drain:
     def __init__(self, leader: Leader, node: Node, progress: Progress) -> None:
         self.claim = progress.claim
         self._leader, self._node = leader, node
-        self._stamp = format_micro_time(progress.since)
+        self._surge = Surge(leader, progress)
         self._moves: dict[str, _Move] = {}
 
     def describe(self, pods: Sequence[Pod]) -> str:
@@ -54,7 +58,7 @@ class Drain:
         )
 
     async def move(self, request: Request, pods: Sequence[Pod]) -> datetime | None:
-        """Do what is due for each pod. Returns when the first refused eviction is due again."""
+        """Do what is due for each pod. Returns when the first is due again."""
         pods = [pod for pod in pods if not pod.terminating]
         self._moves = {pod.uid: self._moves[pod.uid] for pod in pods if pod.uid in self._moves}
         if new := [pod for pod in pods if pod.uid not in self._moves]:
@@ -62,7 +66,7 @@ class Drain:
         now = self._leader.clock()
         due = [pod for pod in pods if (at := self._moves[pod.uid].retry_at) and at <= now]
         results = await asyncio.gather(
-            *(self._evict(request, pod) for pod in due), return_exceptions=True
+            *(self._move(request, pod) for pod in due), return_exceptions=True
         )
         for result in results:
             if result:
@@ -78,39 +82,25 @@ class Drain:
         )
         for pod in pods:
             owner = owners.get(pod.uid)
-            surges = request.drain.surge and owner and await self._surge(request, owner, pod)
-            self._moves[pod.uid] = (
-                _Move("waiting for its replacement to be ready")
-                if surges
-                else _Move(retry_at=leader.clock())
+            may_surge = request.drain.surge and owner and owner.single
+            self._moves[pod.uid] = _Move(
+                retry_at=leader.clock(), surges_with=owner if may_surge else None
             )
 
-    async def _surge(self, request: Request, workload: Workload, pod: Pod) -> bool:
-        # A pod with our stamp is the replacement, come back to this node.
-        if not workload.single or pod.restarted_at == self._stamp:
-            return False
-        leader, what = self._leader, f"Deployment {workload.key}"
-        why = await workloads.why_no_surge(leader.client, workload, pod)
-        if why := why or await self._restart(request, workload, pod):
-            message = f"{what} is evicted as usual, since {why}"
-            leader.announce(request.by, self._node, "CannotSurge", message, warning=True)
-            return False
-        return True
-
-    async def _restart(self, request: Request, workload: Workload, pod: Pod) -> str | None:
-        """Returns why, if admission refuses the restart."""
-        if workload.restarted_at != pod.restarted_at:  # One is on its way already.
-            return None
-        try:
-            await workloads.restart(self._leader.client, workload, self._stamp)
-        except ApiError as cause:
-            if not cause.refused or isinstance(cause, MissingPermissionError):
-                raise
-            return f"its restart was refused: {cause}"
-        self._leader.metrics.count_eviction(request.by, "surged")
-        message = f"restarted Deployment {workload.key}"
-        self._leader.announce(request.by, self._node, "Surging", message)
-        return None
+    async def _move(self, request: Request, pod: Pod) -> None:
+        leader, move = self._leader, self._moves[pod.uid]
+        async with leader.eviction_slots:
+            node = leader.nodes.get(self._node.name)
+            # Either may have changed while this pod waited for a slot.
+            if not (node and node.cordoned) or leader.nodes.problem:
+                return
+            if owner := move.surges_with:
+                step = self._surge.goes_on if move.state == _SURGING else self._surge.begin
+                if await step(request, owner, pod):
+                    move.state, move.retry_at = _SURGING, leader.clock() + _RECHECK_SURGE
+                    return
+                move.surges_with = None
+            await self._evict(request, pod)
 
     async def _evict(self, request: Request, pod: Pod) -> None:
         leader, move = self._leader, self._moves[pod.uid]
@@ -122,11 +112,7 @@ class Drain:
         }
         path = PODS.path(pod.namespace, pod.name, "eviction")
         try:
-            async with leader.eviction_slots:
-                node = leader.nodes.get(self._node.name)
-                if not (node and node.cordoned):  # It changed while this one waited for a slot.
-                    return
-                await leader.client.request("POST", path, body=eviction)
+            await leader.client.request("POST", path, body=eviction)
         except MissingPermissionError:
             raise
         except ApiError as cause:

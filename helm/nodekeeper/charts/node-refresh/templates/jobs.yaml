@@ -14,6 +14,10 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ $namespace | quote }}
+  annotations:
+    # Deleting it would kill a Job in the middle of a patch.
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
   labels:
     {{- include "nodekeeper.labels" $ | nindent 4 }}
     # A Job that patches or reboots its node needs the host.

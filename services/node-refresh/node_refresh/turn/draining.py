@@ -1,0 +1,79 @@
+"""The first step of a turn: from the cordon until the action begins, or the node is released."""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from node_refresh.actions import ACTIONS
+from node_refresh.actions.verdicts import Release, Watch
+from node_refresh.checks.own_node import ends_the_leader
+from node_refresh.checks.standby import NO_STANDBY
+from node_refresh.resources.pods import leaving
+from node_refresh.resources.progress import Result
+from node_refresh.resources.refresh import Step
+from node_refresh.resources.request import Request
+from node_refresh.turn.decision import BeginAction, Evict, decide_drain, decide_turn
+from node_refresh.turn.turn import Turn
+from nodekeeper_common.clock import earliest
+from nodekeeper_common.holds import Hold
+
+
+async def drain(turn: Turn, request: Request, brake: Hold | None) -> datetime | None:
+    leader, progress = turn.leader, turn.progress
+    pods = turn.seen_pods()
+    verdict = decide_drain(request, progress, pods, leader.view())
+    if not isinstance(verdict, Evict | Watch):
+        pods = await turn.read_pods()
+        verdict = decide_drain(request, progress, pods, leader.view())
+    match verdict:
+        case Watch(reason, until):
+            turn.watch_pods()
+            turn.note(reason)
+            return until
+        case Evict(remaining, until):
+            turn.watch_pods()
+            retry_at = await turn.drain.move(request, remaining)
+            turn.note(turn.drain.describe(remaining))
+            return earliest(retry_at, until)
+        case BeginAction():
+            return await _begin_action(turn, request, brake)
+        case Release(Result.TIMEOUT, reason):
+            if left := leaving(pods, leader.settings, since=progress.since):
+                verdict = Release(Result.TIMEOUT, f"{reason} on {turn.drain.describe(left)}")
+    await turn.release(verdict)
+    if verdict.result is Result.SUCCESS:
+        _time_drain(turn)
+    return None
+
+
+async def _begin_action(turn: Turn, request: Request, brake: Hold | None) -> datetime | None:
+    leader, node, progress, rules = turn.leader, turn.node, turn.progress, request.action
+    if ends_the_leader(request, await leader.own_pod.locate()):  # We took over in mid-drain.
+        if not await leader.hand_over(request.by, node):
+            await turn.release(Release(Result.BLOCKED, NO_STANDBY.message))
+        return None
+    action = ACTIONS[rules.type]
+    prepared = await action.prepare(leader.client, request, progress, leader.settings)
+    await leader.amend_claim(
+        request.by, progress.claim, lambda claim: replace(claim, action=rules.type)
+    )
+    view = leader.view()
+    # During those requests the action may have failed on another node.
+    if view.stale or isinstance(decide_turn(node, progress, view, brake), Release):
+        return view.now
+    acting = replace(
+        prepared,
+        step=Step.ACTING,
+        since=view.now,
+        deadline=view.now + timedelta(seconds=rules.timeout_seconds),
+        timeout_seconds=rules.timeout_seconds,
+    )
+    await turn.advance(acting)
+    _time_drain(turn)
+    turn.announce("ActionStarted", f"drained; {action.describe(acting)}")
+    return view.now
+
+
+def _time_drain(turn: Turn) -> None:
+    seconds = (turn.leader.clock() - turn.progress.since).total_seconds()
+    turn.leader.metrics.time_drain(turn.by, seconds)

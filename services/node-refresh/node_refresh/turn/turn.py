@@ -1,0 +1,108 @@
+"""One node's turn: what it watches and waits for, and each write that takes it further."""
+
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from node_refresh import metrics
+from node_refresh.actions import ACTIONS
+from node_refresh.actions.verdicts import Release
+from node_refresh.leader import Leader
+from node_refresh.resources.pods import PODS, Pod, on_node
+from node_refresh.resources.progress import Progress, Result, advance, claimant_of, release
+from node_refresh.resources.refresh import Step
+from node_refresh.turn.drain import Drain
+from nodekeeper_common.api.objects import ApiObject
+from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.writes import write_node
+from nodekeeper_common.runtime.store import Store
+
+R = TypeVar("R", bound=ApiObject)
+
+_EVENTS = {
+    Result.SUCCESS: "NodeRefreshed",
+    Result.TIMEOUT: "DrainTimedOut",
+    Result.BLOCKED: "NodeBlocked",
+}
+
+
+class Turn:
+    """It lasts for one step. What it remembers only saves requests."""
+
+    def __init__(self, leader: Leader, node: Node, progress: Progress) -> None:
+        self.leader, self.node, self.progress = leader, node, progress
+        self.by = claimant_of(node) or ""
+        self.drain = Drain(leader, node, progress)
+        self._watched: set[object] = set()
+        self._pods = Store[Pod]()
+
+    def follow(self, node: Node, progress: Progress) -> bool:
+        """Take up the latest versions, unless they are those of another turn or step."""
+        was = self.progress
+        if (was.claim, was.step, was.since) != (progress.claim, progress.step, progress.since):
+            return False
+        self.node, self.progress, self.by = node, progress, claimant_of(node) or ""
+        return True
+
+    def watch(self, resource: Resource[R], fields: str, namespace: str | None = None) -> Store[R]:
+        name = self.node.name
+        wake = partial(self.leader.wake_node, name)
+        self._watched.add(waiter := ("node", name, resource.plural))
+        return self.leader.watches.keep(waiter, wake, resource, namespace=namespace, fields=fields)
+
+    def watch_pods(self) -> None:
+        self._pods = self.watch(PODS, on_node(self.node.name))
+
+    def seen_pods(self) -> list[Pod]:
+        """As far as the watch has come."""
+        return list(self._pods)
+
+    async def read_pods(self) -> list[Pod]:
+        """Only a successful list, never a cache, says that a pod is not there."""
+        return await self.leader.client.list(PODS, fields=on_node(self.node.name))
+
+    def note(self, note: str) -> None:
+        """Say in the status what it is waiting for."""
+        if self.leader.notes.get(self.node.name) != note:
+            self.leader.notes[self.node.name] = note
+            self.leader.wake_refresh(self.by)
+
+    def announce(self, reason: str, message: str, *, warning: bool = False) -> None:
+        self.leader.announce(self.by, self.node, reason, message, warning=warning)
+
+    async def advance(self, progress: Progress) -> None:
+        await write_node(self.leader.nodes, self.node, advance(progress))
+        if progress.step is not self.progress.step:
+            self.close()
+
+    async def fail(self, reason: str) -> None:
+        now = self.leader.clock()
+        await self.advance(replace(self.progress, step=Step.FAILED, since=now, failure=reason))
+        self.leader.metrics.count_node(self.by, metrics.ACTION_FAILED)
+        message = f"{reason}; it stays cordoned until you run kubectl uncordon {self.node.name}"
+        self.announce("ActionFailed", message, warning=True)
+
+    async def release(self, verdict: Release) -> None:
+        leader, node, progress, result = self.leader, self.node, self.progress, verdict.result
+        existing = leader.refreshes.keys()
+        change = release(node, progress, result, verdict.reason, existing, leader.clock())
+        try:
+            await leader.write_whole(node, change)
+        finally:
+            leader.wake_refresh(self.by)
+        self.close()
+        message = verdict.reason
+        if node.cordoned:
+            message += "; uncordoned" if progress.owns_cordon(node) else "; its cordon stays"
+        self.announce(
+            _EVENTS.get(result, "NodeReleased"), message, warning=result is not Result.SUCCESS
+        )
+        if result is not Result.SUCCESS:
+            await ACTIONS[progress.action].discard(leader.client, node, progress, leader.settings)
+
+    def close(self) -> None:
+        while self._watched:
+            self.leader.watches.close(self._watched.pop())
+        self.leader.notes.pop(self.node.name, None)
