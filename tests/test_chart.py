@@ -88,6 +88,8 @@ async def test_helm_3_renders_the_same():
         ("global.imageRegistery=x", "imageRegistery"),
         ("oos-operator.config.leaderElect=false", "replicas must be 1"),
         ("taint-preserver.extraEnv[0].name=DRY_RUN", "extraEnv"),
+        ("oos-operator.config.lastingTaints=a,node-refresh.config.lastingTaints=b", "differs"),
+        ("taint-preserver.config.temporaryTaints=a.io/*", "temporaryTaints"),
         ("oos-operator.config.taintKey=a,ds-taint-manager.config.taintKey=b", "taintKey"),
         (
             "ds-taint-manager.config.waitForRestore=true,taint-preserver.enabled=false",
@@ -168,6 +170,18 @@ async def test_one_startup_taint_reaches_every_service_and_is_the_only_toleratio
         assert pod["tolerations"] == objects.tolerating("example.com/wait")
         if service != "myapp-operator":
             assert chart.env_of(manifests, service)["TAINT_KEY"] == "example.com/wait"
+
+
+async def test_corrections_to_the_temporary_taints_are_set_once():
+    manifests = await render(
+        {
+            "ds-taint-manager": {"config": {"temporaryTaints": ["a.io/", "b"]}},
+            "taint-preserver": {"config": {"temporaryTaints": "a.io/,b", "lastingTaints": "c"}},
+        }
+    )
+    for service in SERVICES[:4]:
+        env = chart.env_of(manifests, service)
+        assert (env["TEMPORARY_TAINTS"], env["LASTING_TAINTS"]) == ("a.io/,b", "c")
 
 
 async def test_a_plain_template_has_no_hooks_and_its_crds_are_kept_or_left_out():

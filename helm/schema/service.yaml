@@ -58,6 +58,6 @@ extraEnv:
         type: string
         description: The chart's wiring and RBAC follow from these settings, so set them under config.
         not:
-          enum: [DRY_RUN, TAINT_KEY, WAIT_FOR_RESTORE, CONFIGMAP_NAMESPACE, LEADER_ELECT, LEASE_NAME, POD_NAMESPACE]
+          enum: [DRY_RUN, TAINT_KEY, TEMPORARY_TAINTS, LASTING_TAINTS, WAIT_FOR_RESTORE, CONFIGMAP_NAMESPACE, LEADER_ELECT, LEASE_NAME, POD_NAMESPACE]
       value: {type: string}
       valueFrom: {type: object}

@@ -1,14 +1,19 @@
-{{/* The one startup taint of the release. Any node controller's config may name it. */}}
-{{- define "nodekeeper.taintKey" -}}
-{{- $keys := list }}
+{{/* Takes a dict: root and setting. Gives the one value that any node controller's config names. */}}
+{{- define "nodekeeper.sharedSetting" -}}
+{{- $values := list }}
 {{- range $name := list "ds-taint-manager" "taint-preserver" "oos-operator" "node-refresh" }}
-  {{- $keys = append $keys (dig "config" "taintKey" "" (get $.Values $name)) }}
+  {{- $values = append $values (dig "config" $.setting "" (get $.root.Values $name) | join ",") }}
 {{- end }}
-{{- $keys = compact $keys | uniq }}
-{{- if gt (len $keys) 1 }}
-  {{- fail (printf "config.taintKey differs between services (%s): set it on ds-taint-manager alone" (join ", " $keys)) }}
+{{- $values = compact $values | uniq }}
+{{- if gt (len $values) 1 }}
+  {{- fail (printf "config.%s differs between services (%s): set it on ds-taint-manager alone" .setting (join "; " $values)) }}
 {{- end }}
-{{- first $keys | default "node.vanstee.github.io/daemonset-not-ready" }}
+{{- first $values | default "" }}
+{{- end }}
+
+{{/* The one startup taint of the release. */}}
+{{- define "nodekeeper.taintKey" -}}
+{{- include "nodekeeper.sharedSetting" (dict "root" . "setting" "taintKey") | default "node.vanstee.github.io/daemonset-not-ready" }}
 {{- end }}
 
 {{/* Whether the gate waits for the restore: only for a preserver that will really mark nodes. */}}
@@ -28,6 +33,9 @@
 {{- $wiring := dict }}
 {{- if ne .name "myapp-operator" }}
   {{- $_ := set $wiring "taintKey" $taintKey }}
+  {{- range $setting := list "temporaryTaints" "lastingTaints" }}
+    {{- $_ := set $wiring $setting (include "nodekeeper.sharedSetting" (dict "root" $.root "setting" $setting)) }}
+  {{- end }}
 {{- end }}
 {{- if eq .name "ds-taint-manager" }}
   {{- $_ := set $wiring "waitForRestore" (include "nodekeeper.waitForRestore" .root) }}

@@ -47,6 +47,11 @@ def earliest(*moments: datetime | None) -> datetime | None:
     return min(filter(None, moments), default=None)
 
 
+def end_of_wait(start: datetime, wait: timedelta, now: datetime) -> datetime:
+    """For a start by another machine's clock. One that would more than double the wait skips it."""
+    return start + wait if start <= now + wait else now
+
+
 def format_time(moment: datetime) -> str:
     """RFC 3339 in UTC with whole seconds, as in the API's own timestamps."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

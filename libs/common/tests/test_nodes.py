@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 import pytest
 
 from nodekeeper_common.api.labels import Selector
-from nodekeeper_common.errors import ConflictError
+from nodekeeper_common.errors import ConflictError, UsageError
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES, Node
-from nodekeeper_common.nodes.taints import Taint, is_temporary
+from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange, write_node
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.settings import NodeSettings
@@ -49,10 +49,38 @@ def test_an_unavailable_node_says_why(subject, reason):
         ("example.com/starting", True),
         ("nvidia.com/gpu", False),
         ("my.node.kubernetes.io/x", False),
+        ("karpenter.sh/unregistered", True),
+        ("karpenter.sh/controller", False),
+        ("cloud.google.com/maintenance-window-started", True),
+        ("cloud.google.com/gke-spot", False),
+        ("vxflexos.podmon.storage.dell.com", True),
+        ("node.kubernetes.io/role", False),
     ],
 )
 def test_temporary_taints_include_the_configured_startup_key(key, temporary):
-    assert is_temporary(key, "example.com/starting") is temporary
+    assert NodeSettings(taint_key="example.com/starting").is_temporary(key) is temporary
+
+
+def test_users_correct_the_list_and_a_key_outranks_its_prefix():
+    settings = NodeSettings.from_env(
+        {
+            "TEMPORARY_TAINTS": "a.io/, b.io/busy, sick, node.kubernetes.io/role",
+            "LASTING_TAINTS": "a.io/pool, b.io/, karpenter.sh/, node.kubernetes.io/",
+        }
+    )
+    temporary = ["a.io/x", "b.io/busy", "sick", "node.kubernetes.io/role"]
+    temporary += ["node.kubernetes.io/not-ready", marks.OUT_OF_SERVICE_TAINT]
+    lasting = ["a.io/pool", "b.io/agent-not-ready", "sicker", "karpenter.sh/disrupted"]
+    lasting += ["node.kubernetes.io/mine", "aa.io/x"]
+    assert [*filter(settings.is_temporary, temporary + lasting)] == temporary
+
+
+@pytest.mark.parametrize(
+    "entry", ["both", "node.kubernetes.io/not-ready", marks.STARTUP_TAINT, "a.io/*", "a:NoSchedule"]
+)
+def test_a_lasting_taint_that_cannot_be_one_is_refused(entry):
+    with pytest.raises(UsageError, match="LASTING_TAINTS"):
+        NodeSettings.from_env({"TEMPORARY_TAINTS": "both", "LASTING_TAINTS": entry})
 
 
 def test_an_ignored_node_is_not_selected():

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Iterator
 from functools import partial
 
-from ds_taint_manager.policy.decision import Leave, Open, Rearm, Verdict, View, Wait, decide
+from ds_taint_manager.policy.decision import Leave, Open, Rearm, Verdict, Wait, decide
 from ds_taint_manager.policy.dry_run import is_rehearsed
 from ds_taint_manager.policy.needs import Lack, Need, is_candidate
+from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.daemon_sets import DAEMON_SETS, DaemonSet
 from ds_taint_manager.resources.pods import POD_SELECTOR, PODS, Pod
 from ds_taint_manager.settings import Settings
@@ -119,6 +120,8 @@ def _outlook(wait: Wait, settings: Settings) -> str:
 
 
 def _ways_out(node: Node, wait: Wait, settings: Settings) -> Iterator[str]:
+    if node.has_taint(marks.UNREGISTERED_TAINT):
+        yield "check that Karpenter runs, and has a NodeClaim for this node"
     if wait.for_restore:
         yield _RESTORE
     for need in wait.awaited:
@@ -155,7 +158,7 @@ def _check_required(
             lack = Lack.MISSING
         elif required[key].deleting:
             lack = Lack.DELETING
-        elif _is_intolerant(required[key], gated, settings.taint_key):
+        elif _is_intolerant(required[key], gated, settings):
             lack = Lack.INTOLERANT
         else:
             continue
@@ -166,8 +169,9 @@ def _check_required(
         )
 
 
-def _is_intolerant(daemon_set: DaemonSet, gated: list[Node], key: str) -> bool:
-    its_nodes = (node for node in gated if daemon_set.is_meant_for(node, key))
+def _is_intolerant(daemon_set: DaemonSet, gated: list[Node], settings: Settings) -> bool:
+    key = settings.taint_key
+    its_nodes = (node for node in gated if daemon_set.is_meant_for(node, settings.is_temporary))
     if seen := {taint for node in its_nodes for taint in node.taints if taint.key == key}:
         return any(map(daemon_set.kept_away_by, seen))
     # No node shows the taint's value and effect, so any toleration of its key may be right.

@@ -4,7 +4,8 @@ import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ds_taint_manager.policy.decision import View, decide
+from ds_taint_manager.policy.decision import decide
+from ds_taint_manager.policy.view import View, note_stamps
 from ds_taint_manager.resources.daemon_sets import DAEMON_SETS
 from ds_taint_manager.resources.pods import Pod
 from ds_taint_manager.settings import Settings
@@ -53,8 +54,18 @@ def requiring(*terms):
     return {"nodeAffinity": required}
 
 
-def verdict_on(node, daemon_sets=(), pods=(), *, now=10, stale=False, tainted_at=None, **env):
-    view = View(daemon_sets=daemon_sets, pods=pods, stale=stale, tainted_at=tainted_at)
+def verdict_on(
+    node, daemon_sets=(), pods=(), *, now=10, seen=None, stale=False, tainted_at=None, **env
+):
+    """`seen` is when the controller first saw all this."""
+    first_seen = note_stamps(node, pods, {}, at(seen)) if seen is not None else {}
+    view = View(
+        daemon_sets=daemon_sets,
+        pods=pods,
+        stale=stale,
+        tainted_at=tainted_at,
+        first_seen=first_seen,
+    )
     return decide(node, view, at(now), Settings.from_env(env))
 
 

@@ -1,5 +1,7 @@
 """The policy, in virtual time."""
 
+from datetime import UTC
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -192,7 +194,9 @@ PODS = st.builds(
 NODES = st.builds(
     lambda others, **fields: a_node(GATE, *sorted(others), **fields),
     st.sets(
-        st.sampled_from([f"{KEY}=x:NoExecute", "a:PreferNoSchedule", "karpenter.sh/a:NoExecute"])
+        st.sampled_from(
+            [f"{KEY}=x:NoExecute", "a:PreferNoSchedule", "karpenter.sh/disrupted:NoExecute"]
+        )
     ),
     labels=st.dictionaries(st.sampled_from(["zone", "ready"]), st.just("old")),
     annotations=st.dictionaries(st.just(RESTORED_ANNOTATION), st.sampled_from(["node-uid", "x"])),
@@ -243,9 +247,36 @@ def test_a_write_changes_only_what_is_ours_and_needs_no_second(node, daemon_sets
 
 @given(**SITUATIONS)
 def test_a_wait_never_sleeps_through_its_end(node, daemon_sets, pods, now, env):
-    verdict = verdict_on(node, daemon_sets, pods, now=now, **env)
+    verdict = verdict_on(node, daemon_sets, pods, now=now, seen=now, **env)
     if isinstance(verdict, Wait):
         wake = (verdict.until - at(0)).total_seconds() if verdict.until else DAY
         assert wake > now
-        later = verdict_on(node, daemon_sets, pods, now=wake - 0.001, **env)
+        later = verdict_on(node, daemon_sets, pods, now=wake - 0.001, seen=now, **env)
         assert (type(later), later.overdue) == (Wait, verdict.overdue)
+
+
+WRONG = st.datetimes(timezones=st.just(UTC)) | MOMENTS
+
+
+@given(created=WRONG, ready=WRONG, stored=st.none() | WRONG, pod=st.tuples(WRONG, WRONG, WRONG))
+def test_no_clock_makes_a_wait_outlast_its_length_from_when_we_first_look(
+    created, ready, stored, pod
+):
+    mark = GateMark(uid="node-uid", closed_at=stored, rebooted_at=stored)
+    memo = {MEMO: mark.as_annotation()[MEMO] or ""}
+    node = a_node(GATE, created=created, ready_changed=ready, annotations=memo)
+    pods = [a_pod("cni", created=pod[0], ready_since=pod[1], started=pod[2])]
+    assert isinstance(verdict_on(node, [CNI], pods, seen=0, now=60, MIN_READY_DURATION="60"), Open)
+    assert verdict_on(node, [CNI], seen=0, now=600).overdue
+
+
+def test_a_clock_that_runs_ahead_does_not_skip_the_minimum_either():
+    pods = [a_pod("cni", ready_since=at(DAY))]
+    assert verdict_on(a_node(GATE), [CNI], pods, seen=5, MIN_READY_DURATION="30").until == at(35)
+
+
+def test_nothing_opens_a_node_whose_labels_are_still_to_come():
+    node = a_node(GATE, "karpenter.sh/unregistered:NoExecute")
+    verdict = verdict_on(node, now=DAY, RELEASE_AFTER_MAX_WAIT="true")
+    assert (type(verdict), verdict.overdue) == (Wait, True)
+    assert verdict.reason == "Karpenter to label the node (karpenter.sh/unregistered)"

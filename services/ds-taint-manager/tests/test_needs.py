@@ -16,6 +16,7 @@ from ds_taint_manager_builders import (
     verdict_on,
 )
 from nodekeeper_common.nodes.marks import IGNORE_LABEL
+from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_sandbox.objects import tolerating
 
 CNI = a_daemon_set("cni")
@@ -102,12 +103,15 @@ def test_the_node_name_and_the_node_selector_decide_too():
         ("ebs.csi.aws.com/agent-not-ready:NoExecute", True),
         ("gpu:PreferNoSchedule", True),
         ("gpu:NoSchedule", False),
+        ("karpenter.sh/controller=true:NoSchedule", False),
         ("gpu:NoExecute", False),
     ],
 )
 def test_only_a_lasting_taint_keeps_a_daemon_set_away(taint, needed):
     assert is_needed(CNI, GATE, taint) == needed
-    assert is_needed(a_daemon_set("cni", tolerations=tolerating(KEY, "gpu")), GATE, taint)
+    key = Taint.parse(taint).key
+    assert is_needed(a_daemon_set("cni", tolerations=tolerating(KEY, key)), GATE, taint)
+    assert verdict_on(a_node(GATE, taint), [CNI], TEMPORARY_TAINTS=key).needs
 
 
 @pytest.mark.parametrize("env", [{}, {"REQUIRED_DAEMONSET_SELECTOR": "!absent"}])

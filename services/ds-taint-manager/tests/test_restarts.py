@@ -22,6 +22,7 @@ from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
 from nodekeeper_sandbox.waiting import eventually
+from tests import forks
 
 INHERITED = "default/cni (its pod is from before the node's restart)"
 
@@ -232,3 +233,21 @@ async def test_only_the_leader_acts_and_reports_waits(sandbox):
     await metric_becomes(standby, "nodes_waiting", 1)
     held.lift()
     await machine.until(is_open)
+
+
+async def test_absurd_dates_neither_crash_nor_stall_the_gate(sandbox):
+    await sandbox.apply(agent("cni"))
+    sandbox.kubelets.decree(Fate.IGNORED)
+    replica = await start(sandbox, MIN_READY_DURATION="1h")
+    years = {"ancient": "0000", "ahead": "2999", "absurd": "9999"}
+    for name, year in years.items():
+        await sandbox.kubelets.add(name, taints=[GATE])
+        (pod,) = await eventually(lambda name=name: sandbox.kubelets.find(node=name))
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": f"{year}-12-31T23:59:59Z"}
+        status = {"status": {"conditions": [ready]}}
+        place = {"namespace": pod.namespace, "subresource": "status"}
+        await sandbox.client.patch(resources.PODS, pod.name, status, **place)
+        await stays_closed(sandbox, sandbox.kubelets.nodes[name], "not ready for long enough")
+    forks.move_clock(replica, hours=1)
+    for name in years:
+        await sandbox.kubelets.nodes[name].until(is_open)

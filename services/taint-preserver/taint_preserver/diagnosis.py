@@ -14,6 +14,7 @@ from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation,
 from nodekeeper_common.text import listing
 from taint_preserver.policy.decision import (
     FINALIZER,
+    AwaitLabels,
     LetGo,
     Restore,
     Unreadable,
@@ -105,6 +106,10 @@ def _explain(
         if verdict.save:
             at, held_by = verdict.deadline, f"{held_by}, until a save succeeds or the timeout ends"
             way_out = f"mend what the node's SaveFailed Event names, or else {way_out}"
+    elif isinstance(verdict, AwaitLabels):
+        state, since, at = "awaiting-restore", node.created, verdict.until
+        held_by, way_out = verdict.reason, "check that it runs, and read its log"
+        will = "decide on the restore once the node has its labels"
     elif _waits(node) and record and record.problem and settings.selects(node):
         state, since = "record-unreadable", node.created
         held_by, way_out = Unreadable(record=record).reason, how_to_mend(record)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from nodekeeper_common.api.labels import Selector
-from nodekeeper_common.nodes.taints import is_temporary
 from nodekeeper_common.service import setting_types
 from nodekeeper_common.service.settings import NodeSettings, setting
 
@@ -40,7 +39,8 @@ class Settings(NodeSettings):
     )
     identity_labels: tuple[str, ...] = setting(
         setting_types.list_of(setting_types.KEY),
-        "eks.amazonaws.com/nodegroup,cloud.google.com/gke-nodepool,kubernetes.azure.com/agentpool",
+        "eks.amazonaws.com/nodegroup,cloud.google.com/gke-nodepool,kubernetes.azure.com/agentpool,"
+        "alpha.eksctl.io/nodegroup-name,kops.k8s.io/instancegroup",
         "Restore only onto a node on which these labels are as they were.",
     )
     record_ttl: timedelta = setting(
@@ -50,7 +50,7 @@ class Settings(NodeSettings):
     )
 
     def preserves_taint(self, key: str) -> bool:
-        if is_temporary(key, self.taint_key) or key.startswith(self.extra_protected_taint_prefixes):
+        if self.is_temporary(key) or key.startswith(self.extra_protected_taint_prefixes):
             return False
         if self.preserve_taint_prefixes:
             return key.startswith(self.preserve_taint_prefixes)

@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 import pytest
 from hypothesis import given
@@ -35,6 +35,7 @@ from taint_preserver_builders import (
 HOUR, SECOND = timedelta(hours=1), timedelta(seconds=1)
 POOL = "cloud.google.com/gke-nodepool"
 STARTUP = "node.vanstee.github.io/daemonset-not-ready"
+KOPS = "kops.k8s.io/instancegroup"
 ROLE = "node-role.kubernetes.io/infra"
 
 
@@ -56,6 +57,8 @@ def test_the_defaults_are_the_documented_ones():
         "eks.amazonaws.com/nodegroup",
         POOL,
         "kubernetes.azure.com/agentpool",
+        "alpha.eksctl.io/nodegroup-name",
+        KOPS,
     )
 
 
@@ -72,6 +75,10 @@ def test_a_bad_setting_is_refused_by_name(name):
     ("key", "env", "kept"),
     [
         ("gpu", {}, True),
+        ("karpenter.sh/controller", {}, True),
+        ("cloud.google.com/maintenance-window-started", {}, False),
+        ("a.io/sick", {"TEMPORARY_TAINTS": "a.io/"}, False),
+        ("kubevirt.io/drain", {"LASTING_TAINTS": "kubevirt.io/drain"}, True),
         ("CriticalAddonsOnlyForUs", {}, True),
         ("CriticalAddonsOnly", {}, False),
         (ROLE, {}, False),
@@ -263,3 +270,29 @@ def test_every_state_comes_to_rest_without_breaking_a_promise(node, stored, use_
                 assert stored.contents.node_uid != node.uid
             node = after
     pytest.fail(f"it is still writing: {step}")
+
+
+def test_a_node_is_not_judged_until_karpenter_has_labelled_it():
+    assert isinstance(verdict(new_node("karpenter.sh/unregistered:NoExecute"), record(GPU)), Rest)
+    labelled = verdict(new_node(labels={"karpenter.sh/nodepool": "a"}), record(GPU))
+    assert (labelled.change.taints, labelled.change.finalizers) == (None, None)
+
+
+def test_the_pool_label_of_kops_is_given_time_to_arrive():
+    stored = record_of(running_node(GPU, labels={KOPS: "gpu"}))
+    waiting = verdict(new_node(uid="next"), stored)
+    assert waiting.until == NOW + 119 * SECOND
+    assert verdict(new_node(uid="next", labels={KOPS: "gpu"}), stored).event == "TaintsRestored"
+    assert verdict(new_node(uid="next", labels={KOPS: "cpu"}), stored).event == "RecordMismatch"
+    assert verdict(new_node(uid="next"), stored, waiting.until).event == "RecordMismatch"
+    assert verdict(new_node(uid="next", age=-HOUR), stored).event == "RecordMismatch"
+
+
+@given(st.datetimes(timezones=st.just(UTC)) | st.integers(-9, 9).map(lambda n: NOW + n * HOUR / 2))
+def test_a_wrong_date_at_worst_doubles_a_wait(date):
+    assert verdict(running_node(GPU, deleted=date), None).deadline <= NOW + 2 * HOUR
+    expiry = verdict(None, record(GPU, gone=date), RECORD_TTL="1h")
+    if isinstance(expiry, Rest):
+        assert expiry.until <= NOW + 2 * HOUR
+    else:
+        assert isinstance(expiry, Expire) or expiry.gone_since == NOW

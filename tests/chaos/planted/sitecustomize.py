@@ -6,4 +6,4 @@ if os.environ["PLANTED_BUG"] == "forgetful":
     from nodekeeper_common.nodes import taints
 
     really_temporary = taints.is_temporary
-    taints.is_temporary = lambda key, startup: key == "team-a" or really_temporary(key, startup)
+    taints.is_temporary = lambda key, *lists: key == "team-a" or really_temporary(key, *lists)

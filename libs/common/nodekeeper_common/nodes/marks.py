@@ -7,6 +7,8 @@ RESTORED_ANNOTATION = "nodetaintpreserver.example.com/taints-restored"
 REFRESHING_ANNOTATION = "nodekeeper.io/refreshing"
 PROGRESS_ANNOTATION = "nodekeeper.io/refresh-progress"
 STARTUP_TAINT = "node.vanstee.github.io/daemonset-not-ready"
+UNREGISTERED_TAINT = "karpenter.sh/unregistered"
+"""Karpenter gives a Node its labels and taints in the write that lifts this."""
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 
 

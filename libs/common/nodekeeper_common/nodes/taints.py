@@ -1,38 +1,82 @@
 """Taints, and the suite's one list of those that some system sets for a while."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from nodekeeper_common.nodes import marks
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
-_TEMPORARY_PREFIXES = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cluster.x-k8s.io/",
-    "karpenter.sh/",
-    "readiness.k8s.io/",
-    "nidhogg.uswitch.com/",
-    "aws-node-termination-handler/",
-    "remediation.medik8s.io/",
-    "nodekeeper.io/",
-    "ignore-taint.cluster-autoscaler.kubernetes.io/",
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "status-taint.cluster-autoscaler.kubernetes.io/",
-)
-_TEMPORARY_KEYS = frozenset(
+# No setting makes these lasting: the gate would open early, and a dead node's taints would return.
+KUBERNETES_TAINTS = frozenset(
     {
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+        "node.kubernetes.io/unschedulable",
+        "node.kubernetes.io/memory-pressure",
+        "node.kubernetes.io/disk-pressure",
+        "node.kubernetes.io/pid-pressure",
+        "node.kubernetes.io/network-unavailable",
+        marks.OUT_OF_SERVICE_TAINT,
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "node.cloudprovider.kubernetes.io/shutdown",
+    }
+)
+# Keys, and prefixes that end in a slash.
+_TEMPORARY = frozenset(
+    {
+        "node.kubernetes.io/",
+        "node.cloudprovider.kubernetes.io/",
+        # Autoscalers. Not all of karpenter.sh/: its `controller` taint dedicates a pool.
         "ToBeDeletedByClusterAutoscaler",
         "DeletionCandidateOfClusterAutoscaler",
+        "ignore-taint.cluster-autoscaler.kubernetes.io/",
+        "startup-taint.cluster-autoscaler.kubernetes.io/",
+        "status-taint.cluster-autoscaler.kubernetes.io/",
+        "karpenter.sh/disrupted",
+        "karpenter.sh/disruption",
+        marks.UNREGISTERED_TAINT,
+        "atlassian.com/escalator",
+        "autoscaling.cast.ai/draining",
+        # Clouds.
+        "aws-node-termination-handler/",
+        "NodeWithImpairedVolumes",
+        "cloud.google.com/impending-node-termination",
+        "cloud.google.com/maintenance-window-started",
+        "remediator.kubernetes.azure.com/unschedulable",
+        "remediator.aks.microsoft.com/unschedulable",
+        "tke.cloud.tencent.com/uninitialized",
+        "tke.cloud.tencent.com/eni-ip-unavailable",
+        "tke.cloud.tencent.com/direct-eni-ip-unavailable",
+        # Updates and repairs.
+        "node.cluster.x-k8s.io/",
+        "deployment.machine.sapcloud.io/prefer-no-schedule",
+        "kops.k8s.io/scheduled-for-update",
+        "UpdateInProgress",  # OpenShift
+        "weave.works/kured-node-reboot",
+        "kubevirt.io/drain",
+        "remediation.medik8s.io/",
+        "medik8s.io/drain",
+        "medik8s.io/remediation",
+        "medik8s.io/fence-agents-remediation",
+        # Storage.
+        "drbd.linbit.com/lost-quorum",
+        "drbd.linbit.com/force-io-error",
+        "node.deckhouse.io/csi-not-bootstrapped",
+        # Startup gates.
+        "readiness.k8s.io/",
+        "nidhogg.uswitch.com/",
         "cni.istio.io/not-ready",
         "node.gardener.cloud/critical-components-not-ready",
-        "cloud.google.com/impending-node-termination",
-        "NodeWithImpairedVolumes",
-        "medik8s.io/drain",
-        "weave.works/kured-node-reboot",
+        "nodekeeper.io/",
         marks.STARTUP_TAINT,
     }
 )
+# Cilium and the CSI drivers of AWS, and Dell's monitor for each of its drivers.
+_TEMPORARY_ENDINGS = ("/agent-not-ready", ".podmon.storage.dell.com")
+# Some distributions dedicate nodes with it, under Kubernetes' own prefix.
+_LASTING = frozenset({"node.kubernetes.io/role"})
 
 
 class Taint(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
@@ -53,10 +97,12 @@ class Taint(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
         return cls(key=key, value=value, effect=effect)
 
 
-def is_temporary(key: str, startup_key: str) -> bool:
-    return (
-        key == startup_key
-        or key in _TEMPORARY_KEYS
-        or key.startswith(_TEMPORARY_PREFIXES)
-        or key.endswith("/agent-not-ready")
-    )
+def is_temporary(key: str, temporary: Collection[str] = (), lasting: Collection[str] = ()) -> bool:
+    """The user's two lists outrank ours, and in each pair a key outranks its prefix."""
+    if key in KUBERNETES_TAINTS:
+        return True
+    for yes, no in ((temporary, lasting), (_TEMPORARY, _LASTING)):
+        for entry in (key, key[: key.find("/") + 1]):
+            if entry in yes or entry in no:
+                return entry in yes
+    return key.endswith(_TEMPORARY_ENDINGS)

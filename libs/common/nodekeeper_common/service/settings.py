@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from nodekeeper_common.api.labels import Selector
+from nodekeeper_common.api.labels import KEY_PATTERN, SUBDOMAIN_PATTERN, Selector
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes import marks, taints
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.service import setting_types
 
@@ -16,6 +16,12 @@ T = TypeVar("T")
 
 _ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _LEVEL = setting_types.choice("debug", "info", "warning", "error", trace="debug", warn="warning")
+_TAINTS = setting_types.list_of(
+    setting_types.matching(
+        f"{KEY_PATTERN}|{SUBDOMAIN_PATTERN}/",
+        "use a taint's key, or a prefix that ends in a slash, such as example.com/",
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -138,6 +144,27 @@ class NodeSettings(CommonSettings):
     taint_key: str = setting(
         setting_types.KEY, marks.STARTUP_TAINT, "The key of the startup taint."
     )
+    temporary_taints: tuple[str, ...] = setting(
+        _TAINTS, "", "More taints that a system sets for a while: keys, or prefixes ending in `/`."
+    )
+    lasting_taints: tuple[str, ...] = setting(
+        _TAINTS, "", "Taints that last although they are listed as temporary, in the same form."
+    )
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> Self:
+        settings = super().from_env(env)
+        temporary = {*settings.temporary_taints, *taints.KUBERNETES_TAINTS, settings.taint_key}
+        if both := temporary.intersection(settings.lasting_taints):
+            raise UsageError(
+                f"bad setting LASTING_TAINTS: {min(both)} is in TEMPORARY_TAINTS too, "
+                "or is the startup taint, or one that Kubernetes sets and lifts"
+            )
+        return settings
+
+    def is_temporary(self, key: str) -> bool:
+        corrections = self.temporary_taints, self.lasting_taints
+        return key == self.taint_key or taints.is_temporary(key, *corrections)
 
     def selects(self, node: Node) -> bool:
         return not marks.is_ignored(node.labels) and self.node_selector.matches(node.labels)

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from ds_taint_manager.policy.decision import View
+from ds_taint_manager.policy.view import View, note_stamps
 from ds_taint_manager.resources.daemon_sets import DAEMON_SETS
 from ds_taint_manager.resources.pods import POD_SELECTOR, PODS, Pod
 from ds_taint_manager.settings import Settings
@@ -22,15 +22,20 @@ class Caches:
         self.nodes = host.watch(NODES)
         self._pods_on = self._pods.index(lambda pod: (pod.node,))
         self._gated: dict[str, datetime | None] = {}  # With when we saw the taint arrive.
+        self._first_seen: dict[str, dict[datetime, datetime]] = {}
         self.nodes.on_change(self._track_taint)
 
     def view(self, node: Node, now: datetime) -> View:
         if node.name not in self._gated:
             return View()
         down = bool(self._pods.problem or self._daemon_sets.problem)
+        pods = self._pods_on[node.name]
+        first_seen = note_stamps(node, pods, self._first_seen.get(node.name, {}), now)
+        self._first_seen[node.name] = first_seen
         return View(
             daemon_sets=list(self._daemon_sets),
-            pods=self._pods_on[node.name],
+            pods=pods,
+            first_seen=first_seen,
             tainted_at=self._gated[node.name],
             stale=down or self.catching_up_until(now) is not None,
         )
@@ -59,3 +64,4 @@ class Caches:
             self._gated.setdefault(new.name, self._clock() if old else None)
         elif old:
             self._gated.pop(old.name, None)
+            self._first_seen.pop(old.name, None)

@@ -1,32 +1,20 @@
 """The policy: whether a node's gate opens, stays closed, or closes again."""
 
-from collections.abc import Collection
 from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ds_taint_manager.policy.needs import Need, needs_of
-from ds_taint_manager.resources.daemon_sets import DaemonSet
+from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.gate_mark import GateMark
-from ds_taint_manager.resources.pods import Pod
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.clock import earliest, format_duration
+from nodekeeper_common.nodes.marks import UNREGISTERED_TAINT
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.text import listing
-
-
-class View(Struct, frozen=True, kw_only=True):
-    """What is known around one node."""
-
-    daemon_sets: Collection[DaemonSet] = ()
-    pods: Collection[Pod] = ()
-    tainted_at: datetime | None = None
-    """When the taint appeared, if the node was seen without it before."""
-    stale: bool = False
-    """Whether the DaemonSets or the pods are known to be out of date."""
 
 
 class _Verdict(Struct, frozen=True, kw_only=True):
@@ -87,8 +75,8 @@ def _decide_closed(
     node: Node, before: GateMark, view: View, now: datetime, settings: Settings
 ) -> Wait | Open:
     mark = _closed(node, before, view, now, settings)
-    since, booted = mark.closed_at or node.created, mark.rebooted_at or node.created
-    found = needs_of(node, view.daemon_sets, view.pods, booted, now, settings)
+    since = view.start_of(mark.closed_at or node.created, now)
+    found = needs_of(node, view, mark.rebooted_at or node.created, now, settings)
     needs = tuple(sorted(found, key=lambda need: need.daemon_set))
     awaited = [need for need in needs if need.lack]
     deadline = since + settings.max_wait
@@ -96,6 +84,8 @@ def _decide_closed(
 
     for_restore = settings.wait_for_restore and not node.restored
     waits_for = []
+    if node.has_taint(UNREGISTERED_TAINT):  # Which DaemonSets it needs follows from its labels.
+        waits_for.append(f"Karpenter to label the node ({UNREGISTERED_TAINT})")
     if for_restore:
         waits_for.append("taint-preserver to restore the node")
     if awaited and not (overdue and settings.release_after_max_wait):

@@ -1,11 +1,12 @@
 """Which DaemonSets a node needs, and whether each is ready there."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from enum import Enum
 
 from msgspec import Struct
 
+from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.daemon_sets import DaemonSet
 from ds_taint_manager.resources.pods import Pod
 from ds_taint_manager.settings import Settings
@@ -57,22 +58,17 @@ def is_candidate(daemon_set: DaemonSet, settings: Settings) -> bool:
 
 
 def needs_of(
-    node: Node,
-    daemon_sets: Collection[DaemonSet],
-    pods: Collection[Pod],
-    booted: datetime,
-    now: datetime,
-    settings: Settings,
+    node: Node, view: View, booted: datetime, now: datetime, settings: Settings
 ) -> Iterator[Need]:
     """Worked out from DaemonSets, so a pod that is yet to be created is awaited too.
 
     `booted` is when the node's present life began: its creation, or its latest reboot.
     """
     startup = [taint for taint in node.taints if taint.key == settings.taint_key]
-    for key in set(settings.required_daemonsets).difference(each.key for each in daemon_sets):
+    for key in set(settings.required_daemonsets).difference(each.key for each in view.daemon_sets):
         yield Need(key, Lack.MISSING)
-    for each in daemon_sets:
-        if not (is_candidate(each, settings) and each.is_meant_for(node, settings.taint_key)):
+    for each in view.daemon_sets:
+        if not (is_candidate(each, settings) and each.is_meant_for(node, settings.is_temporary)):
             continue
         kept_away = any(map(each.kept_away_by, startup))
         if settings.discovers and (kept_away or not any(map(each.tolerates, startup))):
@@ -85,8 +81,8 @@ def needs_of(
             yield Need(each.key, Lack.NODE_SILENT)
         else:
             # During a surge there are two pods, and either will do.
-            own = (pod for pod in pods if pod.owner_uid == each.uid)
-            judged = (_judge(each.key, pod, node, booted, now, settings) for pod in own)
+            own = (pod for pod in view.pods if pod.owner_uid == each.uid)
+            judged = (_judge(each.key, pod, node, view, booted, now, settings) for pod in own)
             yield min(judged, key=_distance, default=Need(each.key, Lack.NO_POD))
 
 
@@ -97,7 +93,7 @@ def _distance(need: Need) -> tuple[int, float]:
 
 
 def _judge(
-    key: str, pod: Pod, node: Node, booted: datetime, now: datetime, settings: Settings
+    key: str, pod: Pod, node: Node, view: View, booted: datetime, now: datetime, settings: Settings
 ) -> Need:
     if pod.terminating:
         return Need(key, Lack.TERMINATING)
@@ -113,10 +109,9 @@ def _judge(
             if not node.ready:
                 return Need(key, Lack.INHERITED)
             # A quick reboot leaves the node's own Ready condition untouched as well.
-            believed = max(node.status_since, booted) + settings.inherited_pod_grace
-            if now < believed:
+            back = max(view.start_of(node.status_since, now), view.start_of(booted, now))
+            if now < (believed := back + settings.inherited_pod_grace):
                 return Need(key, Lack.INHERITED, until=believed)
-    # Without a minimum, a node whose clock runs ahead has nothing to wait for.
-    if settings.min_ready_duration and now < (settled := ready_since + settings.min_ready_duration):
+    if now < (settled := view.start_of(ready_since, now) + settings.min_ready_duration):
         return Need(key, Lack.SETTLING, until=settled)
     return Need(key)

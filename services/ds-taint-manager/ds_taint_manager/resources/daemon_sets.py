@@ -1,12 +1,12 @@
 """DaemonSets, and which nodes each is meant for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.placement import Affinity, AffinityTerm, Toleration
-from nodekeeper_common.nodes.taints import Taint, is_temporary
+from nodekeeper_common.nodes.taints import Taint
 
 
 class DaemonSet(ApiObject, frozen=True, kw_only=True):
@@ -25,16 +25,14 @@ class DaemonSet(ApiObject, frozen=True, kw_only=True):
     def kept_away_by(self, taint: Taint) -> bool:
         return taint.effect != "PreferNoSchedule" and not self.tolerates(taint)
 
-    def is_meant_for(self, node: Node, startup_key: str) -> bool:
+    def is_meant_for(self, node: Node, is_temporary: Callable[[str], bool]) -> bool:
         """Temporary taints don't count: every new node has one, and would then need nothing."""
         return (
             self.node_name in {"", node.name}
             and self.node_selector.items() <= node.labels.items()
             and (not self.affinity or any(term.matches(node) for term in self.affinity))
             and not any(
-                self.kept_away_by(taint)
-                for taint in node.taints
-                if not is_temporary(taint.key, startup_key)
+                self.kept_away_by(taint) for taint in node.taints if not is_temporary(taint.key)
             )
         )
 

@@ -7,6 +7,7 @@ import msgspec
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import ApiObject, Wire
+from nodekeeper_common.clock import parse_time
 from nodekeeper_common.nodes.placement import Affinity
 
 POD_SELECTOR = "controller-revision-hash,!statefulset.kubernetes.io/pod-name"
@@ -52,11 +53,12 @@ class _Spec(Wire):
 class _Condition(Wire):
     type: str = ""
     status: str = ""
-    last_transition_time: datetime | None = None
+    # Text, because a node's clock can say anything, and year 0 would make the pod unreadable.
+    last_transition_time: str | None = None
 
 
 class _Running(Wire):
-    started_at: datetime | None = None
+    started_at: str | None = None
 
 
 class _Waiting(Wire):
@@ -99,7 +101,7 @@ def _from_wire(pod: _Pod) -> Pod | None:
     ready_since = None
     for condition in status.conditions:
         if condition.type == "Ready" and condition.status == "True":
-            ready_since = condition.last_transition_time or metadata.creation_timestamp
+            ready_since = parse_time(condition.last_transition_time) or metadata.creation_timestamp
     return Pod(
         name=metadata.name,
         namespace=intern(metadata.namespace),
@@ -119,7 +121,7 @@ def _from_wire(pod: _Pod) -> Pod | None:
 def _started(status: _Status) -> datetime | None:
     earliest = None
     for container in status.container_statuses:
-        if (started := container.state.running.started_at) is None:
+        if (started := parse_time(container.state.running.started_at)) is None:
             return None
         if earliest is None or started < earliest:
             earliest = started

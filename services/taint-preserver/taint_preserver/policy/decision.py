@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from nodekeeper_common.clock import format_duration
-from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION
+from nodekeeper_common.clock import end_of_wait, format_duration
+from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION, UNREGISTERED_TAINT
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.text import listing
@@ -16,12 +16,19 @@ FINALIZER = "nodetaintpreserver.example.com/finalizer"
 _NEW_NODE = timedelta(hours=1)
 _EMPTY_RECORD_TTL = timedelta(hours=1)
 _SAME_DEPARTURE = timedelta(minutes=1)
+# kOps labels a Node from its control plane, a moment after the Node has registered.
+_LATE_LABEL, _LATE_LABEL_WAIT = "kops.k8s.io/instancegroup", timedelta(minutes=2)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rest:
     reason: str
     until: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwaitLabels(Rest):
+    """Without them, the node would be taken for another machine, or for a selected one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,6 +198,8 @@ def _decide_restore(
         return Rest(reason="it is being deleted before its restore, so its record stays")
     if not settings.selects(node):
         return mark("it is not selected", None)
+    if wait := _awaited_labels(node, record, now, settings):
+        return wait
     if record is None:
         return mark("it has no record", "NoTaintsToRestore")
     if (saved := record.contents) is None:
@@ -209,6 +218,18 @@ def _decide_restore(
         return mark(reason, "RestoreSkipped", warning=True)
     change = _restoring(node, missing, finalizer)
     return Restore(reason=_keys(missing), change=change, event="TaintsRestored", restored=missing)
+
+
+def _awaited_labels(
+    node: Node, record: StoredRecord | None, now: datetime, settings: Settings
+) -> AwaitLabels | None:
+    if node.has_taint(UNREGISTERED_TAINT):
+        return AwaitLabels(reason=f"Karpenter has yet to label the node ({UNREGISTERED_TAINT})")
+    had = record and record.contents and record.contents.identity.get(_LATE_LABEL)
+    lacks = had and _LATE_LABEL in settings.identity_labels and _LATE_LABEL not in node.labels
+    if lacks and now < (until := end_of_wait(node.created, _LATE_LABEL_WAIT, now)):
+        return AwaitLabels(reason=f"kOps has yet to label the node ({_LATE_LABEL})", until=until)
+    return None
 
 
 def _missing_from(node: Node, saved: Contents, settings: Settings) -> Contents:
@@ -265,7 +286,8 @@ def _decide_deletion(
     # Also if the record looks current: only a write proves that the cache is right about it.
     contents = contents_of(node, settings)
     save = Save(reason="its node is being deleted", contents=contents, gone_since=gone_since)
-    deadline = deleted + settings.finalizer_timeout if settings.use_finalizer else deleted
+    patience = settings.finalizer_timeout if settings.use_finalizer else timedelta()
+    deadline = end_of_wait(deleted, patience, now)
     return LetGo(reason="its record is saved first", change=change, save=save, deadline=deadline)
 
 
@@ -278,6 +300,8 @@ def _decide_expiry(record: StoredRecord | None, now: datetime, settings: Setting
         return Rest(reason="records are kept for ever")
     if not (record.gone_since and (due := expiry(record, settings))):
         return DateRecord(reason="its node is gone", record=record, gone_since=now)
+    if record.gone_since > now + min(_SAME_DEPARTURE, settings.record_ttl):
+        return DateRecord(reason="its date lies in the future", record=record, gone_since=now)
     if now < due:
         return Rest(reason="its node may still return", until=due)
     away = format_duration(due - record.gone_since)
