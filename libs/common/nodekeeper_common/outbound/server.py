@@ -29,6 +29,7 @@ class Answer:
     server: "Server"
     status: int
     body: bytes = field(repr=False)
+    location: str = field(default="", repr=False)
 
     def expect_success(self) -> None:
         if 200 <= self.status < 300:
@@ -66,10 +67,14 @@ class Server:
     ca_file: Path | None = None
     timeout_seconds: float = 10
 
+    @property
+    def ca_setting(self) -> str:
+        return f"{self.prefix}_CA_FILE"
+
     def check_files(self) -> None:
         """For a service's start: raises UsageError if the token or the CA can't be used."""
         try:
-            self._headers(), self._trust()
+            self.headers(), self.trust()
         except OutboundError as cause:
             raise UsageError(f"bad setting {cause}") from None
 
@@ -82,7 +87,7 @@ class Server:
         json: object = None,
     ) -> Answer:
         """`path` goes after the URL's own. Raises OutboundError if no whole answer arrives."""
-        headers, trust = self._headers(), self._trust()
+        headers, trust = self.headers(), self.trust()
         limit = aiohttp.ClientTimeout(total=self.timeout_seconds)
         try:
             url = URL(self.url)
@@ -100,7 +105,8 @@ class Server:
                     ssl=trust,
                     allow_redirects=False,
                 ) as response:
-                    return Answer(self, response.status, await self._body(response))
+                    location = response.headers.get("Location", "")
+                    return Answer(self, response.status, await self._body(response), location)
         except (aiohttp.ClientError, OSError, ValueError) as cause:
             raise OutboundError(f"{self.name} {self._describe(cause)}") from None
 
@@ -112,7 +118,7 @@ class Server:
                 raise OutboundError(f"{self.name} answered with over {_MAX_ANSWER_MIB} MiB")
         return bytes(body)
 
-    def _headers(self) -> dict[str, str]:
+    def headers(self) -> dict[str, str]:
         headers = {"User-Agent": f"nodekeeper/{__version__}"}
         if path := self.token_file:
             setting = f"{self.prefix}_TOKEN_FILE={str(path)!r}"
@@ -122,10 +128,10 @@ class Server:
             headers["Authorization"] = f"Bearer {token}"
         return headers
 
-    def _trust(self) -> ssl.SSLContext | bool:
+    def trust(self) -> ssl.SSLContext | bool:
         if not (path := self.ca_file):
             return True
-        setting = f"{self.prefix}_CA_FILE={str(path)!r}"
+        setting = f"{self.ca_setting}={str(path)!r}"
         try:
             return _context(_read(setting, path))
         except (ssl.SSLError, ValueError):
@@ -139,7 +145,7 @@ class Server:
                 why = getattr(cause.certificate_error, "verify_message", "it is invalid")
                 # The message for a wrong name goes on to quote the host.
                 why = why.partition(",")[0]
-                return f"has a certificate that is not trusted ({why}): check {self.prefix}_CA_FILE"
+                return f"has a certificate that is not trusted ({why}): check {self.ca_setting}"
             case aiohttp.ClientSSLError():
                 return "failed the TLS handshake"
             case aiohttp.ClientConnectorDNSError():
