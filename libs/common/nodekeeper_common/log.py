@@ -4,17 +4,20 @@ import json
 import logging
 import traceback
 from collections import Counter
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
 from loguru import logger
 
 from nodekeeper_common.clock import format_micro_time
+from nodekeeper_common.outlet import Outlet
 from nodekeeper_common.text import printable
 
 if TYPE_CHECKING:
     from loguru import Message
+
+_outlets: list[Outlet] = []
 
 
 # Fields are bound, not passed along: loguru would use them to format the message.
@@ -75,6 +78,9 @@ def configure(level: str, style: str, stream: TextIO | None = None) -> None:
         }
         fields = {key: value for key, value in record["extra"].items() if key not in head}
         line = _as_json(head, fields) if style == "json" else _as_text(head, fields)
+        if _outlets:
+            _outlets[-1].write(line + "\n")
+            return
         with suppress(BrokenPipeError):
             print(line + "\n", end="", file=stream, flush=True)
 
@@ -83,6 +89,18 @@ def configure(level: str, style: str, stream: TextIO | None = None) -> None:
     # Libraries stay at warning: their debug lines can hold credentials.
     logging.basicConfig(handlers=[_Forwarder()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+
+
+@contextmanager
+def never_blocking(descriptor: int = 1) -> Iterator[None]:
+    """For a service, which must go on when nobody reads its log. A command waits instead."""
+    outlet = Outlet(descriptor, lambda count: warning("the log was blocked", dropped_lines=count))
+    _outlets.append(outlet)
+    try:
+        yield
+    finally:
+        if outlet.close(seconds=2):  # Else it stays, or the next line would block the exit.
+            _outlets.remove(outlet)
 
 
 def _as_json(head: dict[str, str], fields: dict[str, object]) -> str:

@@ -1,15 +1,19 @@
 import asyncio
+import time
 from argparse import Namespace
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, Gauge
 
+from nodekeeper_common import clock
 from nodekeeper_common.api.objects import ApiObject
 from nodekeeper_common.clock import MovableClock
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.runtime import controller
 from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.service import host as host_module
 from nodekeeper_common.service.host import Host
 from nodekeeper_common.service.settings import CommonSettings
 from nodekeeper_common.service.web import Address
@@ -60,7 +64,9 @@ async def test_a_wedged_worker_fails_the_health_check(host, background, monkeypa
     await running
 
 
-async def test_moving_the_clock_ends_a_wait(host, background):
+@pytest.mark.parametrize("unannounced", [False, True])
+async def test_a_step_of_the_clock_ends_a_wait(host, background, monkeypatch, unannounced):
+    monkeypatch.setattr(host_module, "_CLOCK_CHECK_SECONDS", 0.1)
     due, looks = host.clock() + timedelta(hours=1), []
 
     async def reconcile(key):
@@ -71,7 +77,12 @@ async def test_moving_the_clock_ends_a_wait(host, background):
     host.on_lead(lambda term: term.run(waiting, reconcile))
     running = background(host.run(ANY_PORT, stop := asyncio.Event()))
     await eventually(lambda: looks)
-    host.clock.move(timedelta(hours=1))
+    if unannounced:
+        stepped = SimpleNamespace(time=lambda: time.time() + 3600, monotonic=time.monotonic)
+        monkeypatch.setattr(host_module, "time", stepped)
+        monkeypatch.setattr(clock, "utc_now", lambda: due)
+    else:
+        host.clock.move(timedelta(hours=1))
     await eventually(lambda: looks == [False, True])
     stop.set()
     await running

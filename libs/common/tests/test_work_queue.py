@@ -1,35 +1,18 @@
 """In virtual time: each test runs on a loop whose clock jumps to the next timer."""
 
 import asyncio
-import functools
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-import looptime
 from hypothesis import given
 from hypothesis import strategies as st
+from virtual_time import in_virtual_time, seconds
 
 from nodekeeper_common.errors import ApiError, ThrottledError, UndoneError
 from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.work_queue import WorkQueue
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-
-
-def in_virtual_time(test):
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        def make_loop():
-            return looptime.patch_event_loop(asyncio.new_event_loop(), _enabled=True)
-
-        with asyncio.Runner(loop_factory=make_loop) as runner:
-            runner.run(test(*args, **kwargs))
-
-    return run
-
-
-def seconds():
-    return asyncio.get_running_loop().time()
 
 
 async def control(reconcile, keys=("a",)):

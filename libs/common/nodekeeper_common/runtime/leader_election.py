@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from nodekeeper_common import log
@@ -42,6 +42,8 @@ class LeaderElection:
         self._lease: Json | None = None
         self._seen_at = 0.0  # When `_lease` last changed.
         self._valid_until = 0.0
+        self._in_doubt = False  # Whether the stored Lease may differ from `_lease`.
+        self._failing_since: float | None = None
         self._stepping_down = asyncio.Event()
         self._problems = log.Problems()
         self.problem: str | None = None
@@ -86,10 +88,13 @@ class LeaderElection:
             raise NotLeaderError("this replica's Lease was not renewed in time")
 
     async def _keep_renewing(self) -> None:
+        tried_at = self._valid_until - self._timing.renew_deadline
         while (left := self._valid_until - time.monotonic()) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
-                    await asyncio.sleep(self._timing.retry)
+                    # From the start of the last try: a slow answer has used the pause up.
+                    await asyncio.sleep(max(tried_at + self._timing.retry - time.monotonic(), 0))
+                    tried_at = time.monotonic()
                     await self._try()
 
     def _until_next_try(self) -> float:
@@ -106,30 +111,42 @@ class LeaderElection:
 
     async def _try(self) -> bool:
         """Take or renew the Lease."""
-        cause: ApiError
         try:
-            async with asyncio.timeout(self._timing.retry * 2):
-                held = await self._take()
-        except TimeoutError:
-            cause = UnreachableError("the API server did not answer in time")
+            held = await self._take()
         except ApiError as error:
             cause = error
         else:
-            self.problem = None
+            self.problem = self._failing_since = None
             self._problems.resolve(None)
             return held
         self._problems.report(None, "cannot hold the Lease; retrying", cause, lease=self._name)
-        if isinstance(cause, MissingPermissionError) or cause.status == 404:
+        self._failing_since = self._failing_since or time.monotonic()
+        lasting = time.monotonic() - self._failing_since >= self._timing.lease
+        if lasting or isinstance(cause, MissingPermissionError) or cause.status == 404:
             self.problem = f"cannot hold the Lease {self._namespace}/{self._name}: {cause}"
         await asyncio.sleep(max(cause.retry_after - self._timing.retry, 0))
         return False
 
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        """Limits one request, and not a whole try, whose three would add up on a slow server.
+
+        A leader allows half of its deadline, so that one lost request leaves time for another.
+        """
+        leading = time.monotonic() < self._valid_until
+        try:
+            async with asyncio.timeout(self._timing.renew_deadline / (2 if leading else 1)):
+                yield
+        except TimeoutError:
+            raise UnreachableError("the API server did not answer in time") from None
+
     async def _take(self) -> bool:
-        if self._holder == self._identity:
+        if self._holder == self._identity and not self._in_doubt:
             with suppress(ConflictError):
                 await self._claim()
                 return True
-        lease = await self._client.find(LEASES, self._name, namespace=self._namespace)
+        async with self._in_time():
+            lease = await self._client.find(LEASES, self._name, namespace=self._namespace)
         if lease and lease.get("spec") != (self._lease or {}).get("spec"):
             self._seen_at = time.monotonic()
         # The holder of a deleted Lease is still at work, and writes it again when it renews.
@@ -157,12 +174,15 @@ class LeaderElection:
         lease = self._lease or {}
         metadata = lease.get("metadata", {"name": self._name, "namespace": self._namespace})
         body = {"metadata": metadata, "spec": {**lease.get("spec", {}), **spec}}
-        self._lease = await self._client.replace(LEASES, body)
+        self._in_doubt = True
+        async with self._in_time():
+            self._lease = await self._client.replace(LEASES, body)
+        self._in_doubt = False
 
     async def _release(self) -> None:
         self._valid_until = 0
         with suppress(ApiError, TimeoutError):  # It expires by itself.
-            async with asyncio.timeout(self._timing.retry):
+            async with asyncio.timeout(self._timing.renew_deadline * 0.7):
                 # Read again: a claim that was cancelled in flight may have landed.
                 self._lease = await self._client.find(LEASES, self._name, namespace=self._namespace)
                 if self._holder == self._identity:

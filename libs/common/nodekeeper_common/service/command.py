@@ -88,12 +88,13 @@ class Service(Generic[S]):
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with connect(self.name, flags.kubeconfig) as client:
-            host = Host(self.name, client, settings, flags)
-            build(host, settings)
-            log.info("starting", service=self.name, version=__version__)
-            await host.run(flags.metrics_addr, stop)
-        log.info("stopped")
+        with log.never_blocking():
+            async with connect(self.name, flags.kubeconfig) as client:
+                host = Host(self.name, client, settings, flags)
+                build(host, settings)
+                log.info("starting", service=self.name, version=__version__)
+                await host.run(flags.metrics_addr, stop)
+            log.info("stopped")
 
     async def _clean_up(self, flags: argparse.Namespace, settings: S) -> None:
         async with connect(self.name, flags.kubeconfig) as client:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -26,6 +27,8 @@ from nodekeeper_common.service.settings import CommonSettings
 
 T = TypeVar("T")
 R = TypeVar("R", bound=ApiObject)
+
+_CLOCK_CHECK_SECONDS = 2
 
 
 class Host:
@@ -129,9 +132,9 @@ class Host:
     async def run(self, address: web.Address, stop: asyncio.Event) -> None:
         """Run until `stop` is set. Raises if a task ends before that."""
         self.spawn("HTTP server", partial(web.serve, self.app, address.listen()))
-        for controller in self._controllers:  # Their timers were set by the time before.
-            soon = asyncio.get_running_loop().call_soon_threadsafe
-            self.clock.on_move(partial(soon, controller.enqueue_all))
+        self.spawn("clock check", self._notice_clock_steps)
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        self.clock.on_move(partial(soon, self._reset_timers))
         tasks = [asyncio.create_task(work(), name=name) for name, work in self._tasks]
         leadership = asyncio.create_task(self._campaign(), name="controllers")
         stopping = asyncio.create_task(stop.wait())
@@ -154,6 +157,20 @@ class Host:
             if cause:
                 log.bug("a task crashed", cause, task=task.get_name())
             raise NodekeeperError(f"stopping, because a task ended: {task.get_name()}")
+
+    async def _notice_clock_steps(self) -> None:
+        """Deadlines are on the wall clock, and timers on the monotonic one, which no step moves."""
+        offset = time.time() - time.monotonic()
+        while True:
+            await asyncio.sleep(_CLOCK_CHECK_SECONDS)
+            before, offset = offset, time.time() - time.monotonic()
+            if abs(offset - before) > _CLOCK_CHECK_SECONDS:
+                log.warning("this machine's clock was stepped", seconds=round(offset - before))
+                self._reset_timers()
+
+    def _reset_timers(self) -> None:
+        for controller in self._controllers:
+            controller.enqueue_all()
 
     async def _campaign(self) -> None:
         if self._beginnings:

@@ -1,0 +1,52 @@
+"""A way out for log lines that never makes the event loop wait, and so never starves the Lease."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+_CAPACITY_BYTES = 4 * 2**20
+
+
+class Outlet:
+    """A thread writes. While its file is blocked, lines beyond the capacity are dropped."""
+
+    def __init__(self, descriptor: int, say_dropped: Callable[[int], None]) -> None:
+        self._descriptor, self._say_dropped = descriptor, say_dropped
+        self._changed = threading.Condition()
+        self._waiting = bytearray()
+        self._dropped = 0
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread.start()
+
+    def write(self, line: str) -> None:
+        with self._changed:
+            if len(self._waiting) < _CAPACITY_BYTES:
+                self._waiting += line.encode(errors="backslashreplace")
+                self._changed.notify()
+            else:
+                self._dropped += 1
+
+    def close(self, seconds: float) -> bool:
+        """Whether everything was written in that time."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closing)
+                batch, self._waiting = memoryview(self._waiting), bytearray()
+                dropped, self._dropped = self._dropped, 0
+            if not batch:
+                return
+            if dropped:
+                self._say_dropped(dropped)
+            # Not through sys.stdout, whose lock a blocked thread would hold when Python exits.
+            with suppress(OSError):
+                while batch:
+                    batch = batch[os.write(self._descriptor, batch) :]
