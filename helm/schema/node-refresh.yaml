@@ -44,3 +44,16 @@ prometheus: &server
         configMapName: *name
         key: {type: string, pattern: "^[-._a-zA-Z0-9]+$"}
 alertmanager: *server
+reporter:
+  type: object
+  additionalProperties: false
+  properties:
+    enabled: {type: boolean}
+    sentinel: {type: string, pattern: '^(/\.?[-\w@+][-\w@+.]*){2,}$'}
+    namespace: {type: string, maxLength: 63, pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"}
+    createNamespace: {type: boolean}
+    withoutPolicy: {type: boolean}
+    nodeSelector: {type: object, additionalProperties: {type: string}}
+    tolerations: {type: array, items: {type: object}}
+    priorityClassName: {type: string}
+    resources: {type: object}

@@ -14,6 +14,22 @@ actions:
 surge:
   enabled: false
 
+# A DaemonSet that keeps each Node's condition RebootRequired true to a file, for when.rebootRequired.
+reporter:
+  enabled: false
+  sentinel: /var/run/reboot-required
+  # Its own, because Pod Security's `baseline` forbids even a read-only hostPath.
+  namespace: nodekeeper-reporter
+  createNamespace: true
+  # Install it even where no admission policy can keep its token from changing any Node's status.
+  withoutPolicy: false
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  priorityClassName: ""
+  resources:
+    requests: {cpu: 1m, memory: 16Mi}
+    limits: {memory: 48Mi}
+
 # For the servers in config.prometheusUrl and config.alertmanagerUrl, in the release's namespace:
 # a Secret with a bearer token in the key `token`, and a CA from a Secret or a ConfigMap.
 prometheus:
