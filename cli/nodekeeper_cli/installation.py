@@ -21,7 +21,7 @@ from nodekeeper_common.api.client import Client, connect
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.nodes.node import DETAILED_NODES, Node
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding, S
 from nodekeeper_common.service.settings import NodeSettings
@@ -116,7 +116,7 @@ class Installation:
         return Controllers(*found)
 
     async def nodes(self) -> Informer[Node]:
-        nodes = Informer(self.client, NODES)
+        nodes = Informer(self.client, DETAILED_NODES)
         await nodes.load()
         return nodes
 

@@ -11,7 +11,7 @@ from node_refresh.resources.refresh import REFRESHES, Refresh
 from node_refresh.scheduling.reconciler import Reconciler
 from node_refresh.settings import Settings
 from node_refresh.turn.reconciler import TurnReconciler
-from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.nodes.node import DETAILED_NODES, Node
 from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.runtime.watches import Watches
@@ -25,7 +25,7 @@ _COALESCE_SECONDS = 0.25
 def build(host: Host, settings: Settings) -> None:
     for server in filter(None, (settings.prometheus, settings.alertmanager)):
         server.check_files()
-    nodes, refreshes = host.watch(NODES), host.watch(REFRESHES)
+    nodes, refreshes = host.watch(DETAILED_NODES), host.watch(REFRESHES)
     pools = Pools(nodes, refreshes)
     cycles = host.controller("node-refresh", keys=refreshes.keys, workers=4, pause_after_error=0.01)
     turns = host.controller("node-refresh-nodes", keys=lambda: [n.name for n in pools.marked()])

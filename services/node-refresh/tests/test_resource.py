@@ -33,6 +33,7 @@ from nodekeeper_sandbox.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples/node-refresh"
 NIGHT = {"start": "22:00", "end": "04:00"}
+REBOOT = {"type": "Job", "template": "reboot"}
 BAD = [
     ({"refreshScheduleDays": 0}, "refreshScheduleDays"),
     ({"nodeCooldownSeconds": -1}, "nodeCooldownSeconds"),
@@ -53,6 +54,29 @@ BAD = [
     ({"action": {"type": "Job", "template": "../secrets"}}, "template"),
     ({"action": {"type": "Delete", "expectReboot": True}}, "need type Job"),
     ({"action": {"template": "reboot"}}, "need type Job"),
+    *(({"when": it}, "when needs") for it in ({}, {"rebootRequired": False}, {"maxSick": 2})),
+    *(({"when": {it: {}}}, it) for it in ("labels", "nodeInfoDiffers")),
+    *(({"when": {"labels": it}}, "labels") for it in ({"a b": "c"}, {"a": "b c"})),
+    ({"when": {"nodeInfoDiffers": {"kernel": "6"}}}, "nodeInfoDiffers"),
+    ({"when": {"nodeInfoDiffers": {"osImage": ""}}}, "nodeInfoDiffers"),
+    ({"when": {"olderThanDays": 0}}, "olderThanDays"),
+    ({"when": {"olderThanDays": 1, "maxSick": "0%"}}, "1% to 100%"),
+    ({"when": {"olderThanDays": 1, "minIntervalSeconds": 0}}, "minIntervalSeconds"),
+    ({"when": {"conditions": []}}, "conditions"),
+    ({"when": {"conditions": [{"type": "A", "status": "false"}]}}, "status"),
+    ({"when": {"conditions": [{"type": "Ready"}]}}, "Ready needs status"),
+    ({"when": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, "oos-operator"),
+    ({"escalation": [{}]}, "needs type Job or Delete"),
+    ({"escalation": [{"type": "Job"}]}, "needs a template"),
+    ({"escalation": [{"type": "Delete"}] * 2}, "repeats an action"),
+    ({"action": REBOOT, "escalation": [{**REBOOT, "expectReboot": True}]}, "repeats an action"),
+    ({"maxFailures": -1}, "maxFailures"),
+    ({"healthChecks": [{"name": "a"}]}, "either promql or alerts"),
+    ({"healthChecks": [{"name": "a", "promql": "up", "alerts": ["a=b"]}]}, "not both"),
+    ({"healthChecks": [{"name": "a", "promql": " "}]}, "promql"),
+    ({"healthChecks": [{"name": "a", "alerts": []}]}, "alerts"),
+    ({"healthChecks": [{"name": "a", "alerts": ["critical"]}]}, "one matcher"),
+    ({"healthChecks": [{"name": "a", "promql": "up"}] * 2}, "name of its own"),
     ({"canary": {"nodes": 0}}, "canary.nodes"),
     ({"canary": {"soakSeconds": -1}}, "canary.soakSeconds"),
     ({"drain": {"requireRoom": "Some"}}, "drain.requireRoom"),
@@ -81,7 +105,13 @@ async def test_the_api_server_and_the_controller_have_the_same_defaults(sandbox)
     days = ["sat", "SUNDAY", "Tues", "wednesday"]
     window = {"start": "9:00", "end": "17:00", "days": days}
     drain = {"waitForPods": "a.io/b=c, d notin (e,f),!g,h,i>3,j!="}
-    for given in ({}, {"window": window, "canary": {}, "drain": drain}):
+    need = {
+        "when": {"conditions": [{"type": "A"}], "nodeInfoDiffers": {"osImage": "x"}},
+        "action": REBOOT,
+        "escalation": [{**REBOOT, "template": "reimage"}, {"type": "Delete"}],
+        "healthChecks": [{"name": "a", "promql": "up"}, {"name": "b", "alerts": ['a=~"b"']}],
+    }
+    for given in ({}, need, {"window": window, "canary": {}, "drain": drain}):
         spec = {"targetNodeLabels": POOL, **given}
         await sandbox.apply({**objects.node_refresh("workers", POOL), "spec": spec})
         assert (await sandbox.client.get(REFRESHES, "workers")).spec == msgspec.convert(spec, Spec)

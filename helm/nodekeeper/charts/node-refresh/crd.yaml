@@ -24,13 +24,19 @@ spec:
           jsonPath: .status.conditions[?(@.type=="Progressing")].message
       schema:
         openAPIV3Schema:
-          description: Drains and renews the nodes of a pool on a schedule.
+          description: Drains and renews the nodes of a pool, on a schedule or when they need it.
           type: object
           required: [spec]
           properties:
             spec:
               type: object
               required: [targetNodeLabels]
+              x-kubernetes-validations:
+                - rule: >-
+                    !has(self.escalation) || self.escalation.all(a,
+                    (a.type != self.action.type || has(a.template) && has(self.action.template) && a.template != self.action.template)
+                    && self.escalation.exists_one(b, a.type == b.type && (!has(a.template) || !has(b.template) || a.template == b.template)))
+                  message: escalation repeats an action, and each runs only once
               properties:
                 targetNodeLabels:
                   description: The pool is the nodes with all of these labels. Empty selects nothing.
@@ -57,7 +63,7 @@ spec:
                     How many of the pool's nodes may be down or being refreshed, as a number or a
                     percentage. Unset, one node in the whole cluster is refreshed at a time.
                   x-kubernetes-int-or-string: true
-                  x-kubernetes-validations:
+                  x-kubernetes-validations: &share
                     - rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
                       message: use a number of at least 1 without quotes, or a percentage from 1% to 100%
                 workloadReadyTimeoutSeconds:
@@ -178,14 +184,15 @@ spec:
                   description: What is done to a node once it is drained.
                   type: object
                   default: {type: Uncordon}
-                  x-kubernetes-validations:
+                  x-kubernetes-validations: &actionRules
                     - rule: self.type != 'Job' || has(self.template)
                       message: type Job needs a template, one of the chart's actions.job.templates
                     - rule: self.type == 'Job' || !(has(self.template) || (has(self.expectReboot) && self.expectReboot))
                       message: template and expectReboot need type Job
-                  properties:
+                  properties: &actionFields
                     type:
                       type: string
+                      maxLength: 16
                       enum: [Uncordon, Job, Delete]
                       default: Uncordon
                     timeoutSeconds:
@@ -204,6 +211,122 @@ spec:
                     expectReboot:
                       description: Success is a new boot ID, whatever becomes of the Job.
                       type: boolean
+                escalation:
+                  description: Tried in order, while an action fails or leaves its node due.
+                  type: array
+                  maxItems: 4
+                  x-kubernetes-validations:
+                    - rule: self.all(a, a.type != 'Uncordon')
+                      message: each entry of escalation needs type Job or Delete
+                  items:
+                    type: object
+                    x-kubernetes-validations: *actionRules
+                    properties: *actionFields
+                maxFailures:
+                  description: This many failed nodes stay cordoned without using the budget. One more stops the cycle.
+                  type: integer
+                  minimum: 0
+                  maximum: 100
+                  default: 0
+                when:
+                  description: Any one of these makes a node due. With it, the schedule plays no part.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: >-
+                        has(self.rebootRequired) && self.rebootRequired || has(self.olderThanDays)
+                        || has(self.labels) || has(self.nodeInfoDiffers) || has(self.conditions)
+                      message: "when needs rebootRequired: true, olderThanDays, labels, nodeInfoDiffers or conditions; leave it out to go by the schedule"
+                  properties:
+                    rebootRequired:
+                      description: It has the condition RebootRequired or kured.dev/reboot-required.
+                      type: boolean
+                    olderThanDays:
+                      description: Since it was last refreshed, or created.
+                      type: integer
+                      minimum: 1
+                      maximum: 36500
+                    labels:
+                      description: It has all of these labels. The action must remove one.
+                      type: object
+                      minProperties: 1
+                      maxProperties: 16
+                      additionalProperties:
+                        type: string
+                        maxLength: 63
+                        x-kubernetes-validations:
+                          - rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                            message: use a label's value, in letters, digits, '-', '_' and '.'
+                      x-kubernetes-validations:
+                        - rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          message: use the keys of labels, such as example.com/patch
+                    nodeInfoDiffers:
+                      description: It reports another value for any of these in status.nodeInfo.
+                      type: object
+                      minProperties: 1
+                      maxProperties: 4
+                      additionalProperties: {type: string, minLength: 1, maxLength: 316}
+                      x-kubernetes-validations:
+                        - rule: self.all(k, k in ['kernelVersion', 'osImage', 'kubeletVersion', 'containerRuntimeVersion'])
+                          message: use kernelVersion, osImage, kubeletVersion or containerRuntimeVersion
+                    conditions:
+                      description: It is sick, because it has had one of these conditions for long enough.
+                      type: array
+                      minItems: 1
+                      maxItems: 32
+                      items:
+                        type: object
+                        required: [type]
+                        x-kubernetes-validations:
+                          - rule: self.type != 'Ready' || self.status == 'False'
+                            message: 'Ready needs status "False": True is healthy, and Unknown is for oos-operator'
+                        properties:
+                          type: {type: string, minLength: 1, maxLength: 316}
+                          status: {type: string, enum: ["True", "False", Unknown], default: "True"}
+                          forSeconds: {type: integer, minimum: 0, maximum: 999999999, default: 0}
+                    maxSick:
+                      description: With more sick nodes than this, and more than one, none is repaired.
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations: *share
+                      default: 20%
+                    minIntervalSeconds:
+                      description: Each action runs at most once on a node in this time.
+                      type: integer
+                      minimum: 1
+                      maximum: 999999999
+                      default: 86400
+                healthChecks:
+                  description: Asked before each cordon and each action, and through a soak. No answer holds too.
+                  type: array
+                  maxItems: 16
+                  x-kubernetes-validations:
+                    - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                      message: each of healthChecks needs a name of its own
+                  items:
+                    type: object
+                    required: [name]
+                    x-kubernetes-validations:
+                      - rule: has(self.promql) != has(self.alerts)
+                        message: a health check needs either promql or alerts, and not both
+                    properties:
+                      name: {type: string, minLength: 1, maxLength: 63}
+                      promql:
+                        description: Holds while this query to PROMETHEUS_URL returns any series.
+                        type: string
+                        maxLength: 2048
+                        pattern: '\S'
+                      alerts:
+                        description: >-
+                          Holds while ALERTMANAGER_URL has an alert that all of these matchers match,
+                          and that is neither silenced nor inhibited.
+                        type: array
+                        minItems: 1
+                        maxItems: 8
+                        items:
+                          type: string
+                          maxLength: 256
+                          x-kubernetes-validations:
+                            - rule: self.matches('^ *[A-Za-z_][A-Za-z0-9_]* *(=|!=|!~)')
+                              message: use one matcher in each entry, such as severity="critical"
             status:
               type: object
               properties:

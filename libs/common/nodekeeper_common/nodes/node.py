@@ -5,7 +5,8 @@ from datetime import datetime
 from functools import lru_cache
 from sys import intern
 
-from msgspec import field
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import Metadata, Wire
@@ -20,6 +21,7 @@ KEPT_ANNOTATIONS = (
     "nodetaintpreserver.example.com/",
     "weave.works/kured-",
     "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-repair",
 )
 # The etcd-only servers of k3s and RKE2 have only the last.
 _CONTROL_PLANE_LABELS = (
@@ -32,6 +34,21 @@ _REMOVAL_TAINTS = (
     "karpenter.sh/disrupted",
     "karpenter.sh/disruption",
 )
+
+
+class NodeCondition(Struct, frozen=True, gc=False):
+    """Without its heartbeat and its message, whose changes mean nothing."""
+
+    type: str
+    status: str
+    since: datetime | None = None
+
+
+class Versions(Wire):
+    kernel_version: str = ""
+    os_image: str = ""
+    kubelet_version: str = ""
+    container_runtime_version: str = ""
 
 
 class Node(Finalizable, frozen=True, kw_only=True):
@@ -48,6 +65,9 @@ class Node(Finalizable, frozen=True, kw_only=True):
     """`True`, `False` or `Unknown`; None while the node has no Ready condition."""
     ready_changed: datetime | None = None
     allocatable: tuple[tuple[str, str], ...] = ()
+    conditions: tuple[NodeCondition, ...] = ()
+    """This and `versions` are filled in only by `DETAILED_NODES`."""
+    versions: Versions = Versions()
 
     @property
     def ready(self) -> bool:
@@ -99,7 +119,7 @@ class _Spec(Wire):
     provider_id: str = field(default="", name="providerID")
 
 
-class _Info(Wire):
+class _Info(Versions):
     boot_id: str = field(default="", name="bootID")
     system_uuid: str = field(default="", name="systemUUID")
 
@@ -157,4 +177,25 @@ def _from_wire(node: _Node) -> Node:
     )
 
 
+@lru_cache(maxsize=256)
+def _shared_versions(*versions: str) -> Versions:
+    return Versions(*versions)
+
+
+@lru_cache(maxsize=256)
+def _shared_condition(condition: _Condition) -> NodeCondition:
+    since = parse_time(condition.last_transition_time)
+    return NodeCondition(intern(condition.type), intern(condition.status), since)
+
+
+def _with_details(node: _Node) -> Node:
+    info = node.status.node_info
+    return replace(
+        _from_wire(node),
+        conditions=tuple(map(_shared_condition, node.status.conditions)),
+        versions=_shared_versions(*(getattr(info, each) for each in Versions.__struct_fields__)),
+    )
+
+
 NODES = resources.NODES.decoded(_Node, _from_wire)
+DETAILED_NODES = resources.NODES.decoded(_Node, _with_details)

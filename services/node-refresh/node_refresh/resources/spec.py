@@ -8,11 +8,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from node_refresh.resources.window import Window
-from nodekeeper_common.api.labels import Selector, is_subdomain
+from nodekeeper_common.api.labels import Selector, check_key, check_value, is_subdomain
 from nodekeeper_common.nodes.node import Node
 
 ActionType = Literal["Uncordon", "Job", "Delete"]
 RoomRule = Literal["LastReplica", "All", "None"]
+VersionField = Literal["kernelVersion", "osImage", "kubeletVersion", "containerRuntimeVersion"]
+_Text = Annotated[str, Meta(min_length=1, max_length=316)]
 _Seconds = Annotated[int, Meta(ge=1, le=999_999_999)]
 _Pause = Annotated[int, Meta(ge=0, le=999_999_999)]
 
@@ -75,6 +77,79 @@ class ActionRules(_Part):
         if self.type == "Job" and not is_subdomain(self.template):
             raise ValueError("type Job needs a template, one of the chart's actions.job.templates")
 
+    def __str__(self) -> str:
+        """What makes it the same action as another."""
+        return f"{self.type} {self.template}".strip()
+
+
+class Sickness(_Part):
+    type: _Text
+    status: Literal["True", "False", "Unknown"] = "True"
+    for_seconds: _Pause = 0
+
+    def __post_init__(self) -> None:
+        if self.type == "Ready" and self.status != "False":
+            raise ValueError(
+                'Ready needs status "False": True is healthy, and Unknown is for oos-operator'
+            )
+
+
+class When(_Part):
+    reboot_required: bool = False
+    older_than_days: Annotated[int, Meta(ge=1, le=36500)] | None = None
+    labels: Annotated[dict[str, str], Meta(min_length=1, max_length=16)] | None = None
+    node_info_differs: Annotated[dict[VersionField, _Text], Meta(min_length=1)] | None = None
+    conditions: Annotated[tuple[Sickness, ...], Meta(min_length=1, max_length=32)] = ()
+    max_sick: Annotated[int, Meta(ge=1)] | str = "20%"
+    min_interval_seconds: _Seconds = 86400
+
+    def __post_init__(self) -> None:
+        causes = (self.older_than_days, self.labels, self.node_info_differs, self.conditions)
+        if not (self.reboot_required or any(causes)):
+            raise ValueError(
+                "when needs rebootRequired: true, olderThanDays, labels, nodeInfoDiffers or "
+                "conditions; leave it out to go by the schedule"
+            )
+        _check_share("maxSick", self.max_sick)
+        try:
+            for key, value in (self.labels or {}).items():
+                check_key(key), check_value(value)
+        except ValueError as cause:
+            raise FieldError("labels", f"labels: {cause}") from None
+
+    def too_many_sick(self, sick: int, pool_size: int) -> bool:
+        limit = self.max_sick
+        over = sick * 100 > pool_size * int(limit[:-1]) if isinstance(limit, str) else sick > limit
+        return over and sick > 1
+
+
+class HealthCheck(_Part):
+    name: Annotated[str, Meta(min_length=1, max_length=63)]
+    promql: Annotated[str, Meta(max_length=2048, pattern=r"\S")] | None = None
+    alerts: (
+        Annotated[
+            tuple[Annotated[str, Meta(max_length=256)], ...], Meta(min_length=1, max_length=8)
+        ]
+        | None
+    ) = None
+
+    def __post_init__(self) -> None:
+        if (self.promql is None) == (self.alerts is None):
+            raise ValueError("a health check needs either promql or alerts, and not both")
+        if not all(
+            re.match(r" *[A-Za-z_][A-Za-z0-9_]* *(=|!=|!~)", it) for it in self.alerts or ()
+        ):
+            raise FieldError("alerts", 'use one matcher in each entry, such as severity="critical"')
+
+
+def _check_share(field: str, share: int | str | None) -> None:
+    if isinstance(share, str) and not re.fullmatch(r"(100|[1-9][0-9]?)%", share):
+        raise FieldError(
+            field,
+            f"{field} is {share!r}: use a number of at least 1 without quotes, "
+            "or a percentage from 1% to 100%",
+        )
+
 
 class Spec(_Part):
     target_node_labels: dict[str, str]
@@ -88,15 +163,24 @@ class Spec(_Part):
     zone_by_zone: bool = False
     drain: DrainRules = DrainRules()
     action: ActionRules = ActionRules()
+    when: When | None = None
+    escalation: Annotated[tuple[ActionRules, ...], Meta(max_length=4)] = ()
+    max_failures: Annotated[int, Meta(ge=0, le=100)] = 0
+    health_checks: Annotated[tuple[HealthCheck, ...], Meta(max_length=16)] = ()
 
     def __post_init__(self) -> None:
-        budget = self.max_unavailable
-        if isinstance(budget, str) and not re.fullmatch(r"(100|[1-9][0-9]?)%", budget):
-            raise FieldError(
-                "maxUnavailable",
-                f"maxUnavailable is {budget!r}: use a number of at least 1 without quotes, "
-                "or a percentage from 1% to 100%",
-            )
+        _check_share("maxUnavailable", self.max_unavailable)
+        if any(each.type == "Uncordon" for each in self.escalation):
+            raise FieldError("escalation", "each entry of escalation needs type Job or Delete")
+        if len(set(map(str, self.actions))) < len(self.actions):
+            raise FieldError("escalation", "escalation repeats an action, and each runs only once")
+        if len({each.name for each in self.health_checks}) < len(self.health_checks):
+            raise FieldError("healthChecks", "each of healthChecks needs a name of its own")
+
+    @property
+    def actions(self) -> tuple[ActionRules, ...]:
+        """In the order in which they are tried."""
+        return (self.action, *self.escalation)
 
     @property
     def schedule(self) -> timedelta:
