@@ -26,12 +26,14 @@ async def run(flags: Namespace) -> None:
         for each, found in zip(controllers.all, results, strict=True)
         for finding in found
     ]
+    if not any(each.deployment or each.running for each in controllers.all):
+        findings.insert(0, ("nodekeeper", _not_installed(flags.namespace)))
     if flags.output == "json":
         report = [{"controller": name} | msgspec.to_builtins(each) for name, each in findings]
         terminal.print_json({"findings": report})
     else:
         for each in controllers.all:
-            if each.deployment is None:
+            if each.deployment is None or each.unknown or each.doubts:
                 terminal.say(f"{each.name}: {each.note}", "dim")
         for name, finding in findings:
             terminal.say(f"{name}: {finding.subject}", "bold yellow")
@@ -41,6 +43,15 @@ async def run(flags: Namespace) -> None:
             terminal.say("Nothing found.", "green")
     if findings:
         raise NodekeeperError(f"{len(findings)} finding{'s' * (len(findings) > 1)}")
+
+
+def _not_installed(namespace: str | None) -> Finding:
+    where = f"the namespace {namespace}" if namespace else "this cluster"
+    return Finding(
+        subject="not installed",
+        problem=f"No controller has a Deployment in {where}, and none leads.",
+        fix="Install the chart, or check --context and -n.",
+    )
 
 
 async def _examine(

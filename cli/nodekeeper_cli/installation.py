@@ -5,7 +5,8 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import ds_taint_manager.diagnosis
@@ -16,12 +17,15 @@ import taint_preserver.diagnosis
 from ds_taint_manager.settings import Settings as GateSettings
 from myapp_operator.settings import Settings as MyAppSettings
 from node_refresh.settings import Settings as RefreshSettings
+from nodekeeper_cli.environment import Environment, read_environment
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client, connect
+from nodekeeper_common.api.leases import LEASES, Lease
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.errors import UsageError
 from nodekeeper_common.nodes.node import DETAILED_NODES, Node
+from nodekeeper_common.outbound.server import UNREAD_URL
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding, S
 from nodekeeper_common.service.settings import NodeSettings
@@ -30,6 +34,7 @@ from taint_preserver.settings import Settings as PreserverSettings
 
 USUAL_NAMESPACE = "nodekeeper"
 _PLACES = {"POD_NAMESPACE", "LEASE_NAME", "CONFIGMAP_NAMESPACE"}
+_IRRELEVANT = {"POD_NAME", "LOG_LEVEL", "LOG_FORMAT"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ class Controller(Generic[S]):
     """The pod that holds a current Lease."""
     bad_setting: str | None
     """Why the Deployment's settings can't be read. The defaults stand in."""
+    unknown: dict[str, str]
+    """Where each setting comes from whose value can't be seen. Its default stands in."""
+    doubts: list[str]
+    """Unread sources that may or may not set something."""
 
     @property
     def name(self) -> str:
@@ -76,7 +85,11 @@ class Controller(Generic[S]):
         if self.bad_setting:
             return f"{self.bad_setting}; assuming the default settings"
         dry_run = isinstance(self.settings, NodeSettings) and self.settings.dry_run
-        return "dry run" if dry_run else None
+        notes = ["dry run"] if dry_run else []
+        for name, source in self.unknown.items():
+            notes.append(f"{name} comes from {source}, which is not read; assuming its default")
+        notes += (f"{source} is not read, and may change the settings" for source in self.doubts)
+        return "; ".join(notes) or None
 
 
 class Controllers(NamedTuple):
@@ -100,12 +113,12 @@ class Installation:
     client: Client
     namespace: str | None
 
+    def now(self) -> datetime:
+        """By the API server's clock, since that of the machine that we run on may be wrong."""
+        return utc_now() - self.client.clock_lead()
+
     async def controllers(self) -> Controllers:
-        deployments = await self.client.list(
-            resources.DEPLOYMENTS,
-            namespace=self.namespace,
-            labels="app.kubernetes.io/part-of=nodekeeper",
-        )
+        deployments = await self._deployments()
         found = await asyncio.gather(
             self._find(taint_preserver.diagnosis.DIAGNOSIS, deployments),
             self._find(ds_taint_manager.diagnosis.DIAGNOSIS, deployments),
@@ -122,7 +135,16 @@ class Installation:
 
     async def look(self) -> tuple[Controllers, Cluster]:
         controllers = await self.controllers()
-        return controllers, Cluster(self.client, await self.nodes(), utc_now())
+        return controllers, Cluster(self.client, await self.nodes(), self.now())
+
+    async def _deployments(self) -> list[Json]:
+        find = partial(
+            self.client.list, resources.DEPLOYMENTS, labels="app.kubernetes.io/part-of=nodekeeper"
+        )
+        first = None if self.namespace else self.client.namespace
+        if first and (found := await find(namespace=first)):
+            return found
+        return await find(namespace=self.namespace)
 
     async def _find(self, diagnosis: Diagnosis[S], deployments: list[Json]) -> Controller[S]:
         name = diagnosis.name
@@ -138,43 +160,44 @@ class Installation:
         namespace = deployment["metadata"]["namespace"] if deployment else self.namespace
         defaults = {"POD_NAMESPACE": namespace or await self._last_led_in(name)}
         defaults["CONFIGMAP_NAMESPACE"] = "" if deployment else self.namespace or ""
-        env = await self._env(deployment) if deployment else {}
-        settings, bad_setting = _read_settings(diagnosis.settings, defaults, env)
+        env = await read_environment(self.client, deployment, name) if deployment else Environment()
+        values, unknown = _see_through(diagnosis.settings, env)
+        settings, bad_setting = _read_settings(diagnosis.settings, defaults, values)
         leader = await self._leader(settings.pod_namespace, settings.lease_name or name)
-        return Controller(diagnosis, deployment, settings, leader, bad_setting)
+        return Controller(diagnosis, deployment, settings, leader, bad_setting, unknown, env.doubts)
 
     async def _last_led_in(self, name: str) -> str:
         """A service that runs outside the cluster keeps its Lease in `default`."""
-        renewals = []
-        for namespace in (USUAL_NAMESPACE, "default"):
-            lease = await self.client.find(resources.LEASES, name, namespace=namespace)
-            if renewed := parse_time((lease or {}).get("spec", {}).get("renewTime")):
-                renewals.append((renewed, namespace))
+        renewals = [
+            (renewed, namespace)
+            for namespace in (USUAL_NAMESPACE, "default")
+            if (renewed := _renewed(await self.client.find(LEASES, name, namespace=namespace)))
+        ]
         return max(renewals)[1] if renewals else USUAL_NAMESPACE
 
-    async def _env(self, deployment: Json) -> dict[str, str]:
-        """Secrets are not read: no verdict depends on one."""
-        env = {}
-        for variable in deployment["spec"]["template"]["spec"]["containers"][0].get("env", ()):
-            source = variable.get("valueFrom", {})
-            if "value" in variable:
-                env[variable["name"]] = variable["value"].replace("$$", "$")
-            elif reference := source.get("configMapKeyRef"):
-                namespace = deployment["metadata"]["namespace"]
-                found = await self.client.find(
-                    resources.CONFIG_MAPS, reference["name"], namespace=namespace
-                )
-                env[variable["name"]] = (found or {}).get("data", {}).get(reference["key"], "")
-        return env
-
     async def _leader(self, namespace: str, name: str) -> str | None:
-        lease = await self.client.find(resources.LEASES, name, namespace=namespace)
-        spec = (lease or {}).get("spec", {})
-        renewed, holder = parse_time(spec.get("renewTime")), spec.get("holderIdentity")
-        term = timedelta(seconds=spec.get("leaseDurationSeconds", 0))
-        if not (holder and renewed) or renewed + term < utc_now():
+        lease = await self.client.find(LEASES, name, namespace=namespace)
+        if not (lease and lease.spec.holder_identity and (renewed := _renewed(lease))):
             return None
-        return str(holder).rsplit("_", maxsplit=1)[0]
+        if abs(self.now() - renewed) > timedelta(seconds=lease.spec.lease_duration_seconds or 0):
+            return None
+        return lease.spec.holder_identity.rsplit("_", maxsplit=1)[0]
+
+
+def _renewed(lease: Lease | None) -> datetime | None:
+    return (lease.renewal_received or parse_time(lease.spec.renew_time)) if lease else None
+
+
+def _see_through(kind: type[S], env: Environment) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables to go by, and where each setting comes from that stays unknown."""
+    values, unknown = dict(env.values), {}
+    for each in kind.describe():
+        source = next(filter(None, map(env.unread.get, (each.name, *each.aliases))), None)
+        if source and each.secret and each.name.endswith("_URL"):
+            values[each.name] = UNREAD_URL  # Verdicts depend only on whether there is one.
+        elif source and each.name not in _IRRELEVANT:
+            unknown[each.name] = source
+    return values, unknown
 
 
 def _read_settings(

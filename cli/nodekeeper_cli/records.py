@@ -3,39 +3,74 @@
 import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 
 from nodekeeper_cli import files, terminal
 from nodekeeper_cli.backup_file import parse_backup
-from nodekeeper_cli.installation import open_installation
+from nodekeeper_cli.installation import Installation, open_installation
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.clock import utc_now
-from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.errors import MissingPermissionError, NodekeeperError, UsageError
 from nodekeeper_common.text import listing
 from taint_preserver import backup
 from taint_preserver.settings import Settings
 
 
+@dataclass(frozen=True)
+class _Place:
+    installation: Installation
+    settings: Settings
+    certain: bool
+    """Whether the namespace is the one that a Deployment names."""
+
+
 @asynccontextmanager
-async def _open(flags: Namespace, doing: str) -> AsyncIterator[tuple[Client, Settings]]:
+async def _open(flags: Namespace, doing: str) -> AsyncIterator[_Place]:
     async with open_installation(flags) as installation:
         preserver = (await installation.controllers()).taint_preserver
-        if preserver.deployment is None or preserver.bad_setting:
-            place = f"records in the namespace {preserver.settings.configmap_namespace}"
+        settings = preserver.settings
+        certain = bool(preserver.deployment) and not (
+            "CONFIGMAP_NAMESPACE" in preserver.unknown or preserver.doubts
+        )
+        if not certain:
+            namespace = flags.namespace or await _search(installation.client, settings)
+            settings = replace(settings, configmap_namespace=namespace)
+        if not certain or preserver.bad_setting:
+            place = f"records in the namespace {settings.configmap_namespace}"
             terminal.warn(f"taint-preserver: {preserver.note}, and {place} (see -n)")
         with terminal.progress(doing):
-            yield installation.client, preserver.settings
+            yield _Place(installation, settings, certain)
+
+
+async def _search(client: Client, settings: Settings) -> str:
+    """Records outlive the Deployment that knew where they are."""
+    found = []
+    with suppress(MissingPermissionError):
+        found = await backup.namespaces_with_records(client)
+    if len(found) > 1 and client.namespace not in found:
+        raise UsageError(f"there are records in {listing(found)}: choose with -n")
+    return found[0] if len(found) == 1 else client.namespace or settings.configmap_namespace
+
+
+async def _refuse_if_misplaced(place: _Place) -> None:
+    """An empty backup looks like a good one until the day that it is needed."""
+    nothing = f"nothing was exported: {place.settings.configmap_namespace} has no records"
+    with suppress(MissingPermissionError):
+        if found := await backup.namespaces_with_records(place.installation.client):
+            raise NodekeeperError(f"{nothing}, but there are some in {listing(found)}: use -n")
+    if not place.certain:
+        raise NodekeeperError(f"{nothing}, and none were found elsewhere: check --context and -n")
 
 
 async def run_list(flags: Namespace) -> None:
-    async with _open(flags, "Reading the records") as (client, settings):
-        records = await backup.list_records(client, settings)
+    async with _open(flags, "Reading the records") as place:
+        records = await backup.list_records(place.installation.client, place.settings)
     if flags.output == "json":
         terminal.print_json({"records": records})
     elif not records:
-        terminal.warn(f"no records in the namespace {settings.configmap_namespace}")
+        terminal.warn(f"no records in the namespace {place.settings.configmap_namespace}")
     else:
-        now = utc_now()
+        now = place.installation.now()
         rows = (
             (
                 each.node or each.name,
@@ -56,8 +91,11 @@ def _contents(record: backup.Listed) -> terminal.Cell:
 
 
 async def run_export(flags: Namespace) -> None:
-    async with _open(flags, "Reading the records") as (client, settings):
+    async with _open(flags, "Reading the records") as place:
+        client, settings = place.installation.client, place.settings
         export = await backup.export_records(client, settings, as_json=flags.output == "json")
+        if not (export.count or export.left_out):
+            await _refuse_if_misplaced(place)
     sys.stdout.write(export.text)
     terminal.warn(f"exported {export.count} records from {settings.configmap_namespace}")
     if export.left_out:
@@ -67,7 +105,8 @@ async def run_export(flags: Namespace) -> None:
 
 async def run_import(flags: Namespace) -> None:
     parsed = parse_backup(*files.read(flags.filename))
-    async with _open(flags, f"Importing {len(parsed.records)} records") as (client, settings):
+    async with _open(flags, f"Importing {len(parsed.records)} records") as place:
+        client, settings = place.installation.client, place.settings
         done = await backup.import_records(client, settings, parsed, force=flags.force)
     if parsed.skipped:
         terminal.warn(f"skipped, as they are not records: {listing(parsed.skipped)}")

@@ -15,7 +15,6 @@ from node_refresh.diagnosis import refreshes
 from node_refresh.forecast.summary import RefreshSummary
 from nodekeeper_cli import terminal
 from nodekeeper_cli.installation import Controller, Installation, open_installation
-from nodekeeper_common.clock import utc_now
 from nodekeeper_common.errors import ApiError
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.informer import Informer
@@ -47,7 +46,7 @@ async def run(flags: Namespace) -> None:
 
 async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
     controllers = await installation.controllers()
-    cluster = Cluster(installation.client, nodes.snapshot(), utc_now())
+    cluster = Cluster(installation.client, nodes.snapshot(), installation.now())
     asked = controllers.of_nodes
     answers = await asyncio.gather(*(c.explain(cluster) for c in asked))
     rows = [

@@ -88,3 +88,10 @@ async def test_every_permission_that_the_chart_grants_is_checked():
             for need in diagnosis.all_permissions(settings)
             for verb in need.verbs.split()
         }
+
+
+async def test_an_empty_cluster_is_not_a_healthy_one(sandbox, nodekeeper):
+    (finding,) = (await nodekeeper.json("doctor", status=1))["findings"]
+    assert finding["subject"] == "not installed"
+    await sandbox.declare("ds-taint-manager")
+    assert "in the namespace typo" in (await nodekeeper("doctor", "-n", "typo", status=1)).stdout

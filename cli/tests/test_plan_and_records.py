@@ -1,8 +1,10 @@
 import codecs
+import json
 
 from nodekeeper_common.api import resources
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
+from taint_preserver_builders import config_map, name_of, store
 
 MANIFEST = """\
 # Weekends only
@@ -88,3 +90,26 @@ async def test_a_bad_setting_does_not_move_the_records_namespace(sandbox, nodeke
     said = (await nodekeeper("records", "export")).stderr
     assert "RECORD_TTL" in said
     assert f"exported 0 records from {chart.NAMESPACE}" in said
+
+
+async def test_a_backup_is_never_empty_while_the_records_lie_elsewhere(sandbox, nodekeeper):
+    async def refused(*flags, status=1):
+        done = await nodekeeper("records", "export", *flags, status=status)
+        assert not done.stdout
+        return done.stderr
+
+    assert "none were found elsewhere" in await refused()
+    await store(sandbox, config_map("gpu-1", "gpu=a100:NoSchedule"), "kube-system")
+    assert "a100" in (await nodekeeper("records", "export")).stdout
+    assert "there are some in kube-system" in await refused("-n", chart.NAMESPACE)
+
+    await store(sandbox, config_map("gpu-2", "gpu=t4:NoSchedule"), "default")
+    assert "records in default, kube-system: choose" in await refused(status=2)
+    config = json.loads(sandbox.plane.kubeconfig.read_text())
+    config["contexts"][0]["context"]["namespace"] = "kube-system"
+    (path := sandbox.plane.folder / "namespaced.kubeconfig").write_text(json.dumps(config))
+    assert "a100" in (await nodekeeper("records", "export", "--kubeconfig", path)).stdout
+
+    await sandbox.declare("taint-preserver")
+    assert "there are some in default, kube-system" in await refused()
+    await sandbox.client.delete(resources.CONFIG_MAPS, name_of("gpu-1"), namespace="kube-system")

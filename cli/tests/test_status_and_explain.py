@@ -1,9 +1,16 @@
 import asyncio
+import copy
 from datetime import timedelta
 
+import pytest
+
+from nodekeeper_cli import installation
 from nodekeeper_common import SERVICES
+from nodekeeper_common.api import client
+from nodekeeper_common.clock import format_micro_time, parse_time, utc_now
 from nodekeeper_common.nodes import marks
-from nodekeeper_sandbox import objects, processes
+from nodekeeper_sandbox import chart, objects, processes
+from nodekeeper_sandbox.chart import NAMESPACE
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
 
@@ -79,6 +86,50 @@ async def test_settings_come_from_the_deployment(sandbox, nodekeeper):
     await sandbox.install({"oos-operator": {"config": {"notReadyThreshold": "3h"}}})
     await sandbox.declare("oos-operator")
     assert "(in 1h59m)" in (await nodekeeper("explain", "dead")).stdout.replace("in 2h", "in 1h59m")
+
+
+async def test_settings_from_secrets_and_config_maps(sandbox, nodekeeper):
+    await (await sandbox.kubelets.add("dead")).die(ago=HOUR)
+    await sandbox.apply(objects.manifest("v1", "ConfigMap", "more", data={"N": "3"}), NAMESPACE)
+    deployment = copy.deepcopy(chart.find(sandbox.manifests, "Deployment", "oos-operator"))
+    deployment["spec"]["replicas"] = 0
+    container = deployment["spec"]["template"]["spec"]["containers"][0]
+
+    async def verdict_with(*variables):
+        container["env"] += variables
+        await sandbox.apply(deployment)
+        verdicts = (await nodekeeper.json("explain", "dead"))["controllers"]
+        return next(each for each in verdicts if each["controller"] == "oos-operator")
+
+    def secret(name):
+        return {"name": name, "valueFrom": {"secretKeyRef": {"name": "fence", "key": "a"}}}
+
+    assert "powered off" not in (await verdict_with())["will"]
+    fenced = await verdict_with(secret("FENCE_URL"))
+    assert "powered off" in fenced["will"]
+    assert (fenced["note"], "invalid" in str(fenced)) == (None, False)
+
+    container["envFrom"] = [{"configMapRef": {"name": "more"}, "prefix": "MY_"}]
+    container["envFrom"].append({"secretRef": {"name": "whole"}})
+    threshold = {"name": "NOT_READY_THRESHOLD", "value": "$(MY_N)h"}
+    waiting = await verdict_with(threshold, secret("MAX_UNHEALTHY"))
+    assert parse_time(waiting["at"]) > utc_now() + HOUR
+    assert "MAX_UNHEALTHY comes from the Secret fence" in waiting["note"]
+    assert "the Secret whole is not read" in waiting["note"]
+
+
+@pytest.mark.parametrize("hours", [-5, 5])
+async def test_neither_our_clock_nor_a_leaders_changes_what_is_seen(sandbox, monkeypatch, hours):
+    for module in (client, installation):
+        monkeypatch.setattr(module, "utc_now", lambda: utc_now() + hours * HOUR)
+    spec = {"holderIdentity": "pod_1", "leaseDurationSeconds": 600}
+    spec["renewTime"] = format_micro_time(utc_now() - hours * HOUR)
+    lease = objects.manifest("coordination.k8s.io/v1", "Lease", "oos-operator", spec=spec)
+    await sandbox.apply(lease, NAMESPACE)
+    async with client.connect("test", str(sandbox.plane.kubeconfig)) as connection:
+        controllers, cluster = await installation.Installation(connection, None).look()
+    assert controllers.oos_operator.leader == "pod"
+    assert abs(cluster.now - utc_now()) < HOUR
 
 
 async def test_a_service_that_runs_outside_the_cluster_is_seen_to_lead(sandbox, nodekeeper):

@@ -91,6 +91,11 @@ async def list_records(client: Client, settings: Settings) -> list[Listed]:
     ]
 
 
+async def namespaces_with_records(client: Client) -> list[str]:
+    """Records have no label, so this reads every ConfigMap of the cluster."""
+    return sorted({record.namespace for record in await client.list(RECORDS)})
+
+
 async def export_records(client: Client, settings: Settings, *, as_json: bool = False) -> Export:
     """A List in ASCII, without namespaces, and without dates by which records would expire."""
     resource = resources.CONFIG_MAPS.decoded(ConfigMap, _with_data)

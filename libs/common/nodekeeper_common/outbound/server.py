@@ -17,6 +17,9 @@ from nodekeeper_common.errors import NodekeeperError, UsageError
 
 T = TypeVar("T")
 
+UNREAD_URL = "https://from-a-secret.invalid/"
+"""Stands in for a URL that the `nodekeeper` command knows only to be set. It is never called."""
+
 _MAX_ANSWER_MIB = 2
 
 
@@ -87,6 +90,8 @@ class Server:
         json: object = None,
     ) -> Answer:
         """`path` goes after the URL's own. Raises OutboundError if no whole answer arrives."""
+        if self.url == UNREAD_URL:
+            raise OutboundError(f"{self.name} was not asked: {self.prefix}_URL is in a Secret")
         headers, trust = self.headers(), self.trust()
         limit = aiohttp.ClientTimeout(total=self.timeout_seconds)
         try:

@@ -6,11 +6,12 @@ from datetime import datetime
 
 from nodekeeper_common import log
 from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.leases import LEASES
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.errors import ApiError, UnreachableError
 from nodekeeper_common.nodes.node import Node
-from oos_operator.resources.heartbeats import LEASES, NAMESPACE, Heartbeat
+from oos_operator.resources.heartbeats import NAMESPACE, Heartbeat
 
 # A kubelet renews this often, so a slower answer would be out of date on arrival.
 _PATIENCE_SECONDS = 10

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nodekeeper_common.api import resources
+from nodekeeper_common.api.leases import LEASES
 from nodekeeper_common.api.objects import Metadata, Wire
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
@@ -27,7 +28,7 @@ from oos_operator.policy.verdicts import (
     Withhold,
 )
 from oos_operator.resources import heartbeats, out_of_service
-from oos_operator.resources.heartbeats import LEASES, Heartbeat
+from oos_operator.resources.heartbeats import Heartbeat
 from oos_operator.settings import Settings
 
 # Beyond this many, one list of all Leases is quicker than a read of each.

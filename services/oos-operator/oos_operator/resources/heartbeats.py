@@ -3,51 +3,13 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from msgspec import field
-
-from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import Wire
-from nodekeeper_common.clock import parse_time
+from nodekeeper_common.api.leases import Lease, LeaseSpec
 
 NAMESPACE = "kube-node-lease"
 
 _USUAL_SECONDS = 40
 # The API server rounds its dates down to this.
 _STEP = timedelta(seconds=1)
-
-
-class _Spec(Wire):
-    renew_time: str | None = None
-    lease_duration_seconds: int | None = None
-
-
-class _Fields(Wire):
-    spec: dict[str, object] = field(default_factory=dict, name="f:spec")
-
-
-class _Manager(Wire):
-    time: str | None = None
-    fields_v1: _Fields = _Fields()
-
-
-class _Metadata(Wire):
-    name: str = ""
-    managed_fields: tuple[_Manager, ...] = ()
-
-
-class Lease(Wire):
-    metadata: _Metadata
-    spec: _Spec = _Spec()
-
-    @property
-    def renewal_received(self) -> datetime | None:
-        """By the API server's clock. An edit of another field, such as a label, is no renewal."""
-        managers = self.metadata.managed_fields
-        dates = (parse_time(each.time) for each in managers if "f:renewTime" in each.fields_v1.spec)
-        return max(filter(None, dates), default=None)
-
-
-LEASES = resources.LEASES.decoded(Lease, lambda lease: lease)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +31,7 @@ class Heartbeat:
         cls, lease: Lease | None, read_at: datetime, clock_lead: timedelta = timedelta()
     ) -> "Heartbeat":
         """`clock_lead` is how far our clock is ahead of the API server's."""
-        spec = lease.spec if lease else _Spec()
+        spec = lease.spec if lease else LeaseSpec()
         term = timedelta(seconds=spec.lease_duration_seconds or _USUAL_SECONDS)
         heartbeat = cls(read_at=read_at, renew_time=spec.renew_time, term=term)
         if not (lease and spec.renew_time):
