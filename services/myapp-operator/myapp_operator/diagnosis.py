@@ -37,6 +37,9 @@ def _about_apps(apps: list[MyApp], *, running: bool) -> Iterator[Finding]:
     for app in apps:
         ready, subject = app.status.condition("Ready"), f"MyApp {app.key}"
         where = f"myapp {app.name} -n {app.namespace}"
+        if app.unreadable_status:
+            problem = f"its status cannot be read: {app.unreadable_status}"
+            yield Finding(subject=subject, problem=problem, fix="myapp-operator writes a new one")
         if app.invalid:
             yield Finding(subject=subject, problem=app.invalid, fix=f"kubectl edit {where}")
         elif running and ready.status == "False" and ready.reason != ROLLING_OUT:

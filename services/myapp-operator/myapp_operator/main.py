@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 from myapp_operator import metrics
 from myapp_operator.cleanup import clean_up
+from myapp_operator.control.children import ChildWriter
 from myapp_operator.control.reconciler import Reconciler
 from myapp_operator.resources.apps import MY_APPS
 from myapp_operator.resources.children import CHILDREN, Child
@@ -47,7 +48,9 @@ def _add_controller(host: Host) -> None:
     controller = host.controller("myapp-operator", keys=apps.keys, pause_after_error=1)
 
     def lead(term: Term) -> None:
-        reconciler = Reconciler(host.client, apps, children, by_app, host.events, host.clock)
+        writer = ChildWriter(host.client, children, host.events)
+        reconciler = Reconciler(apps, writer, by_app, host.events, host.clock)
+        term.follow(apps, reconciler.forget_deleted)
         term.run(controller, reconciler.reconcile)
 
     def enqueue_app(old: Child | TroubledPod | None, new: Child | TroubledPod | None) -> None:
@@ -71,6 +74,9 @@ def _add_webhooks(host: Host, settings: Settings) -> None:
         follow = CertificateKeeper(host, settings, served).run
     host.spawn("certificates", follow)
     host.ready_unless(served.why_unready)
+    # The chart's readiness probe. The webhooks need no watch, so a broken one must not take them
+    # out of their Service, where every change to a MyApp would then be refused.
+    web.add_probe(host.app, "/readyz/webhooks", served.why_unready)
     server, listener = WebhookServer(), host.flags.webhook_addr.listen()
     _add_probe_aliases(server.app, host)
     host.spawn("webhook server", partial(server.run, listener, served.context))

@@ -82,7 +82,8 @@ def _error_type(cause: Exception) -> str:
         return _FORBIDDEN
     if not isinstance(cause, ApiError):
         return _INTERNAL
-    return _REFUSED if 400 <= cause.status < 500 and cause.status != 429 else _UNAVAILABLE
+    refused = cause.refused or (400 <= cause.status < 500 and cause.status != 429)
+    return _REFUSED if refused else _UNAVAILABLE
 
 
 class Inventory(Collector):

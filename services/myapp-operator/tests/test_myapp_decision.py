@@ -215,6 +215,7 @@ def test_the_stored_status_keeps_its_form():
     assert json.loads(msgspec.json.encode(status_of())) == {
         "state": "Running",
         "observedGeneration": 1,
+        "adjustments": None,
         "replicas": 4,
         "readyReplicas": 4,
         "selector": "app=web,managed-by=myapp-controller",

@@ -144,6 +144,15 @@ spec:
                 selector:
                   description: The pods' label selector, for autoscalers.
                   type: string
+                adjustments:
+                  description: The children's fields that admission sets its own way.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      child: {description: Which child., type: string}
+                      field: {description: The field's path., type: string}
+                      digest: {description: Of the stored and the wanted value., type: string}
                 conditions:
                   description: >-
                     Ready is true when this generation has rolled out and all its pods are ready.

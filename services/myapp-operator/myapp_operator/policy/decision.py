@@ -1,12 +1,12 @@
 """What to do about a MyApp and its children."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from myapp_operator.policy.desired import difference, shape
-from myapp_operator.resources.apps import FINALIZER, MyApp
+from myapp_operator.policy.desired import Blueprint
+from myapp_operator.policy.gaps import Gap, difference
+from myapp_operator.resources.apps import FINALIZER, Adjustment, MyApp
 from myapp_operator.resources.children import Child, Kind
-from myapp_operator.resources.spec import Spec
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.text import listing
 
@@ -25,12 +25,17 @@ class Cause:
 @dataclass(frozen=True)
 class Create:
     kind: Kind
+    blueprint: Blueprint
     manifest: Json
 
 
 @dataclass(frozen=True)
 class Update:
+    kind: Kind
+    blueprint: Blueprint
     child: Child
+    gaps: tuple[Gap, ...]
+    """What the write is for."""
     patch: Json
 
 
@@ -69,12 +74,14 @@ class Ignore:
 Verdict = Run | Halt | Delete | LetGo | Ignore
 
 
-def decide(app: MyApp, children: Children) -> Verdict:
+def decide(app: MyApp, children: Children, accepted: Collection[Adjustment] = ()) -> Verdict:
     if app.terminating:
         return _decide_deletion(app, children)
     if app.spec is None:
         return Halt(Cause("InvalidSpec", app.invalid))
-    steps = [_decide_child(app, app.spec, kind, children[kind]) for kind in Kind]
+    steps = [
+        _decide_child(Blueprint(kind, app, app.spec), children[kind], accepted) for kind in Kind
+    ]
     return Run(
         writes=tuple(step for step in steps if isinstance(step, Create | Update)),
         obstacle=next((step for step in steps if isinstance(step, Cause)), None),
@@ -86,20 +93,27 @@ def owned(app: MyApp, child: Child | None) -> Child | None:
 
 
 def _decide_child(
-    app: MyApp, spec: Spec, kind: Kind, child: Child | None
+    blueprint: Blueprint, child: Child | None, accepted: Collection[Adjustment]
 ) -> Create | Update | Cause | None:
+    kind, app = blueprint.kind, blueprint.app
     if child is None:
-        return Create(kind, shape(kind, app, spec, {"metadata": {"name": kind.name_for(app)}}))
+        return Create(kind, blueprint, blueprint.new())
     if not owned(app, child):
         return Cause(
             "NameClash",
-            f"{kind.title()} {child.name} exists and is not owned by this MyApp: "
+            f"{kind.label} {child.name} exists and is not owned by this MyApp: "
             "delete it, or give the MyApp another name",
         )
     if child.terminating:
         return Cause("ChildTerminating", _held(child))
-    patch = difference(child.manifest(), shape(kind, app, spec, child.manifest()))
-    return Update(child, patch) if patch else None
+    stored = child.manifest()
+    if not (gaps := tuple(gap for gap in blueprint.gaps(stored) if gap.accepted() not in accepted)):
+        return None
+    patch = difference(stored, blueprint.laid_over(stored))
+    if not any(gap.field.startswith("spec.template.") for gap in gaps):
+        # Admission might adjust the pods another way this time, and scaling must roll none.
+        patch.get("spec", {}).pop("template", None)
+    return Update(kind, blueprint, child, gaps, patch)
 
 
 def _decide_deletion(app: MyApp, children: Children) -> Verdict:
@@ -116,6 +130,4 @@ def _decide_deletion(app: MyApp, children: Children) -> Verdict:
 
 
 def _held(child: Child) -> str:
-    return (
-        f"{child.kind.title()} {child.name} is being deleted, held by {listing(child.finalizers)}"
-    )
+    return f"{child.kind.label} {child.name} is being deleted, held by {listing(child.finalizers)}"

@@ -4,6 +4,11 @@ Server-side apply can't do this job. It never removes what another field manager
 first manager of an adopted child is the original controller.
 """
 
+from dataclasses import dataclass
+
+import msgspec
+
+from myapp_operator.policy.gaps import Gap, gaps_between
 from myapp_operator.resources.apps import MyApp, pod_labels
 from myapp_operator.resources.children import OWN_FIELDS_ANNOTATION, Kind
 from myapp_operator.resources.spec import Resources, Scheduling, Spec
@@ -40,8 +45,27 @@ class _OwnFields:
         return ",".join(sorted(self._now))
 
 
-def shape(kind: Kind, app: MyApp, spec: Spec, manifest: Json) -> Json:
-    """Turn an existing child's manifest, or an empty one, into what it should be."""
+@dataclass(frozen=True)
+class Blueprint:
+    """All that decides what one child should be."""
+
+    kind: Kind
+    app: MyApp
+    spec: Spec
+
+    def new(self) -> Json:
+        return self.laid_over({"metadata": {"name": self.kind.name_for(self.app)}})
+
+    def laid_over(self, stored: Json) -> Json:
+        copy = msgspec.json.decode(msgspec.json.encode(stored))
+        return _shape(self.kind, self.app, self.spec, copy)
+
+    def gaps(self, stored: Json) -> tuple[Gap, ...]:
+        wanted = self.laid_over(stored)
+        return () if wanted == stored else gaps_between(self.kind, stored, wanted)
+
+
+def _shape(kind: Kind, app: MyApp, spec: Spec, manifest: Json) -> Json:
     metadata = manifest.setdefault("metadata", {})
     metadata.setdefault("labels", {}).update(pod_labels(app.name))
     owner = _entry(metadata.setdefault("ownerReferences", []), "uid", app.uid)
@@ -55,18 +79,6 @@ def shape(kind: Kind, app: MyApp, spec: Spec, manifest: Json) -> Json:
         _shape_deployment(manifest.setdefault("spec", {}), app, spec, own)
         annotations[OWN_FIELDS_ANNOTATION] = str(own)
     return manifest
-
-
-def difference(old: Json, new: Json) -> Json:
-    """The merge patch from one to the other. An absent map is the same as an empty one."""
-    patch: Json = {key: None for key in old if key not in new}
-    for key, value in new.items():
-        if isinstance(value, dict):
-            if inner := difference(old.get(key) or {}, value):
-                patch[key] = inner
-        elif value != old.get(key):
-            patch[key] = value
-    return patch
 
 
 def _shape_service(service: Json, app: MyApp, spec: Spec) -> None:

@@ -11,6 +11,7 @@ from nodekeeper_common.api import phrases
 from nodekeeper_common.api.conditions import StatusCondition
 
 ROLLED_OUT, ROLLING_OUT = "RolledOut", "RollingOut"
+UNDONE = "WriteUndone"
 
 _LONGEST_MESSAGE = 1024
 
@@ -25,6 +26,8 @@ def status_for(
     """`deployment` is the MyApp's own. Without an `obstacle`, it holds this generation's spec."""
     rollout = deployment.rollout if deployment else Rollout()
     wanted = app.spec.replicas if app.spec else app.status.replicas or 1
+    if deployment and not obstacle:  # Admission may have chosen another number.
+        wanted = deployment.replicas or wanted
     seen = deployment is not None and rollout.observed_generation >= deployment.generation
     all_new = seen and rollout.replicas == rollout.updated_replicas == wanted
     complete = all_new and rollout.available_replicas == wanted and not obstacle
@@ -56,6 +59,24 @@ def status_for(
             _condition(app, "Progressing", progress is under_way, progress, now),
         ),
     )
+
+
+def has_taken_effect(app: MyApp) -> bool:
+    """Whether the status says that this generation's spec has reached the children."""
+    progress = app.status.condition("Progressing")
+    current = progress.observed_generation == app.generation
+    return current and progress.reason in {ROLLED_OUT, ROLLING_OUT}
+
+
+def undone_status(before: MyApp, asked: Status, after: MyApp) -> list[str]:
+    """A write of nothing but fields that an older CRD drops has still moved `lastUpdated`."""
+
+    def gist(status: Status) -> object:
+        ready = status.condition("Ready")
+        return status.state, status.observed_generation, ready.status, ready.reason
+
+    lost = gist(asked) != gist(before.status) or after.resource_version == before.resource_version
+    return ["the status"] if lost and after.status == before.status else []
 
 
 def refusal(message: str) -> Cause:

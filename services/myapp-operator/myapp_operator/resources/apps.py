@@ -14,6 +14,14 @@ FINALIZER = "myapps.example.com/finalizer"
 MANAGER = "myapp-controller"
 
 
+class Adjustment(Wire):
+    """A field of a child that admission sets its own way, and that we therefore leave."""
+
+    child: str = ""
+    field: str = ""
+    digest: str = ""
+
+
 class Status(Wire):
     """All but `lastUpdated`, which says when the rest changed."""
 
@@ -23,6 +31,7 @@ class Status(Wire):
     ready_replicas: int | None = None
     selector: str | None = None
     conditions: tuple[StatusCondition, ...] | None = None
+    adjustments: tuple[Adjustment, ...] | None = None
 
     def condition(self, kind: str) -> StatusCondition:
         return condition_in(self.conditions, kind)
@@ -35,17 +44,26 @@ class MyApp(Finalizable, frozen=True, kw_only=True):
     """None if it can't be run, for the reason in `invalid`."""
     invalid: str = ""
     status: Status = Status()
+    unreadable_status: str = ""
+    """Why `status` is blank, though something is stored."""
 
 
 class _MyApp(Wire):
     metadata: Metadata
     spec: msgspec.Raw = msgspec.Raw()
-    status: Status | None = None
+    status: msgspec.Raw = msgspec.Raw(b"null")
+
+
+_decode_status = msgspec.json.Decoder(Status | None).decode
 
 
 def _from_wire(app: _MyApp) -> MyApp:
     metadata, spec = app.metadata, read_spec(app.spec)
     found = list(islice(faults(metadata.name, spec), 5)) if isinstance(spec, Spec) else [spec]
+    try:
+        status, unreadable = _decode_status(app.status), ""
+    except ValueError as cause:
+        status, unreadable = None, str(cause).replace("`$", "`status")
     return MyApp(
         **metadata.identity(),
         generation=metadata.generation,
@@ -53,7 +71,8 @@ def _from_wire(app: _MyApp) -> MyApp:
         terminating=metadata.deletion_timestamp is not None,
         spec=spec if isinstance(spec, Spec) and not found else None,
         invalid="; ".join(fault.message for fault in found),
-        status=app.status or Status(),
+        status=status or Status(),
+        unreadable_status=unreadable,
     )
 
 

@@ -21,6 +21,10 @@ class Kind(StrEnum):
     DEPLOYMENT = "deployment"
     SERVICE = "service"
 
+    @property
+    def label(self) -> str:
+        return CHILDREN[self].kind
+
     def name_for(self, app: MyApp) -> str:
         return f"{app.name}-{self}"
 
@@ -60,6 +64,7 @@ class Child(ApiObject, frozen=True, kw_only=True):
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
     generation: int = 0
+    replicas: int = 0
     rollout: Rollout = Rollout()
     encoded: bytes = b"{}"
     """What `manifest` returns, at a fifth of the memory."""
@@ -84,6 +89,31 @@ class _Child(Wire):
     status: Rollout = Rollout()
 
 
+class _Scale(Wire):
+    replicas: int = 0
+
+
+_decode_child = msgspec.json.Decoder(_Child).decode
+_decode_scale = msgspec.json.Decoder(_Scale).decode
+
+
+def editable(reply: bytes) -> Json:
+    """Like `Child.manifest`, whatever the object's name and owner."""
+    return msgspec.json.decode(_encode_editable(_decode_child(reply)), type=Json)
+
+
+def _encode_editable(child: _Child) -> bytes:
+    metadata = child.metadata
+    kept = {
+        "labels": metadata.labels,
+        "annotations": {
+            k: v for k, v in metadata.annotations.items() if k == OWN_FIELDS_ANNOTATION
+        },
+        "ownerReferences": metadata.owner_references,
+    }
+    return msgspec.json.encode({"metadata": kept, "spec": child.spec})
+
+
 def _owner_uid(references: tuple[Json, ...]) -> str | None:
     """Of the controller if that is a MyApp, or of a MyApp whose `controller` flag was cleared."""
     controllers = [each for each in references if each.get("controller")]
@@ -103,13 +133,6 @@ def _from_wire(kind: Kind, child: _Child) -> Child | None:
         return None
     if not (owner_uid := _owner_uid(metadata.owner_references)):
         return Child(**metadata.identity(), kind=kind)
-    kept = {
-        "labels": metadata.labels,
-        "annotations": {
-            k: v for k, v in metadata.annotations.items() if k == OWN_FIELDS_ANNOTATION
-        },
-        "ownerReferences": metadata.owner_references,
-    }
     return Child(
         **metadata.identity(),
         kind=kind,
@@ -117,8 +140,9 @@ def _from_wire(kind: Kind, child: _Child) -> Child | None:
         terminating=metadata.deletion_timestamp is not None,
         finalizers=metadata.finalizers,
         generation=metadata.generation,
+        replicas=_decode_scale(child.spec).replicas,
         rollout=child.status,
-        encoded=msgspec.json.encode({"metadata": kept, "spec": child.spec}),
+        encoded=_encode_editable(child),
     )
 
 

@@ -1,10 +1,12 @@
 """Keeps the Secret, both `caBundle`s and the served certificate in step.
 
 Every replica does this, leader or not, since each needs a certificate before it is ready. All
-writes name the version that they replace, so replicas that race agree on the winner's.
+writes name the version that they replace, so replicas that race agree on the winner's. All
+go by the API server's clock, so they also agree on what is due.
 """
 
 from base64 import b64encode
+from collections import Counter
 from datetime import datetime, timedelta
 
 from myapp_operator.resources import webhook_objects
@@ -14,7 +16,8 @@ from myapp_operator.webhooks.certificates import Keyring, Renewal, as_pem, read_
 from myapp_operator.webhooks.tls import ServedCertificate
 from nodekeeper_common import log
 from nodekeeper_common.api.client import Patch
-from nodekeeper_common.errors import ConflictError
+from nodekeeper_common.clock import utc_now
+from nodekeeper_common.errors import ConflictError, UndoneError
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.host import Host
 
@@ -22,14 +25,20 @@ from nodekeeper_common.service.host import Host
 # trust, and plenty while the certificate in use still works.
 _FIRST_SETTLING = timedelta(seconds=0.5)
 _LONGEST_SETTLING = timedelta(seconds=10)
+# The API server tells the time in whole seconds, and its answer takes a while.
+_SAME_TIME = timedelta(seconds=5)
+# Our own clock may be put right at any moment.
+_LONGEST_REST = timedelta(minutes=10)
+_MOST_REPEATS = 3
 
 
 class CertificateKeeper:
     def __init__(self, host: Host, settings: Settings, served: ServedCertificate) -> None:
-        self._client, self._clock = host.client, host.clock
+        self._client, self._clock = host.client, served.now
         self._settings, self._served = settings, served
         self._key = f"{settings.pod_namespace}/{settings.webhook_secret}"
         self._bundle_changed: datetime | None = None
+        self._repeats = Counter[tuple[str, bytes | None]]()
         self._controller = host.controller("certificates", keys=lambda: [self._key], workers=1)
         # A watch that selects one name is allowed by a role that names it.
         self._secrets = host.watch(
@@ -57,6 +66,12 @@ class CertificateKeeper:
         self._controller.enqueue(self._key)
 
     async def _reconcile(self, _: str) -> datetime:
+        skew = (await self._client.server())[1] - utc_now()
+        self._served.skew = skew if abs(skew) > _SAME_TIME else timedelta()
+        wake = await self._keep()
+        return min(wake, self._clock() + _LONGEST_REST) - self._served.skew
+
+    async def _keep(self) -> datetime:
         # The configurations first, and then the Secret past the cache: a bundle is never
         # replaced by one from an older Secret.
         found = [(informer, each) for informer in self._configurations for each in informer]
@@ -66,13 +81,28 @@ class CertificateKeeper:
         bundles = [bundle for _, each in found for bundle in each.bundles.values()]
         trusted = [ca for bundle in bundles for ca in read_pem(bundle)]
         keyring = Keyring.read(secret.data) if secret else None
+        undone: UndoneError | None = None
         if renewal := renew(keyring, trusted, self._clock(), self._settings):
-            await self._store(secret or await self._create_secret(), renewal)
-            keyring = renewal.keyring
+            try:
+                keyring = await self._store(secret or await self._create_secret(), renewal)
+            except UndoneError as cause:
+                undone = cause  # What the Secret still holds may be good for weeks.
+                stored = self._secrets.get(self._key)
+                if not (keyring := Keyring.read(stored.data) if stored else None):
+                    raise
         assert keyring is not None  # Without one, a renewal is always due.
+        unpublished: UndoneError | None = None
         for informer, configuration in found:
-            await self._publish(informer, configuration, keyring.bundle)
-        return self._serve(keyring)
+            try:
+                await self._publish(informer, configuration, keyring)
+            except UndoneError as cause:
+                unpublished = cause
+        if unpublished and self._served.certificate:
+            raise unpublished  # The certificate in use may be the only one that is trusted.
+        wake = self._serve(keyring)
+        if failure := undone or unpublished:
+            raise failure
+        return wake
 
     async def _create_secret(self) -> Secret:
         # An apply is authorised by name, unlike a POST. It can't be made conditional, so it
@@ -81,27 +111,58 @@ class CertificateKeeper:
         metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "myapp-operator"}}
         body = {"apiVersion": SECRETS.api_version, "kind": SECRETS.kind, "metadata": metadata}
         secret = await self._client.patch(SECRETS, name, body, namespace=namespace, how=Patch.APPLY)
-        if secret.data:
+        if Keyring.read(secret.data):
             raise ConflictError("another replica has filled the Secret", status=409)
         return secret
 
-    async def _store(self, secret: Secret, renewal: Renewal) -> None:
-        data = {key: b64encode(value).decode() for key, value in renewal.keyring.data().items()}
-        await self._secrets.patch(secret, {"data": data})
+    async def _store(self, secret: Secret, renewal: Renewal) -> Keyring:
+        """Returns what was stored. Admission may put in any keyring that needs no renewal."""
+
+        def undone(stored: Secret) -> list[str]:
+            due = renew(Keyring.read(stored.data), [], self._clock(), self._settings)
+            same = Keyring.read(stored.data) and stored.data.items() >= asked.items()
+            return [f"the Secret {self._key}"] if due and not same else []
+
+        asked = renewal.keyring.data()
+        data = {key: b64encode(value).decode() for key, value in asked.items()}
+        stored = await self._secrets.patch(secret, {"data": data}, undone=undone)
+        before, after = Keyring.read(secret.data), Keyring.read(stored.data)
+        self._count(
+            f"the Secret {self._key}", before.data()["tls.crt"] + before.bundle if before else None
+        )
         log.info("wrote the certificate Secret", secret=self._key, reason=renewal.reason)
+        return after or renewal.keyring
 
     async def _publish(
-        self, informer: Informer[Configuration], configuration: Configuration, bundle: bytes
+        self, informer: Informer[Configuration], configuration: Configuration, keyring: Keyring
     ) -> None:
+        subject, bundle = f"the caBundle of {configuration.name}", keyring.bundle
+        # CAs that someone keeps adding to ours do the webhooks no harm, so we give way.
+        give_way = self._repeats[subject, bundle] >= _MOST_REPEATS
+
+        def undone(stored: Configuration) -> list[str]:
+            return [] if all(map(keyring.is_within, stored.bundles.values())) else [subject]
+
         client_config = {"caBundle": b64encode(bundle).decode()}
         if webhooks := [
             {"name": name, "clientConfig": client_config}
             for name, published in configuration.bundles.items()
-            if published != bundle
+            if published != bundle and not (give_way and keyring.is_within(published))
         ]:
-            await informer.patch(configuration, {"webhooks": webhooks}, how=Patch.STRATEGIC)
+            body = {"webhooks": webhooks}
+            await informer.patch(configuration, body, how=Patch.STRATEGIC, undone=undone)
             self._bundle_changed = self._clock()
+            self._count(subject, bundle)
             log.info("wrote caBundle", configuration=configuration.name)
+
+    def _count(self, subject: str, content: bytes | None) -> None:
+        """Another controller can undo a write after its reply. Raises once that keeps happening."""
+        repeats = self._repeats[subject, content] + 1
+        self._repeats = Counter({k: n for k, n in self._repeats.items() if k[0] != subject})
+        self._repeats[subject, content] = repeats
+        if repeats > _MOST_REPEATS:
+            message = f"something keeps undoing our change to {subject}: have it leave that alone"
+            raise UndoneError(message, status=200)
 
     def _serve(self, keyring: Keyring) -> datetime:
         """Change certificates, once API servers have had time to trust the new one."""
@@ -112,6 +173,7 @@ class CertificateKeeper:
             settling = _FIRST_SETTLING
             if current and keyring.vouches_for(current):
                 settling = min(_LONGEST_SETTLING, (current.not_valid_after_utc - now) / 3)
+            self._bundle_changed = min(self._bundle_changed, now)  # The clock may have gone back.
             if now < (settled := self._bundle_changed + settling):
                 return min(settled, now + _FIRST_SETTLING)
         self._served.load(as_pem(wanted.certificate), wanted.key_pem)

@@ -19,6 +19,7 @@ from myapp_operator.settings import Settings
 _BACKDATE = timedelta(minutes=5)
 _LONGEST_OVERLAP = timedelta(hours=1)
 _MOST_RETIRED = 4
+_CA_NAME = "myapp-operator CA"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Pair:
         return self.issued + (self.certificate.not_valid_after_utc - self.issued) * 2 / 3
 
     def is_fresh(self, now: datetime) -> bool:
-        return self.certificate.not_valid_before_utc <= now < self.due
+        begins, ends = self.certificate.not_valid_before_utc, self.certificate.not_valid_after_utc
+        return begins <= now < ends and now < self.due
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,12 @@ class Keyring:
 
     def vouches_for(self, certificate: x509.Certificate) -> bool:
         return is_signed_by(certificate, (self.ca.certificate, *self.retired))
+
+    def is_within(self, bundle: bytes) -> bool:
+        """Whether a `caBundle` has all our CAs, and no other that we ever issued."""
+        ours, found = {self.ca.certificate, *self.retired}, set(read_pem(bundle))
+        dropped = (each for each in found - ours if _CA_NAME in each.subject.rfc4514_string())
+        return ours <= found and not any(dropped)
 
     def data(self) -> dict[str, bytes]:
         return {
@@ -166,7 +174,7 @@ def _issue_ca(now: datetime, settings: Settings) -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
     # Its own name, so that a client with two of our CAs tries the right one.
     tag = x509.SubjectKeyIdentifier.from_public_key(key.public_key()).digest.hex()[:12]
-    name = _name(f"myapp-operator CA {tag}")
+    name = _name(f"{_CA_NAME} {tag}")
     draft = _draft(name, key, now, now + settings.webhook_ca_lifetime, ca=True).issuer_name(name)
     return Pair(draft.sign(key, hashes.SHA256()), key)
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -27,7 +28,13 @@ class ServedCertificate:
         self.missing = "the webhooks have no certificate yet"
         self.context = self._current = _server_context()
         self.context.sni_callback = self._choose
+        self.skew = timedelta()
+        """How far the API server's clock is ahead of ours."""
         self._clock = clock
+
+    def now(self) -> datetime:
+        """By the clock that judges the certificate."""
+        return self._clock() + self.skew
 
     def load(self, certificate_pem: bytes, key_pem: bytes) -> None:
         """Raises ValueError or OSError, and then the certificate in use stays."""
@@ -43,7 +50,7 @@ class ServedCertificate:
         if self.certificate is None:
             return self.missing
         end = self.certificate.not_valid_after_utc
-        return f"the certificate expired at {format_time(end)}" if end < self._clock() else None
+        return f"the certificate expired at {format_time(end)}" if end < self.now() else None
 
     @cached_property
     def _expiry(self) -> Gauge:

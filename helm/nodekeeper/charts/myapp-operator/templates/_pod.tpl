@@ -8,6 +8,7 @@ metricsPort: {{ $metricsPort }}
 hostNetwork: {{ .Values.hostNetwork | default false }}
 args: ["--metrics-addr=:{{ $metricsPort }}", "--webhook-addr=:{{ $webhookPort }}"]
 {{- if $webhook.enabled }}
+readinessPath: /readyz/webhooks
 ports:
   - {name: webhook, containerPort: {{ $webhookPort }}}
 # Keeps answering until the pod has left the Service. Kubernetes 1.29 has no sleep action yet.
