@@ -1,6 +1,7 @@
 """`nodekeeper plan`: what a refresh would do. It changes nothing."""
 
 from argparse import Namespace
+from collections import Counter
 from datetime import datetime
 
 from node_refresh.diagnosis import plan
@@ -53,6 +54,7 @@ def _from_file(filename: str) -> tuple[str, list[Manifest]]:
 
 def _show(each: Plan, now: datetime) -> None:
     terminal.say(f"NodeRefresh {each.name}", "bold")
+    states = Counter(node.state for node in each.nodes)
     facts = [
         ("action", each.action),
         ("at a time", str(each.budget)),
@@ -60,6 +62,7 @@ def _show(each: Plan, now: datetime) -> None:
         ("window opens", terminal.when(each.window_opens, now)),
         ("starts", terminal.when(each.starts, now) or "not while it is suspended"),
         ("done", f"{each.done} nodes of this cycle" if each.done else None),
+        ("nodes", ", ".join(f"{count} {state}" for state, count in states.items()) or None),
         *(("blocked by", terminal.plain(blocker, "red")) for blocker in each.blockers),
         *(("note", warning) for warning in each.warnings),
     ]
@@ -75,6 +78,7 @@ def _show_node(number: int, node: NodePlan) -> None:
         [
             *(("blocked by", blocker) for blocker in node.blockers),
             *(("note", warning) for warning in node.warnings),
+            *(("no place", each.pod) for each in node.no_place),
             *((move.how, move.pod) for move in node.pods),
         ]
     )

@@ -88,12 +88,12 @@ def _problems(outlook: Outlook, *, running: bool) -> Iterator[tuple[str, str]]:
     pool = view.pools.of(refresh.spec)
     if not any(map(view.settings.selects, pool)):
         yield "it selects no node", edit
-    elif len(pool) == 1:
-        yield "its pool has one node, whose pods would have nowhere to go", "add a node"
+    elif len(view.pools.nodes) == 1:
+        yield "the cluster has one node, whose pods would have nowhere to go", "add a node"
     for hold in outlook.pool.holds:
         if hold.reason == equipment.REASON:
             yield hold.message, hold.way_out
-        elif hold.reason in {"NodesLeft", "WorkloadsNotReady"}:
+        elif hold.reason in {"NodesLeft", "WorkloadsNotReady", "CanaryFailed"}:
             yield hold.message, f"see what blocks with `nodekeeper plan {refresh.name}`"
 
 
@@ -146,6 +146,9 @@ def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NODE_REFRESHES, "patch", subresource="status")
     yield Permission(resources.PODS, "get list watch")
     yield Permission(resources.PODS, "create", subresource="eviction")
+    yield Permission(resources.VOLUME_CLAIMS, "get")
+    yield Permission(resources.VOLUMES, "get")
+    yield Permission(resources.NAMESPACES, "list")
     yield Permission(resources.DISRUPTION_BUDGETS, "list")
     yield Permission(resources.REPLICA_SETS, "get")
     yield Permission(resources.DEPLOYMENTS, "get list watch")

@@ -253,6 +253,8 @@ def test_only_a_change_in_the_pool_has_it_surveyed_again_and_none_scans_the_clus
     pools.nodes.put("d", a_node("d", ready_status="False"))
     assert look()[0].reasons(Standing.WAITING) == {"d": "not Ready"}
     assert pools.nodes not in scans
+    assert pools.concerns(pools.nodes.get("outside"))
+    pools.refreshes.put(refresh.name, a_refresh())
     assert [pools.concerns(pools.nodes.get(name)) for name in ("d", "outside")] == [True, False]
 
 

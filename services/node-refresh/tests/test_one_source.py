@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ from node_refresh.forecast.rehearsal import describe
 from node_refresh.forecast.summary import summary_of
 from node_refresh.resources.progress import Outcome, Progress, Result, cordon, with_outcome
 from node_refresh.resources.refresh import Claim, Cycle, Status, Step
+from node_refresh.room.scout import Room
 from node_refresh.scheduling import choice as choice_module
 from node_refresh.scheduling import decision as decision_module
 from node_refresh.scheduling.choice import choose
@@ -51,17 +53,30 @@ NODES = mostly(
     having(ready_status="False"),
     having(cordoned=True),
     having(finalizers=()),
+    having(annotations={"karpenter.sh/do-not-disrupt": "true"}),
+    having(labels={**POOL, "node-role.kubernetes.io/etcd": ""}),
+    having(labels={**POOL, "node-role.kubernetes.io/etcd": ""}, ready_status="False", created=NOW),
+    having(labels={**POOL, "topology.kubernetes.io/zone": "far"}),
     having(labels={**POOL, "gpu": "yes"}),
     marked("gpu", Step.DRAINING),
     marked("workers", Step.FAILED),
     *map(ended, (Result.SUCCESS, Result.TIMEOUT, Result.ABANDONED)),
 )
-PODS = mostly([a_pod("web")], [a_pod("bare", None)], [a_pod("db", protection="do-not-disrupt")])
+PODS = mostly(
+    [a_pod("web")],
+    [a_pod("bare", None)],
+    [a_pod("db", protection="do-not-disrupt")],
+    [a_pod("big")],
+    [a_pod("big"), a_pod("bare", None)],
+    [a_pod("batch", protection="do-not-disrupt", protected_until=NOW + HOUR)],
+)
 SPECS = st.fixed_dictionaries(
     {
         "suspend": mostly(False, True),
         "window": mostly(None, {"start": "01:00", "end": "02:00"}),
         "maxUnavailable": st.sampled_from([None, 2, 9]),
+        "zoneByZone": st.booleans(),
+        "drain": st.sampled_from([{}, {"requireRoom": "LastReplica"}, {"requireRoom": "All"}]),
         "action": st.sampled_from([{}, {"type": "Delete"}]),
     }
 )
@@ -83,6 +98,14 @@ class Gathered(Reader):
         self._pods, self._budgets = pods, {"default": []}
         self.node, self._allowed, self._has_standby = node, allowed, has_standby
 
+    def forget(self, node):
+        pass
+
+    async def room_for(self, node, view):
+        big = [pod for pod in self._pods[node.name] if pod.name == "big"]
+        lost = [(SimpleNamespace(key=pod.key, workload="big"), "not enough cpu") for pod in big]
+        return Room(lost, {"big"})
+
     async def may(self, permission):
         return self._allowed
 
@@ -97,7 +120,7 @@ async def first_to_start(refresh, view, reader):
         start := decide(refresh, survey(refresh, refresh.cycle, view, tried), view), Start
     ):
         choice = await choose(refresh, start, view, reader)
-        tried |= {node.uid: hold for node, hold in choice.blocked}
+        tried |= {node.uid: hold for node, hold in (*choice.blocked, *choice.waiting)}
         if choice.request or choice.wait:
             return choice.wait or choice.request.node.name, tried
     return start, tried
@@ -122,7 +145,7 @@ async def compare(refresh, view, reader):
         assert {hold.message for hold in (*each.holds, *plan.holds)} <= set(explained.sees)
         assert ("would be cordoned" in describe(each, plan.action)) == (each.state == "ready")
         if node.uid in tried:
-            assert each.state == "blocked"
+            assert each.state == tried[node.uid].standing
             assert tried[node.uid].message in explained.held_by
     return verdict, plan
 

@@ -384,6 +384,7 @@ spec:
                       id: {type: string}
                       step: {type: string, enum: [Cordoning, Draining, Acting, Failed, Settling]}
                       detail: {type: string}
+                      zone: {type: string}
                       action: {type: string}
                       ended: {type: string, format: date-time}
                       workloads:

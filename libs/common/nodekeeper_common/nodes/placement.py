@@ -38,13 +38,13 @@ class AffinityTerm(Wire):
         )
 
 
-class _Required(Wire):
+class NodeTerms(Wire):
     node_selector_terms: tuple[AffinityTerm, ...] = ()
 
 
 class _NodeAffinity(Wire):
-    required: _Required = field(
-        default=_Required(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    required: NodeTerms = field(
+        default=NodeTerms(), name="requiredDuringSchedulingIgnoredDuringExecution"
     )
 
 

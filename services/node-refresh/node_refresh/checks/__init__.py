@@ -9,6 +9,7 @@ from node_refresh.checks import (
     arrivals,
     availability,
     budget,
+    control_plane,
     cooldown,
     equipment,
     failed_action,
@@ -16,14 +17,17 @@ from node_refresh.checks import (
     freshness,
     own_node,
     pods,
+    protection,
     readability,
     recovery,
+    room,
     selection,
     spare,
     standby,
     suspension,
     validity,
     window,
+    zone,
 )
 from node_refresh.checks.check import NodeCheck, PoolCheck, ReadingCheck
 
@@ -45,15 +49,19 @@ POOL_CHECKS: Sequence[PoolCheck] = (
 
 QUEUE_CHECKS: Sequence[NodeCheck] = (
     availability.check,
+    protection.check,
     spare.check,
+    control_plane.check,
 )
-"""Whether a node joins the queue. Answers are kept until a node of the pool or a claim changes."""
+"""Whether a node joins the queue. The `Surveyor` keeps answers until a node or a claim changes."""
 
 NODE_CHECKS: Sequence[NodeCheck] = (
     budget.check_node,
+    zone.check,
     own_node.check,
     fitness.check,
     ReadingCheck(pods.gather, pods.judge),
     ReadingCheck(standby.gather, standby.judge),
+    ReadingCheck(room.gather, room.judge),
 )
-"""Whether a node of the queue may start now."""
+"""Whether a node of the queue may start now. One that a reading check makes wait is deferred."""

@@ -1,43 +1,58 @@
 """No pool that the node is in has more nodes unavailable than its `maxUnavailable`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 from node_refresh.checks.holds import NodeHold, Wait
 from node_refresh.checks.view import View
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.request import Request
+from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
 
+REASON = "BudgetUsed"
 # Bounds the status, and the watches that drains keep open.
 _MOST_AT_ONCE = 50
+_FEW = 5
 _YOUNG = timedelta(minutes=15)
 _WAY_OUT = "wait for those nodes or repair them, or raise maxUnavailable"
 
 
 def check_pool(refresh: Refresh, view: View) -> Iterator[Wait]:
     if why := _why_the_cluster_is_full(refresh, view) or _why_full(refresh, view):
-        yield Wait("BudgetUsed", why, _WAY_OUT)
+        yield Wait(REASON, why, _WAY_OUT, steady=steady(refresh, view))
 
 
 def check_node(request: Request, view: View) -> Iterator[NodeHold]:
     """Other nodes may start where this one can't, if it is in another pool too."""
     node = request.node
     if claimant := view.claimants.get(node.name):
-        yield NodeHold("BudgetUsed", f"{node.name} is held by NodeRefresh {claimant}", _WAY_OUT)
+        yield NodeHold(REASON, f"{node.name} is held by NodeRefresh {claimant}", _WAY_OUT)
     for other in view.pools.refreshes:
         if (
             other.name != request.by
             and other.spec.matches(node)
             and (why := _why_full(other, view))
         ):
-            yield NodeHold("BudgetUsed", why, _WAY_OUT)
+            yield NodeHold(REASON, why, _WAY_OUT)
+
+
+def steady(refresh: Refresh, view: View) -> str | None:
+    """With many NodeRefreshes, naming the node would rewrite each one's status for each node."""
+    if len(view.pools.refreshes) <= _FEW or set(view.claimants.values()) <= {refresh.name}:
+        return None
+    return "other NodeRefreshes are using the budget; `nodekeeper status` names the nodes"
+
+
+def rebooted_by_kured(node: Node) -> bool:
+    """kured annotates a node before it has its lock, so only the cordon says that it has begun."""
+    return node.cordoned and "weave.works/kured-reboot-in-progress" in node.annotations
 
 
 def _why_the_cluster_is_full(refresh: Refresh, view: View) -> str | None:
     taken = view.claimants
     if refresh.spec.max_unavailable is None and taken:
-        return f"one node is refreshed at a time, and {_named(taken, view)}"
+        return f"one node is refreshed at a time, and {_named(_held(view))}"
     for other in filter(None, map(view.pools.refreshes.get, sorted(set(taken.values())))):
         if other.spec.max_unavailable is None:
             return f"NodeRefresh {other.name} allows one node in the whole cluster, and holds it"
@@ -49,17 +64,28 @@ def _why_the_cluster_is_full(refresh: Refresh, view: View) -> str | None:
 def _why_full(refresh: Refresh, view: View) -> str | None:
     def count() -> str | None:
         pool = view.pools.of(refresh.spec)
-        used = {name for name in view.claimants if name in pool}
-        used |= {node.name for node in pool.not_ready() if view.now - node.created >= _YOUNG}
+        used = {node.name: why for node in pool.suspects() if (why := _why_down(node, view))}
+        used |= {name: why for name, why in _held(view).items() if name in pool}
         if len(used) < (budget := refresh.spec.budget(len(pool))):
             return None
-        return f"NodeRefresh {refresh.name} allows {budget} unavailable, and {_named(used, view)}"
+        return f"NodeRefresh {refresh.name} allows {budget} unavailable, and {_named(used)}"
 
     return view.once(("budget", refresh.name), count)
 
 
-def _named(nodes: Collection[str], view: View) -> str:
-    return listing(
-        f"{node} is held by {by}" if (by := view.claimants.get(node)) else f"{node} is not Ready"
-        for node in sorted(nodes)
-    )
+def _why_down(node: Node, view: View) -> str | None:
+    if rebooted_by_kured(node):
+        return "being rebooted by kured"
+    if view.now - node.created < _YOUNG:
+        return None
+    if not node.ready:
+        return "not Ready"
+    return "behind the startup taint" if node.has_taint(view.settings.taint_key) else None
+
+
+def _held(view: View) -> dict[str, str]:
+    return {node: f"held by {by}" for node, by in view.claimants.items()}
+
+
+def _named(nodes: Mapping[str, str]) -> str:
+    return listing(f"{node} is {nodes[node]}" for node in sorted(nodes))

@@ -20,7 +20,7 @@ H = TypeVar("H", bound=Hold)
 class ReadingCheck(Generic[Subject, Facts, H]):
     """One that needs more than the caches hold. `gather` only reads, and `judge` is pure."""
 
-    gather: Callable[[Subject, Reader], Awaitable[Facts]]
+    gather: Callable[[Subject, View, Reader], Awaitable[Facts]]
     judge: Callable[[Subject, Facts, View], Iterable[H | Caution]]
 
 
@@ -47,7 +47,7 @@ async def assess(
     found = Assessment[H]()
     for check in checks:
         if isinstance(check, ReadingCheck):
-            answers = check.judge(subject, await check.gather(subject, reader), view)
+            answers = check.judge(subject, await check.gather(subject, view, reader), view)
         else:
             answers = check(subject, view)
         for answer in answers:

@@ -22,7 +22,7 @@ _SURGE = Grant(Permission(resources.DEPLOYMENTS, "patch"), "restart Deployments"
 Facts = Lack | MissingPermissionError | None
 
 
-async def gather(refresh: Refresh, reader: Reader) -> Facts:
+async def gather(refresh: Refresh, view: View, reader: Reader) -> Facts:
     spec, settings = refresh.spec, reader.settings
     action = ACTIONS[spec.action.type]
     try:

@@ -28,6 +28,8 @@ class Wait(Hold):
     degraded: bool = False
     spells_out: bool = False
     """Whether the status, too, gives the way out."""
+    steady: str | None = None
+    """What the status stores in place of a message that changes too often."""
 
     @property
     def text(self) -> str:

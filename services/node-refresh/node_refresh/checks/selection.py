@@ -10,12 +10,19 @@ from nodekeeper_common.text import listing
 
 def check(refresh: Refresh, view: View) -> Iterator[Wait]:
     wanted = refresh.spec.target_node_labels
-    if refresh.cycle or not wanted or any(map(view.settings.selects, view.pools.of(refresh.spec))):
-        return
-    labels = listing(f"{key}={value}" for key, value in wanted.items())
-    yield Wait(
+    if wanted and not refresh.cycle and not selected(refresh, view):
+        yield no_nodes(refresh)
+
+
+def selected(refresh: Refresh, view: View) -> bool:
+    return any(map(view.settings.selects, view.pools.of(refresh.spec)))
+
+
+def no_nodes(refresh: Refresh) -> Wait:
+    labels = listing(f"{key}={value}" for key, value in refresh.spec.target_node_labels.items())
+    return Wait(
         "NoMatchingNodes",
-        f"no selected node has the labels {labels}",
+        f"no selected node has the labels {labels or 'of an empty targetNodeLabels'}",
         "check targetNodeLabels, NODE_SELECTOR and the label nodekeeper.io/ignore",
         reach=Reach.NEW_CYCLES,
         degraded=True,

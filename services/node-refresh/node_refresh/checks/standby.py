@@ -14,7 +14,7 @@ NO_STANDBY = blocked(
 )
 
 
-async def gather(request: Request, reader: Reader) -> bool:
+async def gather(request: Request, view: View, reader: Reader) -> bool:
     """Whether the action would leave no replica."""
     return ends_the_leader(request, reader.own_pod.node) and not await reader.own_pod.standby()
 

@@ -29,6 +29,13 @@ class View:
     def claimants(self) -> dict[str, str]:
         return self.pools.claimants(but=self.deciding)
 
+    @cached_property
+    def in_turn(self) -> set[str]:
+        """The nodes that are cordoned for a turn, or are about to be."""
+        claims = (claim for refresh in self.pools.refreshes for claim in refresh.status.nodes)
+        claimed = {claim.name for claim in claims if not claim.ended and claim.id != self.deciding}
+        return claimed | {node.name for node in self.pools.marked()}
+
     def once(self, key: Hashable, count: Callable[[], T]) -> T:
         """For what is the same for many nodes, so that a pass over a pool stays one pass."""
         if key not in self._known:

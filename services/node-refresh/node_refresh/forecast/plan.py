@@ -5,13 +5,16 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from node_refresh.checks import equipment
+from node_refresh.checks import equipment, room
 from node_refresh.checks.check import Assessment
-from node_refresh.checks.holds import NodeHold, Standing
+from node_refresh.checks.holds import Caution, NodeHold, Standing
+from node_refresh.forecast import casualties
+from node_refresh.forecast.casualties import Remark
 from node_refresh.forecast.outlook import Outlook
 from node_refresh.resources import workloads
 from node_refresh.resources.pods import Pod, leaving
 from node_refresh.resources.workloads import Workload
+from node_refresh.room.scout import Room
 from node_refresh.scheduling.decision import due
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
@@ -45,6 +48,13 @@ class NodePlan(Struct, frozen=True, kw_only=True, rename="camel"):
     blockers: tuple[str, ...] = ()
     """The messages of `holds`."""
     warnings: tuple[str, ...] = ()
+    """All that is worth knowing and holds nothing, the lists below included."""
+    no_place: tuple[Remark, ...] = ()
+    pinned: tuple[Remark, ...] = ()
+    unknown: tuple[Remark, ...] = ()
+    killed_jobs: tuple[Remark, ...] = ()
+    not_safe_to_evict: tuple[Remark, ...] = ()
+    long_grace: tuple[Remark, ...] = ()
 
 
 class Plan(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -99,7 +109,7 @@ def _is_out(hold: NodeHold) -> bool:
 async def _node_plans(outlook: Outlook, nodes: list[Node]) -> list[NodePlan]:
     reader = outlook.reader
     if len(nodes) > _FEW_NODES:
-        await reader.read_ahead(node.name for node in nodes)
+        await reader.read_ahead([node.name for node in nodes], outlook.view)
     found = {node.name: await outlook.about(node) for node in nodes}
     moving = {
         name: leaving(await reader.pods_on(name), reader.settings)
@@ -112,19 +122,28 @@ async def _node_plans(outlook: Outlook, nodes: list[Node]) -> list[NodePlan]:
         everyone = (pod for pods in moving.values() for pod in pods)
         owners = await workloads.workloads_of(reader.client, everyone)
     return [
-        await _node_plan(outlook, name, each, moving.get(name, []), owners)
-        for name, each in found.items()
+        await _node_plan(outlook, node, found[node.name], moving.get(node.name, []), owners)
+        for node in nodes
     ]
 
 
 async def _node_plan(
     outlook: Outlook,
-    name: str,
+    node: Node,
     found: Assessment[NodeHold],
     pods: list[Pod],
     owners: Mapping[str, Workload],
 ) -> NodePlan:
-    moves, warnings = [], [caution.message for caution in found.cautions]
+    request, view = outlook.survey.request(outlook.refresh, node), outlook.view
+    # Also where `requireRoom` has the controller not look.
+    places = await outlook.reader.room_for(node, view) if pods else Room()
+    cautions = (*found.cautions, *room.judge(request, places, view))
+    moves, warnings = [], [each.message for each in cautions if isinstance(each, Caution)]
+    jobs, unsafe, slow = (
+        tuple(find(pods, request.drain))
+        for find in (casualties.jobs, casualties.not_safe_to_evict, casualties.long_grace)
+    )
+    warnings += (f"pod {each.pod} {each.reason}" for each in (*jobs, *unsafe, *slow))
     for pod in pods:
         how = "evict"
         if (owner := owners.get(pod.uid)) and owner.single:
@@ -134,10 +153,16 @@ async def _node_plan(
                 how = "surge"
         moves.append(Move(pod.key, how))
     return NodePlan(
-        name=name,
+        name=node.name,
         state=found.holds[0].standing.value if found.holds else "ready",
         pods=tuple(moves),
         holds=tuple(map(ShownHold.of, found.holds)),
         blockers=tuple(hold.message for hold in found.holds),
-        warnings=tuple(warnings),
+        warnings=tuple(dict.fromkeys(warnings)),
+        no_place=tuple(Remark(pod.key, why) for pod, why in places.no_place),
+        pinned=tuple(Remark(pod.key, why) for pod, why in places.pinned),
+        unknown=tuple(Remark(pod.key, why) for pod, why in places.unknown),
+        killed_jobs=jobs,
+        not_safe_to_evict=unsafe,
+        long_grace=slow,
     )

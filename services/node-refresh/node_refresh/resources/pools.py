@@ -1,6 +1,6 @@
 """Which nodes are in which pool, and who has claimed which."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from node_refresh.resources.progress import claimant_of, progress_of
 from node_refresh.resources.refresh import Phase, Refresh, Step
@@ -15,7 +15,7 @@ class Pool:
     def __init__(self, spec: Spec, nodes: Store[Node]) -> None:
         self._matches, self._nodes = spec.matches, nodes
         self._names: dict[str, None] = {}
-        self._down: set[str] = set()
+        self._suspects: set[str] = set()
         self.version = object()
         """Replaced when a member comes, goes or changes."""
         for node in nodes:
@@ -30,18 +30,19 @@ class Pool:
     def __contains__(self, name: str) -> bool:
         return name in self._names
 
-    def not_ready(self) -> Iterator[Node]:
-        return filter(None, map(self._nodes.get, self._down))
+    def suspects(self) -> Iterator[Node]:
+        """Every member that may be unavailable is among these."""
+        return filter(None, map(self._nodes.get, self._suspects))
 
     def update(self, old: Node | None, new: Node | None) -> None:
         if old and old.name in self._names:
             del self._names[old.name]
-            self._down.discard(old.name)
+            self._suspects.discard(old.name)
             self.version = object()
         if new and self._matches(new):
             self._names[new.name] = None
-            if not new.ready:
-                self._down.add(new.name)
+            if not new.ready or new.cordoned or new.taints:
+                self._suspects.add(new.name)
             self.version = object()
 
 
@@ -51,6 +52,9 @@ class Pools:
     def __init__(self, nodes: Store[Node], refreshes: Store[Refresh]) -> None:
         self.nodes, self.refreshes = nodes, refreshes
         self._marked = nodes.index(lambda node: [] if (by := claimant_of(node)) is None else [by])
+        self._roles = nodes.index(lambda node: [True] if node.is_control_plane else [])
+        self.version = object()
+        """Replaced when any Node comes, goes or changes."""
         self._pools: dict[frozenset[tuple[str, str]], Pool] = {}
         nodes.on_change(self._update)
         refreshes.on_change(self._drop_unused)
@@ -63,9 +67,16 @@ class Pools:
 
     def concerns(self, node: Node) -> bool:
         """Whether any NodeRefresh has to look again when this node changes."""
-        return claimant_of(node) is not None or any(it.spec.matches(node) for it in self.refreshes)
+        # Any node can be what an open cycle waits for: room, a spare, or the control plane.
+        watched = (each.cycle or each.spec.matches(node) for each in self.refreshes)
+        return claimant_of(node) is not None or any(watched)
+
+    @property
+    def control_plane(self) -> Collection[Node]:
+        return self._roles[True]
 
     def _update(self, old: Node | None, new: Node | None) -> None:
+        self.version = object()
         for pool in self._pools.values():
             pool.update(old, new)
 
@@ -97,6 +108,10 @@ class Pools:
                 if claim.id != but and not (claim.ended and given_up):
                     taken[claim.name] = refresh.name
         return taken
+
+
+def zone_of(node: Node) -> str:
+    return node.labels.get("topology.kubernetes.io/zone", "")
 
 
 def _labels(spec: Spec) -> frozenset[tuple[str, str]]:

@@ -61,6 +61,7 @@ class Claim(Wire, omit_defaults=True):
     id: str
     step: Step
     detail: str = ""
+    zone: str = ""
     action: ActionType | None = None
     """Stored before the action begins: it outlasts a Node that is deleted or edited by hand."""
     ended: datetime | None = None

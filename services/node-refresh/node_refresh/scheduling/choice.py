@@ -9,32 +9,35 @@ from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.request import Request
-from node_refresh.scheduling.decision import Start, waiting_for
+from node_refresh.scheduling.decision import Start
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
 
 
 @dataclass
 class Choice:
-    """With neither a request nor a wait, the nodes in `blocked` leave the queue to the next."""
+    """With neither a request nor a wait, the held nodes leave the queue to the next."""
 
     request: Request | None = None
     cautions: list[Caution] = field(default_factory=list)
     wait: Wait | None = None
     blocked: list[tuple[Node, NodeHold]] = field(default_factory=list)
+    waiting: list[tuple[Node, NodeHold]] = field(default_factory=list)
 
 
 async def choose(refresh: Refresh, start: Start, view: View, reader: Reader) -> Choice:
     if holds := (await assess(POOL_CHECKS, refresh, view, reader, stop=True)).holds:
         return Choice(wait=holds[0])
-    choice, waiting = Choice(), None
+    choice = Choice()
     for request in start.candidates:
         found = await assess(NODE_CHECKS, request, view, reader, stop=True)
         if not found.holds:
-            return Choice(request, found.cautions, blocked=choice.blocked)
-        if (first := found.holds[0]).standing is Standing.WAITING:
-            waiting = first
+            choice.request, choice.cautions = request, found.cautions
+            break
+        if grave := [hold for hold in found.holds if hold.standing is not Standing.WAITING]:
+            why = listing((hold.message for hold in grave), limit=3)
+            choice.blocked.append((request.node, blocked(why, grave[0].way_out)))
         else:
-            why = listing((hold.message for hold in found.holds), limit=3)
-            choice.blocked.append((request.node, blocked(why, first.way_out)))
-    return choice if choice.blocked else Choice(wait=waiting_for(refresh, waiting))
+            choice.waiting.append((request.node, found.holds[0]))
+        reader.forget(request.node.name)
+    return choice

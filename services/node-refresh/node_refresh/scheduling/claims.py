@@ -2,12 +2,13 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import Caution, NodeHold, blocked
 from node_refresh.leader import Leader
+from node_refresh.resources.pools import zone_of
 from node_refresh.resources.progress import Progress
 from node_refresh.resources.refresh import REFRESHES, Claim, Cycle, Refresh, Step, write_status
 from node_refresh.resources.request import Request
@@ -30,11 +31,15 @@ class Claims:
         found: Survey,
         request: Request,
         cautions: Sequence[Caution],
+        in_turn: Collection[str],
     ) -> NodeHold | None:
-        """Returns a hold if the API server refuses the cordon for good."""
+        """Returns a hold if the API server refuses the cordon for good.
+
+        `in_turn` is the nodes whose drains the checks have allowed for.
+        """
         leader, node = self._leader, request.node
-        claim = Claim(node.name, node.uid, secrets.token_hex(6), Step.CORDONING)
-        if not await self._claim(refresh, found, request, claim):
+        claim = Claim(node.name, node.uid, secrets.token_hex(6), Step.CORDONING, zone=zone_of(node))
+        if not await self._claim(refresh, found, request, claim, in_turn):
             return None
         progress = Progress(
             Step.DRAINING,
@@ -61,10 +66,17 @@ class Claims:
             leader.announce(request.by, node, reason, f"{what}; trying all the same", warning=True)
         return None
 
-    async def _claim(self, refresh: Refresh, found: Survey, request: Request, claim: Claim) -> bool:
+    async def _claim(
+        self,
+        refresh: Refresh,
+        found: Survey,
+        request: Request,
+        claim: Claim,
+        in_turn: Collection[str],
+    ) -> bool:
         leader = self._leader
         async with self._claiming:
-            if self._is_held(refresh, request, claim):
+            if self._is_held(refresh, request, claim, in_turn):
                 return False
             claimed = refresh.with_status(refresh.status.with_claim(claim))
             status = reporting(claimed, busy(claimed.status.nodes), found, leader.clock())
@@ -73,14 +85,18 @@ class Claims:
             # became of the answers, the later one sees the earlier.
             for each in await leader.client.list(REFRESHES):
                 leader.refreshes.absorb(each)
-            if self._is_held(refresh, request, claim):
+            if self._is_held(refresh, request, claim, in_turn):
                 await self._withdraw(refresh, claim)
                 return False
         return True
 
-    def _is_held(self, refresh: Refresh, request: Request, claim: Claim) -> bool:
+    def _is_held(
+        self, refresh: Refresh, request: Request, claim: Claim, in_turn: Collection[str]
+    ) -> bool:
         """Anything in the caches may have changed during the reads and writes."""
         view = self._leader.view(deciding=claim.id)
+        if not view.in_turn.issubset(in_turn):  # Its pods may take the room that ours were given.
+            return True
         on_node = (*QUEUE_CHECKS, *NODE_CHECKS)
         return bool(first_hold(POOL_CHECKS, refresh, view) or first_hold(on_node, request, view))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, availability
+from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, availability, budget, selection
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import NodeHold, Reach, Standing, Wait
 from node_refresh.checks.view import View
@@ -19,6 +19,8 @@ _SUCCEEDED_FOR = timedelta(minutes=1)
 _FIRST_RETRY, LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
 # Enough that a pool of blocked nodes isn't surveyed again for each of them.
 _CANDIDATES = 25
+# Where many have been held already, more share one round of reads.
+_MOST_CANDIDATES = 200
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ def decide(refresh: Refresh, found: Survey, view: View) -> Verdict:
     if not (cycle := refresh.cycle):
         return _decide_beginning(refresh, hold, view)
     claims = refresh.status.nodes
-    if not claims and (cycle.retry_at or not found.queue):
+    if not claims and not found.total:
+        return _decide_emptied(refresh, hold, view)
+    if not claims and (not found.queue or (cycle.retry_at and not found.returned)):
         return _decide_ending(refresh, cycle, found, view)
     if hold:
         return busy(claims, hold.until) if claims else hold
@@ -93,11 +97,12 @@ def busy(claims: tuple[Claim, ...], until: datetime | None = None) -> Wait:
     return Wait("ProcessingNode", message, until=until, phase=Phase.PROCESSING)
 
 
-def waiting_for(refresh: Refresh, hold: NodeHold | None) -> Wait:
+def _waiting_for(refresh: Refresh, hold: NodeHold | None, view: View) -> Wait:
     """What a NodeRefresh says when no node of its queue may start."""
     if refresh.status.nodes or not hold:
         return busy(refresh.status.nodes, hold.until if hold else None)
-    return Wait(hold.reason, hold.message, hold.way_out, hold.until)
+    steady = budget.steady(refresh, view) if hold.reason == budget.REASON else None
+    return Wait(hold.reason, hold.message, hold.way_out, hold.until, steady=steady)
 
 
 def _decide_beginning(refresh: Refresh, hold: Wait | None, view: View) -> Verdict:
@@ -124,6 +129,18 @@ def _begin(refresh: Refresh, view: View) -> Begin:
     return Begin(second + _SECOND if arriving else second, next_due(refresh, view.now).reason)
 
 
+def _decide_emptied(refresh: Refresh, hold: Wait | None, view: View) -> Verdict:
+    """No node is left of the cycle, so it can't succeed. It goes on if they come back."""
+    pool = filter(view.settings.selects, view.pools.of(refresh.spec))
+    if not (oldest := min((node.created for node in pool), default=None)):
+        return selection.no_nodes(refresh)
+    if hold and hold.reach is Reach.NEW_CYCLES:
+        return hold
+    if view.now < oldest + _SECOND:  # Or the next cycle would be empty too.
+        return Wait("FindingNodes", "choosing the first node", until=oldest + _SECOND)
+    return Begin(_begin(refresh, view).began, "the last cycle lost all of its nodes")
+
+
 def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) -> Verdict:
     spec, now = refresh.spec, view.now
     left, waiting = found.reasons(Standing.BLOCKED), found.reasons(Standing.WAITING)
@@ -142,10 +159,12 @@ def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) ->
     if left:
         pause = min(_FIRST_RETRY * 2 ** min(cycle.retries, 10), LONGEST_RETRY)
         return Postpone(now + pause, found.summary)
+    holds = (found.holds[name] for name in sorted(waiting))
+    telling = next((hold for hold in holds if hold.reason != availability.UNAVAILABLE), None)
     return Wait(
-        availability.UNAVAILABLE,
+        telling.reason if telling else availability.UNAVAILABLE,
         f"waiting for {with_reasons(waiting)}",
-        "make those nodes, and one more of the pool, available",
+        telling.way_out if telling else "make those nodes, and one more of the pool, available",
         None if spec.suspend else renewal,
         degraded=not view.claimants,
     )
@@ -153,6 +172,7 @@ def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) ->
 
 def _decide_next_node(refresh: Refresh, found: Survey, view: View) -> Wait | Start:
     candidates, last = list[Request](), None
+    most = min(_CANDIDATES + len(found.holds) + found.returned, _MOST_CANDIDATES)
     for node in found.queue:
         # The cordon needs the latest resourceVersion, which a reused survey may lack.
         request = found.request(refresh, view.pools.nodes.get(node.name) or node)
@@ -161,6 +181,6 @@ def _decide_next_node(refresh: Refresh, found: Survey, view: View) -> Wait | Sta
             last = hold
             continue
         candidates.append(request)
-        if len(candidates) == _CANDIDATES:
+        if len(candidates) == most:
             break
-    return Start(tuple(candidates)) if candidates else waiting_for(refresh, last)
+    return Start(tuple(candidates)) if candidates else _waiting_for(refresh, last, view)

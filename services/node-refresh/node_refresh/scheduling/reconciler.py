@@ -10,6 +10,7 @@ from node_refresh.actions import ACTIONS
 from node_refresh.checks import readability
 from node_refresh.checks.holds import NodeHold, Standing, Wait
 from node_refresh.checks.own_node import ends_the_leader
+from node_refresh.checks.view import View
 from node_refresh.leader import Leader
 from node_refresh.resources.progress import Outcome, Result, progress_of, with_outcome
 from node_refresh.resources.refresh import (
@@ -24,7 +25,7 @@ from node_refresh.resources.refresh import (
     write_status,
 )
 from node_refresh.scheduling.awaiting import Awaiting
-from node_refresh.scheduling.choice import Choice, choose
+from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.claims import Claims
 from node_refresh.scheduling.decision import (
     Begin,
@@ -37,6 +38,7 @@ from node_refresh.scheduling.decision import (
     decide,
     expected,
 )
+from node_refresh.scheduling.deferrals import Deferrals
 from node_refresh.scheduling.status import (
     after_step,
     claimed_node,
@@ -65,6 +67,7 @@ class _Round:
 
     key: object = None
     tried: dict[str, NodeHold] = field(default_factory=dict)
+    deferrals: Deferrals = field(default_factory=Deferrals)
     told: set[str] = field(default_factory=set)
     surveyor: Surveyor = field(default_factory=Surveyor)
 
@@ -150,39 +153,48 @@ class Reconciler:
             await leader.own_pod.locate()
         view = leader.view()
         if cycle := refresh.cycle:
-            found = round_.surveyor.survey(refresh, cycle, view, round_.tried)
+            tried = round_.deferrals.standing(view) | round_.tried
+            found = round_.surveyor.survey(refresh, cycle, view, tried, round_.deferrals.asked())
             self._tell_passed_over(refresh, found, round_)
         now = view.now
         verdict: Verdict | None = decide(refresh, found, view)
         if isinstance(verdict, Start) and cycle:
-            choice = await choose(refresh, verdict, view, leader.reader())
-            verdict = await self._start(refresh, cycle, found, choice)
+            verdict = await self._start(refresh, cycle, found, verdict, view)
         if isinstance(verdict, Wait):
             await self._report(refresh, reporting(refresh, verdict, found, now), verdict)
-            return earliest(verdict.until, self._awaiting.next_look(refresh))
+            looks = (self._awaiting.next_look(refresh), round_.deferrals.next_look(view))
+            return earliest(verdict.until, *looks)
         if isinstance(verdict, CycleStep):
             await self._step(refresh, verdict, found, now)
         return now
 
     async def _start(
-        self, refresh: Refresh, cycle: Cycle, found: Survey, choice: Choice
+        self, refresh: Refresh, cycle: Cycle, found: Survey, start: Start, view: View
     ) -> Wait | None:
-        leader = self._leader
+        leader, deferrals = self._leader, self._round(refresh).deferrals
+        in_turn, version = view.in_turn, view.pools.version  # As they are before the reads.
+        choice = await choose(refresh, start, view, leader.reader())
+        for node, hold in deferrals.add(choice.waiting, view, version, leader.clock()):
+            leader.announce(refresh.name, node, hold.reason, hold.message, warning=True)
         for node, hold in choice.blocked:
             self._set_aside(refresh, node, hold)
         if not (request := choice.request):
             return choice.wait
         node = request.node
+        deferrals.drop(node)
         if ends_the_leader(request, leader.own_pod.node):
             if await leader.hand_over(refresh.name, node):
                 message = f"handing over to a standby, which will refresh {node.name}"
                 return Wait("HandingOver", message)
-        elif refusal := await self._claims.take(refresh, cycle, found, request, choice.cautions):
+        elif refusal := await self._claims.take(
+            refresh, cycle, found, request, choice.cautions, in_turn
+        ):
             self._set_aside(refresh, node, refusal)
         return None
 
     def _set_aside(self, refresh: Refresh, node: Node, hold: NodeHold) -> None:
         self._round(refresh).tried[node.uid] = hold
+        self._round(refresh).deferrals.drop(node)
         self._leader.metrics.count_node(refresh.name, Result.BLOCKED)
         self._leader.announce(refresh.name, node, hold.reason, hold.message, warning=True)
 

@@ -84,7 +84,7 @@ def reporting(refresh: Refresh, wait: Wait, found: Survey, now: datetime) -> Sta
     progressing = working and not wait.degraded and wait.reason != "Suspended"
 
     def condition(kind: str, met: bool) -> StatusCondition:
-        message = wait.text[:_LONGEST_MESSAGE]
+        message = (wait.steady or wait.text)[:_LONGEST_MESSAGE]
         return status.condition(kind).restated(met, wait.reason, message, refresh.generation, now)
 
     return replace(

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from node_refresh.actions import ACTIONS
 from node_refresh.checks import QUEUE_CHECKS, availability, pods
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import NodeHold, Standing, blocked
 from node_refresh.checks.view import View
+from node_refresh.resources.pools import zone_of
 from node_refresh.resources.progress import Result, last_renewed, outcomes_of
 from node_refresh.resources.refresh import Cycle, Refresh
 from node_refresh.resources.request import Request
@@ -23,6 +25,8 @@ class Survey:
     """The nodes that may start, in order."""
     holds: dict[str, NodeHold] = field(default_factory=dict)
     """What keeps each of the others out of the queue, by its name."""
+    returned: int = 0
+    """How many of the queue were deferred, and are back to be asked about again."""
 
     def reasons(self, *standings: Standing) -> dict[str, str]:
         return {name: it.message for name, it in self.holds.items() if it.standing in standings}
@@ -46,9 +50,17 @@ class Survey:
 
 
 def survey(
-    refresh: Refresh, cycle: Cycle, view: View, tried: Mapping[str, NodeHold] | None = None
+    refresh: Refresh,
+    cycle: Cycle,
+    view: View,
+    tried: Mapping[str, NodeHold] | None = None,
+    asked: Mapping[str, datetime] | None = None,
 ) -> Survey:
-    """One pass over the pool. `tried` is what blocked nodes that were to start, by their UIDs."""
+    """One pass over the pool.
+
+    By UID, `tried` is what held nodes that were to start, and `asked` is when any was deferred.
+    """
+    asked = asked or {}
     found = Survey(total=cycle.deleted, done=cycle.deleted)
     in_progress = {claim.uid for claim in refresh.status.nodes if not claim.ended}
     for node in view.pools.of(refresh.spec):
@@ -63,7 +75,16 @@ def survey(
         else:
             found.queue.append(node)
     last = view.own_node if ACTIONS[refresh.spec.action.type].disrupts else None
-    found.queue.sort(key=lambda node: (node.name == last, last_renewed(node), node.name))
+    found.returned = sum(node.uid in asked for node in found.queue)
+    found.queue.sort(
+        key=lambda node: (
+            node.name == last,
+            node.uid in asked and asked[node.uid].timestamp(),
+            refresh.spec.zone_by_zone and zone_of(node),
+            last_renewed(node),
+            node.name,
+        )
+    )
     return found
 
 
@@ -78,14 +99,23 @@ class Surveyor:
         self._last = Survey()
 
     def survey(
-        self, refresh: Refresh, cycle: Cycle, view: View, tried: Mapping[str, NodeHold]
+        self,
+        refresh: Refresh,
+        cycle: Cycle,
+        view: View,
+        tried: Mapping[str, NodeHold],
+        asked: Mapping[str, datetime] | None = None,
     ) -> Survey:
         pool = view.pools.of(refresh.spec)
         taken = {name for name in view.claimants if name in pool}
         claimed = {claim.uid for claim in refresh.status.nodes if not claim.ended}
-        inputs = (pool.version, taken, claimed, refresh.spec, cycle, dict(tried), view.own_node)
+        nodes: object = (pool.version, taken)
+        # The spare of a pool of one, and the peers of a control-plane node, can be anywhere.
+        if len(pool) == 1 or any(node.name in pool for node in view.pools.control_plane):
+            nodes = (view.pools.version, set(view.claimants))
+        inputs = (nodes, claimed, refresh.spec, cycle, dict(tried), asked, view.own_node)
         if inputs != self._inputs:
-            self._last, self._inputs = survey(refresh, cycle, view, tried), inputs
+            self._last, self._inputs = survey(refresh, cycle, view, tried, asked), inputs
         return self._last
 
 
