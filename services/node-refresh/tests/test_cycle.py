@@ -325,7 +325,8 @@ async def test_a_budget_lets_several_nodes_go_at_once_and_holds_across_objects(s
 
 async def test_nothing_starts_while_suspended_outside_the_window_alone_or_unselected(sandbox):
     await add_nodes(sandbox, "a", "b")
-    await add_nodes(sandbox, "only", labels={"pool": "single"})
+    await add_nodes(sandbox, "up", labels={"pool": "pair"})
+    await add_nodes(sandbox, "down", labels={"pool": "pair"}, ready=False)
     replica = await start(sandbox)
     opens = (utc_now() + timedelta(hours=2)).replace(second=0, microsecond=0)
     window = {"start": f"{opens:%H:%M}", "end": f"{opens + timedelta(hours=1):%H:%M}"}
@@ -333,7 +334,7 @@ async def test_nothing_starts_while_suspended_outside_the_window_alone_or_unsele
     await apply_refresh(sandbox, "suspended", suspend=True)
     await apply_refresh(sandbox, "empty", {})
     await apply_refresh(sandbox, "typo", {"pool": "b"})
-    await apply_refresh(sandbox, "single", {"pool": "single"})
+    await apply_refresh(sandbox, "single", {"pool": "pair"})
     await apply_refresh(sandbox, "zone", window={**window, "timeZone": "Local"})
     await apply_refresh(sandbox, window=window)
 

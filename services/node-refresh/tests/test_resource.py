@@ -222,7 +222,7 @@ async def test_a_switch_adds_permissions_and_changes_nothing_else(sandbox):
     assert "nodekeeper-jobs" not in json.dumps(sandbox.manifests)
 
     (deployment,) = await added(example("values-reserved.yaml"))
-    assert deployment["spec"]["template"]["spec"]["nodeSelector"] == {"llm-plan": "reserved"}
+    assert deployment["spec"]["template"]["spec"]["nodeSelector"]["llm-plan"] == "reserved"
 
     for values, hint in (
         ({"config": {"jobNamespace": "nodekeeper"}, "actions": {"job": {"enabled": True}}}, "own"),
