@@ -13,6 +13,10 @@ class NotLeaderError(NodekeeperError):
     """A write was stopped because this replica's Lease may have expired."""
 
 
+class UnreadableError(NodekeeperError):
+    """An object is not what its kind should be."""
+
+
 class ApiError(NodekeeperError):
     """A request failed. `status` is 0 when no answer arrived."""
 

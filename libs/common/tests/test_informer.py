@@ -1,10 +1,13 @@
 import asyncio
+import tracemalloc
+from datetime import timedelta
 
 import pytest
 
-from nodekeeper_common.api import client as client_module
-from nodekeeper_common.api import resources
+from nodekeeper_common.api import paging, resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.errors import ConflictError, MissingSubresourceError, UnreadableError
+from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import eventually
@@ -112,13 +115,13 @@ async def test_it_resumes_a_closed_watch_without_listing_again(watched, backgrou
     watched.proxy.close_watches()
     await watched.write("a", 1)
     await watched.shows(a=1)
-    assert [request.method for request in watched.proxy.requests].count("GET") == 1
+    assert sum("limit=500" in request.path for request in watched.proxy.requests) == 1
 
 
 async def test_it_lists_in_pages_and_starts_over_when_a_token_expires(
     watched, background, monkeypatch
 ):
-    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    monkeypatch.setattr(paging, "PAGE_SIZE", 2)
     for name in "abcde":
         await watched.write(name, 1)
     expiry = watched.proxy.inject(Fail(410), path="continue=", times=1)
@@ -135,6 +138,10 @@ async def test_an_odd_object_keeps_its_last_record_and_stops_nothing(watched, ba
     await watched.write("odd-later", "many")
     await watched.write("fine", 1)
     await watched.shows(**{"odd-later": 1, "fine": 1})
+    client = watched.sandbox.client
+    assert [each.name for each in await client.list(COUNTERS, labels="counter")] == ["fine"]
+    with pytest.raises(UnreadableError, match="ConfigMap default/odd-at-first"):
+        await client.list(COUNTERS, labels="counter", complete=True)
     await watched.delete("odd-later")
     await watched.shows(fine=1)
 
@@ -174,3 +181,71 @@ async def test_a_missing_crd_is_named(sandbox, background):
     background(informer.run())
     await eventually(lambda: "widgets.example.org/v1: install its CRD" in informer.problem)
     assert not informer.synced.is_set()
+
+
+async def test_a_missing_subresource_is_no_conflict(watched):
+    await watched.write("a", 1)
+    await watched.informer.load()
+    item = watched.informer.get("default/a")
+    with pytest.raises(MissingSubresourceError, match="lacks the status subresource"):
+        await watched.informer.patch(item, {"status": {}}, subresource="status")
+    await watched.delete("a")
+    with pytest.raises(ConflictError):
+        await watched.informer.patch(item, {"status": {}}, subresource="status")
+
+
+async def test_a_node_with_an_absurd_date_is_read_and_can_be_reckoned_with(sandbox):
+    dates = ["0000-01-01T00:00:00Z", "0001-01-01T00:00:01Z"]
+    dates += ["9999-12-31T23:59:59Z", "9999-12-31T23:59:59-10:00"]
+    for number, date in enumerate(dates):
+        ready = {"type": "Ready", "status": "False", "lastTransitionTime": date}
+        body = {"metadata": {"name": f"n{number}"}, "status": {"conditions": [ready]}}
+        await sandbox.client.create(resources.NODES, body)
+    nodes, century = await sandbox.client.list(NODES), timedelta(days=36500)
+    assert [(node.status_since - century + 2 * century).year for node in nodes] == [
+        *[2069] * 2,
+        *[9098] * 2,
+    ]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+async def test_a_list_holds_few_bytes_at_a_time_however_sizes_vary(watched, monkeypatch, cached):
+    monkeypatch.setattr(paging, "_USUAL_BYTES", 200_000)
+    monkeypatch.setattr(paging, "_MOST_BYTES", 400_000)
+    for number in range(40):
+        size = {20: 900_000}.get(number, 150_000 * (number > 8))
+        await watched.write(f"c{number:02}", number, padding="x" * size)
+    tracemalloc.start()
+    try:
+        found = await watched.sandbox.client.list(COUNTERS, labels="counter", cached=cached)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert [each.count for each in found] == list(range(40))
+    assert peak < 3_500_000  # Of 5.4 MB.
+
+
+async def test_it_lists_again_after_an_outage_since_a_restore_may_hide_in_one(watched, background):
+    background(watched.informer.run())
+    await watched.watching()
+    watched.informer.put("default/undone", Counter(name="undone", uid="1", count=1))
+    cut = watched.proxy.cut()
+    await eventually(lambda: watched.informer.problem)
+    cut.lift()
+    await eventually(lambda: not watched.informer.problem)
+    assert (len(watched.informer), bool(watched.informer.recovered_at)) == (0, True)
+
+
+async def test_it_notices_a_watch_from_a_version_that_the_server_has_not_reached(
+    watched, background
+):
+    async def as_if_restored():
+        watched.informer._position += 10**6
+
+    watched.proxy.inject(Before(as_if_restored), method="WATCH", times=1)
+    background(watched.informer.run())
+    await watched.watching()
+    await watched.write("a", 1)
+    await eventually(lambda: watched.informer.recovered_at)
+    await watched.write("a", 2)
+    await watched.shows(a=2)

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 import signal
 import ssl
 from collections.abc import Iterator
@@ -30,7 +31,13 @@ class ControlPlane:
         self.parts: dict[str, Process] = {}
         self.serving = False
         self.restarts = 0
+        self._node_grace_seconds: int | None = None
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._peer = f"http://127.0.0.1:{free_port()}"
+        self._membership = (
+            f"--initial-advertise-peer-urls={self._peer}",
+            f"--initial-cluster=default={self._peer}",
+        )
         self.admin_token = secrets.token_hex(16)
 
     async def start(self) -> None:
@@ -43,7 +50,10 @@ class ControlPlane:
         (self.folder / "accounts.key").write_bytes(key)
         (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,0,system:masters\n")
         self.write_kubeconfig(self.kubeconfig, self.admin_token)
-        peer = f"http://127.0.0.1:{free_port()}"
+        self._start_etcd()
+        await self.start_api_server()
+
+    def _start_etcd(self) -> None:
         self._launch(
             "etcd",
             "--data-dir=etcd",
@@ -51,11 +61,9 @@ class ControlPlane:
             f"--quota-backend-bytes={8 * 2**30}",
             f"--listen-client-urls={self.etcd_url}",
             f"--advertise-client-urls={self.etcd_url}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
+            f"--listen-peer-urls={self._peer}",
+            *self._membership,
         )
-        await self.start_api_server()
 
     async def start_api_server(self) -> None:
         self._launch(
@@ -87,6 +95,7 @@ class ControlPlane:
         await self.start_api_server()
 
     def start_controllers(self, *, node_grace_seconds: int) -> None:
+        self._node_grace_seconds = node_grace_seconds
         shared = (
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
@@ -120,6 +129,30 @@ class ControlPlane:
         status = await processes.run(*etcdctl, "endpoint", "status", "--write-out=json")
         revision = json.loads(status.stdout)[0]["Status"]["header"]["revision"]
         await processes.run(*etcdctl, "compact", str(revision))
+
+    async def snapshot(self) -> Path:
+        path = self.folder / f"snapshot-{secrets.token_hex(4)}.db"
+        await self._etcdctl(f"--endpoints={self.etcd_url}", "snapshot", "save", str(path))
+        return path
+
+    async def restore(self, snapshot: Path) -> None:
+        """Go back to a snapshot. Kubernetes' own controllers are restarted, as its manual says."""
+        self.stop_api_server()
+        while self.parts:
+            self.parts.popitem()[1].kill()
+        shutil.rmtree(data := self.folder / "etcd")
+        await self._etcdctl(
+            "snapshot", "restore", str(snapshot), f"--data-dir={data}", *self._membership
+        )
+        self._start_etcd()
+        await self.start_api_server()
+        if self._node_grace_seconds is not None:
+            self.start_controllers(node_grace_seconds=self._node_grace_seconds)
+
+    async def _etcdctl(self, *arguments: str) -> None:
+        done = await processes.run(self.binaries / "etcdctl", *arguments)
+        if done.returncode:
+            raise NodekeeperError(f"etcdctl failed: {done.stderr.strip()}")
 
     def stop(self) -> None:
         while self.parts:

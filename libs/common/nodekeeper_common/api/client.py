@@ -1,39 +1,32 @@
 """One generic client over resource descriptors, with typed errors and timeouts on everything."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 
-from nodekeeper_common import errors
-from nodekeeper_common.api import metrics, phrases
+from nodekeeper_common import errors, log
+from nodekeeper_common.api import metrics, paging
+from nodekeeper_common.api.failures import describe, error_from
 from nodekeeper_common.api.objects import Json, Wire
+from nodekeeper_common.api.paging import Query
 from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.api.transport import Transport
 from nodekeeper_common.clock import utc_now
 
 T = TypeVar("T")
-Query = Mapping[str, str | int | None]
 
-PAGE_SIZE = 500
 _LIMITS = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _READ_ATTEMPTS = 4
-_LONGEST_RETRY_AFTER = 60
-_ERRORS = {
-    404: errors.NotFoundError,
-    409: errors.ConflictError,
-    410: errors.ExpiredError,
-    422: errors.InvalidError,
-    429: errors.ThrottledError,
-}
 
 write_guard: ContextVar[Callable[[], None]] = ContextVar("write_guard", default=lambda: None)
 """Called just before each write. A leader's tasks inherit one that checks its Lease."""
@@ -46,23 +39,11 @@ class Patch(StrEnum):
     APPLY = "application/apply-patch+yaml"
 
 
-class _ListMetadata(Wire):
-    resource_version: str = ""
-    token: str = msgspec.field(default="", name="continue")
-
-
-class Page(Wire):
-    metadata: _ListMetadata
-    # Left undecoded, so that one odd object can't spoil its page.
-    items: list[msgspec.Raw] | None = None
-
-
 class WatchEvent(Wire):
     type: str
     object: msgspec.Raw
 
 
-_decode_page = msgspec.json.Decoder(Page).decode
 _decode_event = msgspec.json.Decoder(WatchEvent).decode
 
 
@@ -145,23 +126,13 @@ class Client:
             minor = msgspec.json.decode(await response.read())["gitVersion"].split(".")[1]
             return int(minor), parsedate_to_datetime(response.headers["Date"])
 
-    async def pages(self, path: str, query: Query) -> AsyncIterator[Page]:
-        """The server prepares each page while the caller decodes the one before."""
+    def pages(self, path: str, query: Query) -> AsyncIterator[paging.Page]:
+        return paging.pages(partial(self._exchange, "GET", path), query)
 
-        async def fetch(token: str | None) -> Page:
-            paging = {**query, "limit": PAGE_SIZE, "continue": token}
-            return _decode_page(await self.request("GET", path, query=paging))
-
-        page = await fetch(None)
-        while page.metadata.token:
-            following = asyncio.create_task(fetch(page.metadata.token))
-            try:
-                await asyncio.sleep(0.001)  # Lets the request go out.
-                yield page
-                page = await following
-            finally:
-                following.cancel()
-        yield page
+    async def revision(self, path: str, fields: str | None = None) -> int:
+        """The resourceVersion that the server has reached."""
+        reply = await self.request("GET", path, query={"limit": 1, "fieldSelector": fields})
+        return int(paging.decode_page(reply).metadata.resource_version)
 
     async def list(
         self,
@@ -171,16 +142,26 @@ class Client:
         labels: str | None = None,
         fields: str | None = None,
         cached: bool = False,
+        complete: bool = False,
     ) -> list[T]:
-        """With `cached` the answer may lag, but spares older servers a scan of etcd."""
+        """With `cached` the answer may lag, but spares older servers a scan of etcd.
+
+        An unreadable object is logged and left out. With `complete` it raises instead, for a
+        caller that would take its absence as leave to go ahead.
+        """
         version = "0" if cached else None
         query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
-        return [
-            item
-            async for page in self.pages(resource.path(namespace), query)
-            for item in map(resource.decode, page.items or ())
-            if item is not None
-        ]
+        found = []
+        async for page in self.pages(resource.path(namespace), query):
+            for raw in page.items or ():
+                try:
+                    if (item := resource.decode(raw)) is not None:
+                        found.append(item)
+                except errors.UnreadableError as cause:
+                    if complete:
+                        raise
+                    log.warning("left out an object", error=str(cause))
+        return found
 
     async def watch(
         self, path: str, query: Query, *, silence: float
@@ -195,7 +176,7 @@ class Client:
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(_decode_event, filter(None, lines)):
                     if event.type == "ERROR":
-                        raise _error(0, bytes(event.object))
+                        raise error_from(0, bytes(event.object))
                     yield event
 
     async def request(
@@ -207,11 +188,24 @@ class Client:
         body: object = None,
         content_type: str = "application/json",
     ) -> bytes:
+        return await self._exchange(
+            method, path, query or {}, aiohttp.ClientResponse.read, body, content_type
+        )
+
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Query,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> T:
         attempt = 1
         while True:
             try:
-                async with self._open(method, path, query or {}, body, content_type) as response:
-                    reply = await response.read()
+                async with self._open(method, path, query, body, content_type) as response:
+                    reply = await read(response)
                 if response.content_type == "text/html":  # A login page, or the wrong port.
                     raise errors.ApiError(f"{self._transport.host} is not a Kubernetes API server")
                 return reply
@@ -251,10 +245,10 @@ class Client:
             async with response:
                 if response.status >= 300:
                     retry_after = response.headers.get("Retry-After", "")
-                    raise _error(response.status, await response.read(), retry_after)
+                    raise error_from(response.status, await response.read(), retry_after)
                 yield response
         except (aiohttp.ClientError, OSError) as cause:
-            message = f"cannot reach the API server at {host}: {_describe(cause)}"
+            message = f"cannot reach the API server at {host}: {describe(cause)}"
             raise errors.UnreachableError(message) from None
 
 
@@ -268,49 +262,3 @@ async def connect(
         yield Client(transport, agent)
     finally:
         await transport.close()
-
-
-def _describe(cause: Exception) -> str:
-    match cause:
-        case TimeoutError():
-            return "no answer in time"
-        case aiohttp.ClientConnectorCertificateError():
-            return f"its certificate is not trusted ({cause.certificate_error})"
-        case aiohttp.ClientConnectorError():
-            refused = isinstance(cause.os_error, ConnectionRefusedError)
-            return "connection refused" if refused else str(cause.os_error)
-    # Not the error's own text, which can quote the request's headers.
-    return "the connection was lost"
-
-
-class _Cause(Wire):
-    reason: str = ""
-    message: str = ""
-
-
-class _Details(Wire):
-    causes: tuple[_Cause, ...] = ()
-    retry_after_seconds: int = 0
-
-
-class _Status(Wire):
-    code: int = 0
-    message: str = ""
-    details: _Details | None = None
-
-
-def _error(code: int, body: bytes, retry_after: str = "") -> errors.ApiError:
-    try:
-        status = msgspec.json.decode(body, type=_Status)
-    except msgspec.DecodeError:
-        status = _Status(message=body[:200].decode(errors="replace").strip())
-    code, details = code or status.code, status.details or _Details()
-    kind, message = _ERRORS.get(code, errors.ApiError), status.message or f"HTTP {code}"
-    if code == 401:
-        message = "the API server refused our credentials: check the kubeconfig or the account"
-    elif code == 403 and (refusal := phrases.rbac_refusal(message)):
-        kind, message = errors.MissingPermissionError, f"missing permission: {refusal}"
-    elif budgets := [each.message for each in details.causes if each.reason == "DisruptionBudget"]:
-        message = " ".join(budgets)  # A refused eviction names its budget only here.
-    seconds = int(retry_after) if retry_after.isdecimal() else details.retry_after_seconds
-    return kind(message, status=code, retry_after=min(seconds, _LONGEST_RETRY_AFTER))

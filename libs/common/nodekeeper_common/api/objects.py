@@ -3,13 +3,16 @@
 A wire type names only the fields that are needed, so the rest of an object is never allocated.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
 from sys import intern
 from typing import Any, TypedDict, dataclass_transform
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field, json, structs
 
 Json = dict[str, Any]
+
+# A duration can be added to, or taken from, any date between these.
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(8999, 1, 1, tzinfo=UTC)
 
 
 def key_of(namespace: str | None, name: str) -> str:
@@ -39,6 +42,25 @@ class Identity(TypedDict):
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Wire(Struct, frozen=True, rename="camel", gc=False):
     """Base of the types that mirror the API's JSON."""
+
+
+class Name(Wire):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
+
+
+class _Named(Wire):
+    metadata: Name = Name()
+
+
+def name_in(raw: bytes | Raw) -> Name:
+    """What can be read even of an object that is otherwise unreadable."""
+    return json.decode(raw, type=_Named).metadata
 
 
 class Owner(Wire):
@@ -84,4 +106,8 @@ class Condition(Wire):
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
-    return next((condition for condition in conditions if condition.type == kind), None)
+    """Another machine's clock dated it, so an absurd date is brought into a range that is safe."""
+    found = next((condition for condition in conditions if condition.type == kind), None)
+    if found and (at := found.last_transition_time) and not _EARLIEST <= at <= _LATEST:
+        return structs.replace(found, last_transition_time=min(max(at, _EARLIEST), _LATEST))
+    return found

@@ -1,5 +1,6 @@
 """Resource descriptors: where a kind lives in the API, and how its objects are decoded."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar, cast
@@ -7,12 +8,16 @@ from urllib.parse import quote
 
 import msgspec
 
-from nodekeeper_common.api.objects import Json
-from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.api.objects import Json, name_in
+from nodekeeper_common.errors import NodekeeperError, UnreadableError
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 W = TypeVar("W")
+
+# Go writes years that Python's datetime can't hold, and a machine with a wrong clock sends them.
+_TOO_EARLY = re.compile(rb'(?<=":")(0000|-\d+)-\d\d-\d\dT[\d:.]+Z"')
+_TOO_LATE = re.compile(rb'(?<=":")\d{5,}-\d\d-\d\dT[\d:.]+Z"')
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,18 @@ class Resource(Generic[T_co]):
     def decoded(self, wire: type[W], convert: Callable[[W], T]) -> "Resource[T]":
         """The same resource, read as objects. A cache leaves out what `convert` turns into None."""
         decode = msgspec.json.Decoder(wire).decode
-        return replace(cast("Resource[T]", self), decode=lambda raw: convert(decode(raw)))
+
+        def read(raw: bytes | msgspec.Raw) -> T:
+            try:
+                try:
+                    return convert(decode(raw))
+                except msgspec.ValidationError:
+                    return convert(decode(_with_possible_dates(bytes(raw))))
+            except Exception as cause:  # Whatever it is, it is about this one object.
+                what = f"the {self.kind} {name_in(raw).key}"
+                raise UnreadableError(f"cannot read {what}: {cause}") from None
+
+        return replace(cast("Resource[T]", self), decode=read)
 
     def path(self, namespace: str | None = None, name: str | None = None, sub: str = "") -> str:
         parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
@@ -36,6 +52,10 @@ class Resource(Generic[T_co]):
         if name is not None:
             parts.append(_segment(name))
         return "/".join([*parts, sub] if sub else parts)
+
+
+def _with_possible_dates(raw: bytes) -> bytes:
+    return _TOO_LATE.sub(b'9999-01-01T00:00:00Z"', _TOO_EARLY.sub(b'0002-01-01T00:00:00Z"', raw))
 
 
 def _segment(name: str) -> str:

@@ -13,7 +13,7 @@ import msgspec
 
 from nodekeeper_common import log
 from nodekeeper_common.api.client import Client, Patch
-from nodekeeper_common.api.objects import ApiObject, Json, Wire, key_of
+from nodekeeper_common.api.objects import ApiObject, Json, name_in
 from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock, utc_now
@@ -24,6 +24,7 @@ from nodekeeper_common.errors import (
     MissingSubresourceError,
     NotFoundError,
     UndoneError,
+    UnreadableError,
 )
 from nodekeeper_common.runtime import metrics
 from nodekeeper_common.runtime.replies import differences
@@ -32,18 +33,7 @@ from nodekeeper_common.text import listing
 
 R = TypeVar("R", bound=ApiObject)
 
-
-class _Name(Wire):
-    name: str = ""
-    namespace: str = ""
-    resource_version: str = ""
-
-
-class _Named(Wire):
-    metadata: _Name
-
-
-_decode_name = msgspec.json.Decoder(_Named).decode
+_WRITES_REMEMBERED = 256
 
 
 class Informer(Store[R]):
@@ -69,17 +59,25 @@ class Informer(Store[R]):
         self.synced = asyncio.Event()
         self.problem: str | None = f"{resource.plural} are not synced yet"
         """Why the cache may be stale, or None while the watch is up."""
-        self.recovered_at: datetime | None = None
-        """When the watch last came back after a failure."""
+        self._recovered_at: datetime | None = None
         self._client, self._clock, self._watch_seconds = client, clock, watch_seconds
         self._path = resource.path(namespace)
         self._query = {"labelSelector": labels, "fieldSelector": fields}
         self._position = 0  # The resourceVersion up to which everything has been seen.
         self._ahead: dict[str, int] = {}  # Objects learnt from replies, newer than the watch.
+        self._in_doubt = False  # Whether the server may have lost history that we saw.
+        self._last_writes: dict[str, tuple[str, int]] = {}  # The version made, and a hash.
         self._failures = 0
         self._problems = log.Problems()
         self._recovery_handlers: list[Callable[[], None]] = []
         self._undone_handlers: list[Callable[[R, UndoneError], None]] = []
+
+    @property
+    def recovered_at(self) -> datetime | None:
+        """When the watch last came back after a failure."""
+        if self._recovered_at:  # If our clock is stepped back, a wait from here must not stall.
+            self._recovered_at = min(self._recovered_at, self._clock())
+        return self._recovered_at
 
     def on_recovery(self, handler: Callable[[], None]) -> None:
         self._recovery_handlers.append(handler)
@@ -127,11 +125,22 @@ class Informer(Store[R]):
         if (written := self.resource.decode(reply)) is None:
             return item
         self.absorb(written)
+        repeated = self._repeats(item, body, written)
         if undone:
             self._check(written, undone(written))
-        elif looks_the_same(item, written):
+        # A repeat that changes the item yet again would wake its writer for ever.
+        unchanged = looks_the_same(item, written)
+        if (unchanged and not undone) or (repeated and not unchanged):
             self._check(written, differences(msgspec.to_builtins(body), msgspec.json.decode(reply)))
         return written
+
+    def _repeats(self, item: R, body: Json, written: R) -> bool:
+        """Whether this same body made the version that it has now been applied to."""
+        digest, last = hash(msgspec.json.encode(body)), self._last_writes.pop(item.key, None)
+        self._last_writes[item.key] = written.resource_version, digest
+        if len(self._last_writes) > _WRITES_REMEMBERED:
+            del self._last_writes[next(iter(self._last_writes))]
+        return last == (item.resource_version, digest)
 
     def _check(self, written: R, undone: Iterable[str]) -> None:
         if parts := list(undone):
@@ -182,17 +191,22 @@ class Informer(Store[R]):
             try:
                 if not listed:
                     await self.load()
-                    listed = True
+                    listed, self._in_doubt = True, False
                     if not self._failures:  # A fresh list is as good as a watch that is up.
                         self.problem = None
-                await self._watch()
+                listed = await self._watch()
             except (ApiError, msgspec.DecodeError) as cause:
                 # A 504 means that the server is behind our version, as after a restore.
-                if isinstance(cause, ExpiredError) or getattr(cause, "status", 0) == 504:
+                status = getattr(cause, "status", 0)
+                if isinstance(cause, ExpiredError) or status == 504:
                     listed = False
+                # While it was out of reach, etcd may have been restored and have passed our
+                # version again. No watch would show what the restore took back.
+                self._in_doubt |= not 400 <= status < 500
                 await self._back_off(cause)
 
-    async def _watch(self) -> None:
+    async def _watch(self) -> bool:
+        """Returns whether the next watch can go on from this one, without a new list."""
         seconds = self._watch_seconds
         query = {
             **self._query,
@@ -201,32 +215,46 @@ class Informer(Store[R]):
             "timeoutSeconds": random.randint(seconds - seconds // 4, seconds),
         }
         contact = metrics.WATCH_CONTACT.labels(self.resource.plural)
-        started, position = time.monotonic(), self._position
+        started, position, heard = time.monotonic(), self._position, False
         events = self._client.watch(self._path, query, silence=seconds * 1.25)
         async with aclosing(events):
             async for event in events:
                 contact.set_to_current_time()
                 if event is None:
+                    if self._in_doubt:  # Only now, so that an outage costs one list.
+                        return False
                     self._connected()
                     continue
                 if event.type == "BOOKMARK":
-                    version = int(_decode_name(event.object).metadata.resource_version)
+                    version = int(name_in(event.object).resource_version)
                 else:
                     _, version = self._take(event.object, deleted=event.type == "DELETED")
+                heard |= version >= self._position
                 self._position = max(self._position, version)
                 self._failures = 0
                 self._problems.resolve(None)
         if time.monotonic() - started < 0.5 and self._position == position:
             raise ApiError("the API server ends the watch at once")
+        if not heard:
+            await self._check_history()
+        return True
+
+    async def _check_history(self) -> None:
+        """A watch from a version that the server hasn't reached is accepted, and stays silent."""
+        fields, position = self._query["fieldSelector"] or "", self._position
+        # Other selectors would make it a scan. RBAC may grant only the one name.
+        own_name = fields if fields.startswith("metadata.name=") else None
+        if await self._client.revision(self._path, own_name) < position:
+            raise ExpiredError("the API server has gone back in time, as after a restore of etcd")
 
     def _take(self, raw: msgspec.Raw, *, deleted: bool = False) -> tuple[str, int]:
         item, readable = None, True
         try:
             item = self.resource.decode(raw)
-        except Exception as cause:  # One odd object must not stop the stream.
+        except UnreadableError as cause:  # One odd object must not stop the stream.
             readable, complaint = False, str(cause)
-        named = item or _decode_name(raw).metadata
-        key, version = key_of(named.namespace, named.name), int(named.resource_version)
+        named = item or name_in(raw)
+        key, version = named.key, int(named.resource_version)
         if not readable:
             log.warning("cannot read an object", kind=self.resource.kind, key=key, error=complaint)
         if version < self._ahead.get(key, 0):
@@ -244,7 +272,7 @@ class Informer(Store[R]):
             return
         self.problem = None
         if self._failures:
-            self.recovered_at = self._clock()
+            self._recovered_at = self._clock()
             log.info("watch is back", resource=self.resource.plural)
             for handler in self._recovery_handlers:
                 handler()

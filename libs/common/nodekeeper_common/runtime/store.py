@@ -33,13 +33,20 @@ class Index(Generic[K, R]):
 
     def update(self, old: R | None, new: R | None) -> None:
         if old:
-            for key in set(self._keys_of(old)):
+            for key in self._keys(old):
                 del self._groups[key][old.uid]
                 if not self._groups[key]:
                     del self._groups[key]
         if new:
-            for key in self._keys_of(new):
+            for key in self._keys(new):
                 self._groups.setdefault(key, {})[new.uid] = new
+
+    def _keys(self, item: R) -> dict[K, None]:
+        try:
+            return dict.fromkeys(self._keys_of(item))
+        except Exception as cause:  # One odd object must not stop the stream.
+            log.bug("cannot index an object", cause, key=item.key)
+            return {}
 
 
 class Store(Generic[R]):

@@ -1,0 +1,73 @@
+"""Lists in pages that are bounded by bytes. The API takes only a count, and objects vary."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
+
+import aiohttp
+import msgspec
+
+from nodekeeper_common.api.objects import Wire
+
+Query = Mapping[str, str | int | None]
+_Read = Callable[[aiohttp.ClientResponse], Awaitable[bytearray | None]]
+
+PAGE_SIZE = 500
+_USUAL_BYTES = 3 * 2**20
+_MOST_BYTES = 6 * 2**20
+
+
+class _ListMetadata(Wire):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(Wire):
+    metadata: _ListMetadata
+    # Left undecoded, so that one odd object can't spoil its page.
+    items: list[msgspec.Raw] | None = None
+
+
+decode_page = msgspec.json.Decoder(Page).decode
+
+
+async def pages(
+    get: Callable[[Query, _Read], Awaitable[bytearray | None]], query: Query
+) -> AsyncIterator[Page]:
+    """The server prepares each page while the caller decodes the one before."""
+    limit = PAGE_SIZE
+
+    async def fetch(token: str | None) -> Page:
+        nonlocal limit, query
+        # One object always fits: the server bounds its size.
+        while True:
+            paged = {**query, "limit": limit, "continue": token}
+            if (body := await get(paged, partial(_read, bounded=limit > 1))) is not None:
+                break
+            limit = max(limit // 8, 1)
+            query = {**query, "resourceVersion": None}  # A cached list ignores the limit.
+        page = decode_page(body)
+        fitting = _USUAL_BYTES * len(page.items or ()) // len(body)
+        limit = max(min(fitting or limit, limit * 4, PAGE_SIZE), 1)
+        return page
+
+    page = await fetch(None)
+    while page.metadata.token:
+        following = asyncio.create_task(fetch(page.metadata.token))
+        try:
+            await asyncio.sleep(0.001)  # Lets the request go out.
+            yield page
+            page = await following
+        finally:
+            following.cancel()
+    yield page
+
+
+async def _read(response: aiohttp.ClientResponse, *, bounded: bool) -> bytearray | None:
+    """None for a page that is too large. The rest of it is never read."""
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if bounded and len(body) > _MOST_BYTES:
+            return None
+    return body
