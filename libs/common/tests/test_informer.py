@@ -1,11 +1,10 @@
 import asyncio
 import tracemalloc
-from datetime import timedelta
 
 import pytest
 
 from nodekeeper_common.api import paging, resources
-from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, Condition, Metadata, Wire
 from nodekeeper_common.errors import ConflictError, MissingSubresourceError, UnreadableError
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.informer import Informer
@@ -20,6 +19,14 @@ class Counter(ApiObject, frozen=True, kw_only=True):
 class ConfigMap(Wire):
     metadata: Metadata
     data: dict[str, str] = {}
+
+
+class Conditions(Wire):
+    conditions: tuple[Condition, ...]
+
+
+class Dated(Wire):
+    status: Conditions
 
 
 COUNTERS = resources.CONFIG_MAPS.decoded(
@@ -194,18 +201,17 @@ async def test_a_missing_subresource_is_no_conflict(watched):
         await watched.informer.patch(item, {"status": {}}, subresource="status")
 
 
-async def test_a_node_with_an_absurd_date_is_read_and_can_be_reckoned_with(sandbox):
+async def test_a_node_with_an_absurd_date_is_read(sandbox):
     dates = ["0000-01-01T00:00:00Z", "0001-01-01T00:00:01Z"]
     dates += ["9999-12-31T23:59:59Z", "9999-12-31T23:59:59-10:00"]
     for number, date in enumerate(dates):
         ready = {"type": "Ready", "status": "False", "lastTransitionTime": date}
         body = {"metadata": {"name": f"n{number}"}, "status": {"conditions": [ready]}}
         await sandbox.client.create(resources.NODES, body)
-    nodes, century = await sandbox.client.list(NODES), timedelta(days=36500)
-    assert [(node.status_since - century + 2 * century).year for node in nodes] == [
-        *[2069] * 2,
-        *[9098] * 2,
-    ]
+    assert [node.ready_changed for node in await sandbox.client.list(NODES)] == [None] * 4
+    dated = resources.NODES.decoded(Dated, lambda wire: wire.status.conditions[0])
+    years = [each.last_transition_time.year for each in await sandbox.client.list(dated)]
+    assert years == [2, 1, 9999, 9999]
 
 
 @pytest.mark.parametrize("cached", [False, True])

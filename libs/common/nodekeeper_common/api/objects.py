@@ -3,16 +3,13 @@
 A wire type names only the fields that are needed, so the rest of an object is never allocated.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime
 from sys import intern
 from typing import Any, TypedDict, dataclass_transform
 
-from msgspec import Raw, Struct, field, json, structs
+from msgspec import Raw, Struct, field, json
 
 Json = dict[str, Any]
-
-# A duration can be added to, or taken from, any date between these.
-_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(8999, 1, 1, tzinfo=UTC)
 
 
 def key_of(namespace: str | None, name: str) -> str:
@@ -106,8 +103,4 @@ class Condition(Wire):
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
-    """Another machine's clock dated it, so an absurd date is brought into a range that is safe."""
-    found = next((condition for condition in conditions if condition.type == kind), None)
-    if found and (at := found.last_transition_time) and not _EARLIEST <= at <= _LATEST:
-        return structs.replace(found, last_transition_time=min(max(at, _EARLIEST), _LATEST))
-    return found
+    return next((condition for condition in conditions if condition.type == kind), None)

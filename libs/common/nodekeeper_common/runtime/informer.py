@@ -24,6 +24,7 @@ from nodekeeper_common.errors import (
     MissingSubresourceError,
     NotFoundError,
     UndoneError,
+    UnreachableError,
     UnreadableError,
 )
 from nodekeeper_common.runtime import metrics
@@ -202,7 +203,7 @@ class Informer(Store[R]):
                     listed = False
                 # While it was out of reach, etcd may have been restored and have passed our
                 # version again. No watch would show what the restore took back.
-                self._in_doubt |= not 400 <= status < 500
+                self._in_doubt |= isinstance(cause, UnreachableError) or status >= 500
                 await self._back_off(cause)
 
     async def _watch(self) -> bool:

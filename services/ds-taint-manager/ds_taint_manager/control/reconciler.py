@@ -11,7 +11,7 @@ from ds_taint_manager.policy.dry_run import is_rehearsed
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.clock import Clock, earliest
-from nodekeeper_common.errors import ApiError
+from nodekeeper_common.errors import ApiError, UndoneError
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.nodes.writes import NodeChange, write_node
 from nodekeeper_common.runtime.events import Events
@@ -50,6 +50,12 @@ class Reconciler:
     async def _write(self, node: Node, verdict: Verdict, change: NodeChange) -> None:
         try:
             await write_node(self.caches.nodes, node, change)
+        except UndoneError:
+            # Admission may have spared the taint's change, and undone only a label or the mark.
+            self._unanswered.pop(node.name, None)
+            if (stored := self.caches.nodes.get(node.name)) and self._shows(stored, verdict):
+                self._report(node, verdict)
+            raise
         except ApiError as cause:
             if isinstance(verdict, Open | Rearm) and not 400 <= cause.status < 500:
                 self._unanswered[node.name] = verdict
@@ -62,8 +68,11 @@ class Reconciler:
         sent = self._unanswered.get(node.name)
         if sent and type(sent) is not type(verdict):
             del self._unanswered[node.name]
-            if GateMark.of(node) == sent.mark:
+            if GateMark.of(node) == sent.mark and self._shows(node, sent):
                 self._report(node, sent)
+
+    def _shows(self, node: Node, verdict: Verdict) -> bool:
+        return node.has_taint(self.settings.taint_key) == isinstance(verdict, Rearm)
 
     def _report(self, node: Node, verdict: Verdict) -> None:
         if isinstance(verdict, Open):

@@ -61,7 +61,7 @@ class Turn:
 
     async def read_pods(self) -> list[Pod]:
         """Only a successful list, never a cache, says that a pod is not there."""
-        return await self.leader.client.list(PODS, fields=on_node(self.node.name))
+        return await self.leader.client.list(PODS, fields=on_node(self.node.name), complete=True)
 
     def note(self, note: str) -> None:
         """Say in the status what it is waiting for."""

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from nodekeeper_common import log
 from nodekeeper_common.clock import Clock, format_time
-from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
+from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.nodes.writes import NodeChange, write_node
 from nodekeeper_common.runtime.events import Events
@@ -28,8 +29,12 @@ from taint_preserver.policy.decision import (
     Unreadable,
     Verdict,
     awaits_record,
+    contents_of,
     decide,
     decide_departure,
+    decide_save,
+    is_recorded,
+    lacks_any,
     outdates,
 )
 from taint_preserver.policy.wording import how_to_mend
@@ -41,6 +46,7 @@ from taint_preserver.settings import Settings
 _LONGEST_RETRY = timedelta(minutes=1)
 # While saves fail, departed nodes must not pile up in memory for ever.
 _DEPARTURE_PATIENCE = timedelta(hours=1)
+_UNMARK = NodeChange(annotations={RESTORED_ANNOTATION: None})
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,17 @@ class Reconciler:
     events: Events
     clock: Clock
     settings: Settings
+    _undone: set[str] = field(default_factory=set)
+    """The names of the nodes whose restore admission has undone."""
 
     async def reconcile(self, name: str) -> datetime | None:
         node, record = self.nodes.get(name), self.archive.cached(name)
-        if node and self.departures.is_settled(node):
+        if node is None:
+            self._undone.discard(name)
+        elif self.departures.is_settled(node):
             return None
+        elif node.restored and name in self._undone:  # Taking the mark back failed at first.
+            node = await self._write(node, _UNMARK)
         if node and awaits_record(node, self.settings):
             # A restore happens once, and no precondition on the Node covers the record.
             with counting_errors("configmap"):
@@ -72,6 +84,10 @@ class Reconciler:
         verdict = decide(node, record, self.clock(), self.settings)
         if node is None:
             return await self._tend_record(name, verdict)
+        if type(verdict) is Rest and is_recorded(node, self.settings) and outdates(record, node):
+            # Even the fresh Node is older. Left so, the record would outrank its last save.
+            contents = contents_of(node, self.settings)
+            verdict = Save(reason="its version is from before etcd's restore", contents=contents)
         wake = await self._tend_node(node, record, verdict)
         metrics.RECONCILED.labels("cleanup" if node.deleted else "apply").inc()
         return wake
@@ -83,7 +99,7 @@ class Reconciler:
             case Restore():
                 await self._restore(node, verdict)
             case SetFinalizer():
-                await self._write(node, verdict.change)
+                await self._set_finalizer(node, record, verdict)
             case Save():
                 await self._save(node, record, verdict)
             case LetGo():
@@ -107,8 +123,36 @@ class Reconciler:
                 await self._expire(name, verdict)
         return None
 
+    async def _set_finalizer(
+        self, node: Node, record: StoredRecord | None, verdict: SetFinalizer
+    ) -> None:
+        try:
+            await self._write(node, verdict.change)
+        except UndoneError:
+            # It may never stick, and the record must not wait for it.
+            save = decide_save(node, record, self.settings)
+            if isinstance(save, Save) and is_recorded(node, self.settings):
+                await self._save(node, record, save)
+            raise
+
+    async def _write_restore(self, node: Node, verdict: Restore) -> None:
+        """The mark must not stay on a Node that lacks its taints: they would be saved as gone."""
+        change = verdict.change
+        if node.name in self._undone and not verdict.restored.empty:
+            node = await self._write(node, NodeChange(taints=change.taints, labels=change.labels))
+            change = NodeChange(annotations=change.annotations, finalizers=change.finalizers)
+        try:
+            await self._write(node, change)
+        except UndoneError:
+            self._undone.discard(node.name)
+            if (stored := self.nodes.get(node.name)) and lacks_any(stored, verdict.restored):
+                self._undone.add(node.name)
+                await self._write(stored, _UNMARK)
+            raise
+        self._undone.discard(node.name)
+
     async def _restore(self, node: Node, verdict: Restore) -> None:
-        await self._write(node, verdict.change)
+        await self._write_restore(node, verdict)
         # The series of a Node that went during the write would never be removed.
         if (cached := self.nodes.get(node.name)) and cached.uid == node.uid:
             metrics.count_restored(node, verdict.restored.taints)
@@ -183,7 +227,9 @@ class Reconciler:
         )
         try:
             with counting_errors("configmap"):
-                await self.archive.write(node.name, record, patch)
+                written = await self.archive.write(node.name, record, patch)
+                if written and written.contents != save.contents:
+                    raise UndoneError("admission changed what it holds", status=200)
         except ConflictError:
             raise
         except ApiError as cause:
@@ -208,9 +254,9 @@ class Reconciler:
             await self.archive.delete(verdict.record)
         log.info("deleted a record", node=name, record=verdict.record.key, reason=verdict.reason)
 
-    async def _write(self, node: Node, change: NodeChange) -> None:
+    async def _write(self, node: Node, change: NodeChange) -> Node:
         with counting_errors("node"):
-            await write_node(self.nodes, node, change)
+            return await write_node(self.nodes, node, change)
 
 
 def report_unreadable(events: Events, node: Node | None, verdict: Unreadable) -> None:

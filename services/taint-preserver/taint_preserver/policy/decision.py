@@ -109,6 +109,10 @@ def decide(
         if record and record.node and record.contents and record.gone_since:
             return DateRecord(reason="its node exists again", record=record, gone_since=None)
         return Rest(reason="it is not selected")
+    return decide_save(node, record, settings)
+
+
+def decide_save(node: Node, record: StoredRecord | None, settings: Settings) -> Rest | Save:
     contents = contents_of(node, settings)
     if is_current(record, contents) and record and not record.gone_since:
         return Rest(reason="its record is current")
@@ -159,6 +163,12 @@ def is_current(record: StoredRecord | None, contents: Contents) -> bool:
 def outdates(record: StoredRecord | None, node: Node) -> bool:
     """Whether the record was saved from a later Node than this, which may then be stale."""
     return record is not None and record.node_version > int(node.resource_version)
+
+
+def lacks_any(node: Node, restored: Contents) -> bool:
+    """Whether a restore left something out. Admission may give it another value or effect."""
+    has_taints = all(node.has_taint(taint.key) for taint in restored.taints)
+    return not (has_taints and restored.labels.keys() <= node.labels.keys())
 
 
 def without_finalizer(node: Node) -> NodeChange:

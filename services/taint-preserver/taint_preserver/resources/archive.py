@@ -27,24 +27,27 @@ class Archive:
         """The record as it is now, whatever the cache holds."""
         return await self._cache.refresh(record_name(node), self._namespace)
 
-    async def write(self, node: str, record: StoredRecord | None, patch: Json) -> None:
+    async def write(
+        self, node: str, record: StoredRecord | None, patch: Json
+    ) -> StoredRecord | None:
         """Replace exactly this version, or create. On a ConflictError the cache is fresh again."""
         if record:
             try:
-                await self._cache.patch(record, patch)
-                return
+                return await self._cache.patch(record, patch)
             except ConflictError as cause:
                 if cause.status != 404:
                     raise
         body = as_manifest(node, patch)
         try:
-            self._cache.absorb(await self._client.create(RECORDS, body, namespace=self._namespace))
+            created = await self._client.create(RECORDS, body, namespace=self._namespace)
         except ConflictError:
             await self.read(node)
             raise
         except NotFoundError:
             message = f"the records' namespace {self._namespace} does not exist: create it"
             raise InvalidError(message, status=422) from None
+        self._cache.absorb(created)
+        return created
 
     async def date(self, record: StoredRecord, gone_since: datetime | None) -> None:
         annotations = {GONE_SINCE: gone_since and format_time(gone_since)}
