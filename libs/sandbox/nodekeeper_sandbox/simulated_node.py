@@ -106,6 +106,16 @@ class SimulatedNode:
         self._ready = str(ready)
         await self._report(self._ready, self._now() - ago)
 
+    async def set_condition(self, kind: str, status: bool, *, ago: timedelta = timedelta()) -> None:
+        """As a problem detector on the machine would."""
+        condition = {
+            "type": kind,
+            "status": str(status),
+            "lastTransitionTime": format_time(self._now() - ago),
+        }
+        body = {"status": {"conditions": [condition]}}
+        await self._client.patch(NODES, self.name, body, subresource="status", how=Patch.STRATEGIC)
+
     async def die(self, *, noticed: bool = True, ago: timedelta = timedelta()) -> None:
         """Lose power. `noticed` skips the control plane's grace period.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from node_refresh.checks.probes import Probes
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.metrics import Metrics
@@ -49,6 +50,7 @@ class Leader:
 
     def __post_init__(self) -> None:
         self.own_pod = OwnPod(self.client, self.settings)
+        self.probes = Probes(self.settings, self.clock)
         self.eviction_slots = asyncio.Semaphore(WORKERS)
         self._amending = asyncio.Lock()
 
@@ -57,7 +59,7 @@ class Leader:
         return View(self.pools, now, self.settings, self.own_pod.node, deciding, stale=stale)
 
     def reader(self) -> Reader:
-        return Reader(self.client, self.own_pod, self.settings)
+        return Reader(self.client, self.own_pod, self.settings, probes=self.probes)
 
     def wake_nodes_of(self, refresh: str) -> None:
         for node in self.pools.marked(refresh):

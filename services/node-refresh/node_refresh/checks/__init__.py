@@ -15,6 +15,7 @@ from node_refresh.checks import (
     failed_action,
     fitness,
     freshness,
+    health,
     own_node,
     pods,
     protection,
@@ -44,6 +45,7 @@ POOL_CHECKS: Sequence[PoolCheck] = (
     cooldown.check,
     budget.check_pool,
     ReadingCheck(equipment.gather, equipment.judge),
+    ReadingCheck(health.gather, health.judge),
 )
 """Whether a NodeRefresh may start any node. Those that reach furthest come first."""
 

@@ -1,4 +1,4 @@
-"""The chart has provided what the action and the drain need, before any node is cordoned."""
+"""The chart has provided what the actions and the drain need, before any node is cordoned."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -24,13 +24,16 @@ Facts = Lack | MissingPermissionError | None
 
 async def gather(refresh: Refresh, view: View, reader: Reader) -> Facts:
     spec, settings = refresh.spec, reader.settings
-    action = ACTIONS[spec.action.type]
+    grants = [it for rules in spec.actions for it in ACTIONS[rules.type].grants(settings)]
     try:
-        for grant in (*action.grants(settings), *[_SURGE] * spec.drain.surge):
+        for grant in (*grants, *[_SURGE] * spec.drain.surge):
             if not await reader.may(grant.permission):
                 fix = f"set node-refresh.{grant.switch}.enabled=true in the chart"
                 return Lack(f"no permission to {grant.to}", fix)
-        return await action.lack(reader.client, spec.action, settings)
+        for rules in spec.actions:
+            if lack := await ACTIONS[rules.type].lack(reader.client, rules, settings):
+                return lack
+        return None
     except MissingPermissionError as cause:
         if reader.account is None:
             raise

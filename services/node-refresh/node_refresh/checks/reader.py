@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from node_refresh.checks.probes import Probes
 from node_refresh.checks.view import View
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pods import (
@@ -23,10 +24,16 @@ from nodekeeper_common.nodes.node import Node
 
 class Reader:
     def __init__(
-        self, client: Client, own_pod: OwnPod, settings: Settings, account: Account | None = None
+        self,
+        client: Client,
+        own_pod: OwnPod,
+        settings: Settings,
+        account: Account | None = None,
+        probes: Probes | None = None,
     ) -> None:
         """`account` is the controller's, when someone else asks."""
         self.client, self.own_pod, self.settings, self.account = client, own_pod, settings, account
+        self.probes = probes
         self._pods: dict[str, list[Pod]] = {}
         self._budgets: dict[str, list[DisruptionBudget]] = {}
         self._rooms: dict[str, Room] = {}

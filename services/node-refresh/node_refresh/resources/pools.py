@@ -1,6 +1,7 @@
 """Which nodes are in which pool, and who has claimed which."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from node_refresh.resources.progress import claimant_of, progress_of
 from node_refresh.resources.refresh import Phase, Refresh, Step
@@ -18,6 +19,8 @@ class Pool:
         self._suspects: set[str] = set()
         self.version = object()
         """Replaced when a member comes, goes or changes."""
+        self.known: dict[str, Any] = {}
+        """What others have worked out from this version."""
         for node in nodes:
             self.update(None, node)
 
@@ -38,12 +41,12 @@ class Pool:
         if old and old.name in self._names:
             del self._names[old.name]
             self._suspects.discard(old.name)
-            self.version = object()
+            self.version, self.known = object(), {}
         if new and self._matches(new):
             self._names[new.name] = None
             if not new.ready or new.cordoned or new.taints:
                 self._suspects.add(new.name)
-            self.version = object()
+            self.version, self.known = object(), {}
 
 
 class Pools:
