@@ -104,6 +104,7 @@ async def test_a_bad_value_is_refused_by_name(assignment, named):
 
 async def test_every_setting_has_a_chart_value_that_reaches_it():
     samples = ("true", "7d", "7", "debug", "text", "a", "a/b", "a=b", "https://fence.example.test")
+    samples += ("json", "all")
     values, expected = {}, {}
     for service in SERVICES:
         config, expected[service] = {}, {}

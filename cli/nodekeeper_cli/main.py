@@ -3,12 +3,16 @@
 import argparse
 import os
 import sys
+from datetime import timedelta
 from importlib import import_module
 from typing import Any, NoReturn
 
 from nodekeeper_common import __version__
+from nodekeeper_common.clock import parse_duration
 from nodekeeper_common.errors import NodekeeperError, UsageError
 from nodekeeper_common.text import printable
+
+_LONGEST_REASON = 256
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,6 +40,38 @@ def _command(commands: Any, name: str, summary: str, run: str) -> argparse.Argum
     return parser
 
 
+def _duration(text: str) -> timedelta:
+    try:
+        span = parse_duration(text)
+    except ValueError as cause:
+        raise argparse.ArgumentTypeError(str(cause)) from None
+    if not timedelta(seconds=1) <= span <= timedelta(days=3650):
+        raise argparse.ArgumentTypeError("use a duration from 1s to 3650d")
+    return span
+
+
+def _reason(text: str) -> str:
+    if not 0 < len(text.strip()) <= _LONGEST_REASON:
+        raise argparse.ArgumentTypeError(f"use 1 to {_LONGEST_REASON} characters")
+    return printable(text.strip())
+
+
+def _add_on_call_commands(commands: Any) -> None:
+    why: dict[str, Any] = {"type": _reason, "metavar": "TEXT", "help": "why, for the next person"}
+    span: dict[str, Any] = {"type": _duration, "metavar": "DURATION"}
+
+    pause = _command(commands, "pause", "Start nothing disruptive anywhere.", "pause:run_pause")
+    pause.add_argument("--reason", required=True, **why)
+    pause.add_argument("--for", dest="duration", help="such as 2h (default: until resume)", **span)
+    _command(commands, "resume", "End the pause.", "pause:run_resume")
+
+    history = _command(commands, "history", "List what the suite did, and why.", "history:run")
+    history.add_argument("node", nargs="?", metavar="NODE")
+    history.add_argument(
+        "--since", default="30d", help="such as 24h (default: all 30 days)", **span
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nodekeeper", description="Ask Nodekeeper's controllers why.")
     parser.add_argument("--version", action="version", version=f"nodekeeper {__version__}")
@@ -60,6 +96,8 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("-f", "--filename", metavar="FILE", help="a manifest; - for standard input")
 
     _command(commands, "doctor", "Find what will bite, each with its fix.", "doctor:run")
+
+    _add_on_call_commands(commands)
 
     records = _command(commands, "records", "List, back up or restore the preserved taints.", "")
     actions = records.add_subparsers(title="actions", metavar="ACTION", required=True)

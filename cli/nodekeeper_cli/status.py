@@ -15,6 +15,7 @@ from node_refresh.diagnosis import refreshes
 from node_refresh.forecast.summary import RefreshSummary
 from nodekeeper_cli import terminal
 from nodekeeper_cli.installation import Controller, Installation, open_installation
+from nodekeeper_cli.pause import Paused, pause_in_force
 from nodekeeper_common.errors import ApiError
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.informer import Informer
@@ -29,6 +30,7 @@ class Status(Struct, frozen=True):
     node_count: int
     nodes: list[tuple[str, Explanation]]
     refreshes: list[RefreshSummary]
+    pause: Paused | None = None
 
 
 async def run(flags: Namespace) -> None:
@@ -58,7 +60,8 @@ async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
     ]
     rows.sort(key=lambda row: row[1].node)
     summaries = await refreshes(cluster, controllers.node_refresh.settings)
-    return Status(cluster.now, controllers.all, len(nodes), rows, summaries)
+    pause = await pause_in_force(installation, controllers)
+    return Status(cluster.now, controllers.all, len(nodes), rows, summaries, pause)
 
 
 async def _follow(
@@ -94,7 +97,7 @@ async def _follow(
 
 def _essence(status: Status) -> object:
     nodes = [(name, each.node, each.state, each.held_by) for name, each in status.nodes]
-    return _as_json(status)["controllers"], nodes, status.refreshes
+    return _as_json(status)["controllers"], nodes, status.refreshes, status.pause
 
 
 def _as_json(status: Status) -> dict[str, object]:
@@ -116,6 +119,7 @@ def _as_json(status: Status) -> dict[str, object]:
         "nodeCount": status.node_count,
         "nodes": nodes,
         "refreshes": status.refreshes,
+        "pause": status.pause,
     }
 
 
@@ -125,6 +129,10 @@ def render(status: Status) -> Group:
 
 def _sections(status: Status) -> Iterator[RenderableType]:
     now, plain = status.now, terminal.plain
+    if pause := status.pause:
+        since = terminal.relative(pause.since, now)
+        yield plain(f"PAUSED {since} ({pause.message}). To go on: nodekeeper resume", "bold red")
+        yield ""
     yield terminal.table(
         ["CONTROLLER", "READY", "LEADER", "NOTE"],
         (

@@ -73,6 +73,8 @@ async def test_every_permission_that_the_chart_grants_is_checked():
             for rule in role["rules"]
             for resource in rule["resources"]
             for name in rule.get("resourceNames", [""])
+            # One rule grants all of a history's pages, so the open one stands for the rest.
+            if not (name.startswith("nodekeeper-history-") and name[-1].isdigit())
             for verb in rule["verbs"]
         }
         env = {"POD_NAMESPACE": chart.NAMESPACE, **chart.env_of(manifests, service)}

@@ -52,6 +52,15 @@ cleanup:
   # auto: when Helm talks to a cluster. always: for Argo CD. never: run `cleanup` yourself.
   hooks: auto
 
+notify:
+  # A Secret in the release's namespace that holds the URL to which messages are posted.
+  secretName: ""
+  key: url
+  # slack (the default; Mattermost reads it too) or json.
+  format: ""
+  # Also post what is done to each node.
+  everyNode: false
+
 monitoring:
   # Labels by which your Prometheus selects the ServiceMonitor and the rules.
   labels: {}

@@ -41,6 +41,14 @@ cleanup:
   additionalProperties: false
   properties:
     hooks: {enum: [auto, always, never]}
+notify:
+  type: object
+  additionalProperties: false
+  properties:
+    secretName: {type: string, maxLength: 253, pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"}
+    key: {type: string, pattern: "^[-._a-zA-Z0-9]+$"}
+    format: {enum: ["", slack, json]}
+    everyNode: {type: boolean}
 monitoring:
   type: object
   additionalProperties: false

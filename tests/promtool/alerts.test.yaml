@@ -52,3 +52,16 @@ tests:
           - {value: 1, labels: '{alertname="NodekeeperRefreshFailed",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperRefreshOverdue",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperCertificateExpiring",job="myapp-operator"}'}
+
+  - name: a pause is forgotten after four hours
+    interval: 1m
+    input_series:
+      - {series: 'nodekeeper_paused{job="node-refresh"}', values: 1+0x300}
+      - {series: 'nodekeeper_paused{job="oos-operator"}', values: 1+0x200 0+0x100}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="NodekeeperPauseForgotten"}) or vector(0)
+        eval_time: 235m
+        exp_samples: [{labels: "{}", value: 0}]
+      - expr: count by (job) (ALERTS{alertstate="firing", alertname="NodekeeperPauseForgotten"})
+        eval_time: 245m
+        exp_samples: [{labels: '{job="node-refresh"}', value: 1}]

@@ -28,6 +28,11 @@ oos-operator:
     for: 5m
     labels: {severity: critical}
     annotations: {summary: "Nodes are down, and their stateful pods can't fail over ({{ $labels.reason }})."}
+  - alert: NodekeeperPauseForgotten
+    expr: max(nodekeeper_paused{job="SERVICE"}) > 0
+    for: 4h
+    labels: {severity: warning}
+    annotations: {summary: SERVICE has been paused for over four hours.}
 node-refresh:
   - alert: NodekeeperRefreshFailed
     # A failed cycle is retried, so its phase comes and goes.
@@ -41,6 +46,11 @@ node-refresh:
     for: 1h
     labels: {severity: warning}
     annotations: {summary: "The NodeRefresh {{ $labels.name }} has been due for over eight days."}
+  - alert: NodekeeperPauseForgotten
+    expr: max(nodekeeper_paused{job="SERVICE"}) > 0
+    for: 4h
+    labels: {severity: warning}
+    annotations: {summary: SERVICE has been paused for over four hours.}
 myapp-operator:
   - alert: NodekeeperCertificateExpiring
     expr: min(myapp_webhook_certificate_expiry_timestamp_seconds{job="SERVICE"}) - time() < 7 * 86400

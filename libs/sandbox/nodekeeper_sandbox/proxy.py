@@ -168,12 +168,12 @@ class Proxy:
             watch.upstream.close()
 
     def writes(self, path: str = "") -> list[Request]:
-        """The writes so far whose path matches, leaving out those to Leases."""
+        """The writes so far whose path matches, leaving out those to Leases and the history."""
         return [
             request
             for request in self.requests
             if request.method not in {"GET", "WATCH"}
-            and "/leases" not in request.path
+            and not re.search("/leases|/nodekeeper-history-", request.path)
             and re.search(path, request.path)
         ]
 

@@ -25,6 +25,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.api.permissions import Account, Permission
 from nodekeeper_common.errors import MissingPermissionError, NotFoundError
+from nodekeeper_common.on_call.pause import pause_permission, read_pause
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
 
@@ -54,7 +55,7 @@ async def explain(
         return []
     view, reader = await _look(cluster, await _list_refreshes(cluster), settings)
     nodes.sort(key=lambda node: node.name)
-    return [await explain_node(node, view, reader, settings.brake) for node in nodes]
+    return [await explain_node(node, view, reader) for node in nodes]
 
 
 async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> list[Finding]:
@@ -137,13 +138,17 @@ async def _look(
     own_pod = OwnPod(client, settings)
     with suppress(MissingPermissionError):
         await own_pod.locate()
-    view = View(Pools(cluster.nodes.snapshot(), stored), cluster.now, settings, own_pod.node)
+    pools, pause = Pools(cluster.nodes.snapshot(), stored), None
+    with suppress(MissingPermissionError):
+        pause = await read_pause(client, namespace, cluster.now)
+    view = View(pools, cluster.now, settings, own_pod.node, pause=pause)
     return view, Reader(client, own_pod, settings, Account(namespace, _NAME))
 
 
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NODE_REFRESHES, "get list watch patch")
     yield Permission(resources.NODE_REFRESHES, "patch", subresource="status")
+    yield pause_permission(settings.pod_namespace)
     yield Permission(resources.PODS, "get list watch")
     yield Permission(resources.PODS, "create", subresource="eviction")
     yield Permission(resources.VOLUME_CLAIMS, "get")

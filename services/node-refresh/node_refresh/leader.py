@@ -21,6 +21,7 @@ from nodekeeper_common.concurrency import WORKERS
 from nodekeeper_common.errors import ConflictError, UndoneError
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.nodes.writes import NodeChange, write_node
+from nodekeeper_common.on_call.pause import Pause, pause_among
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.watches import Watches
@@ -36,6 +37,7 @@ class Leader:
     settings: Settings
     nodes: Informer[Node]
     refreshes: Informer[Refresh]
+    pauses: Informer[Pause]
     step_down: Callable[[], None]
     wake_refresh: Callable[[str], None]
     wake_node: Callable[[str], None]
@@ -55,8 +57,9 @@ class Leader:
         self._amending = asyncio.Lock()
 
     def view(self, *, deciding: str | None = None) -> View:
-        now, stale = self.clock(), self.nodes.problem
-        return View(self.pools, now, self.settings, self.own_pod.node, deciding, stale=stale)
+        now, stale = self.clock(), self.nodes.problem or self.pauses.problem
+        pause, own_node = pause_among(self.pauses, now), self.own_pod.node
+        return View(self.pools, now, self.settings, own_node, deciding, stale=stale, pause=pause)
 
     def reader(self) -> Reader:
         return Reader(self.client, self.own_pod, self.settings, probes=self.probes)
@@ -71,7 +74,8 @@ class Leader:
         """An Event on the Node, and one on its NodeRefresh."""
         self.events.emit(NODES, node, reason, f"{refresh}: {message}", warning=warning)
         if about := self.refreshes.get(refresh):
-            self.events.emit(REFRESHES, about, reason, f"{node.name}: {message}", warning=warning)
+            message = f"{node.name}: {message}"
+            self.events.emit(REFRESHES, about, reason, message, warning=warning, echo=True)
 
     async def cordon(self, request: Request, progress: Progress) -> None:
         """Begin a turn. Raises UndoneError, with the node as it was, if admission won't have it."""

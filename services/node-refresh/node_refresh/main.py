@@ -15,6 +15,7 @@ from nodekeeper_common.nodes.node import DETAILED_NODES, Node
 from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.runtime.watches import Watches
+from nodekeeper_common.service.brake import watch_pause
 from nodekeeper_common.service.command import Service
 from nodekeeper_common.service.host import Host
 
@@ -26,6 +27,7 @@ def build(host: Host, settings: Settings) -> None:
     for server in filter(None, (settings.prometheus, settings.alertmanager)):
         server.check_files()
     nodes, refreshes = host.watch(DETAILED_NODES), host.watch(REFRESHES)
+    pauses = watch_pause(host, settings.pod_namespace, "no node is drained")
     pools = Pools(nodes, refreshes)
     cycles = host.controller("node-refresh", keys=refreshes.keys, workers=4, pause_after_error=0.01)
     turns = host.controller("node-refresh-nodes", keys=lambda: [n.name for n in pools.marked()])
@@ -38,6 +40,7 @@ def build(host: Host, settings: Settings) -> None:
             settings=settings,
             nodes=nodes,
             refreshes=refreshes,
+            pauses=pauses,
             step_down=host.step_down,
             wake_refresh=cycles.enqueue,
             wake_node=turns.enqueue,
@@ -46,8 +49,10 @@ def build(host: Host, settings: Settings) -> None:
         )
         term.export(leader.metrics.registry)
         term.run(cycles, (Rehearsal if settings.brake else Reconciler)(leader).reconcile)
-        term.run(turns, TurnReconciler(leader, settings.brake).reconcile)
+        term.run(turns, TurnReconciler(leader).reconcile)
         _wake_on_changes(term, leader, cycles)
+        term.follow(pauses, lambda *_: turns.enqueue_all())
+        term.follow(pauses, lambda *_: cycles.enqueue_all())
 
     host.on_lead(lead)
 

@@ -63,7 +63,9 @@ def drain(*pods, at=NOW, node=NODE, **spec):
 def test_when_a_drain_is_given_up(change, result):
     given = {"node": NODE, "refresh": a_refresh(status=CLAIMED), "settings": SETTINGS} | change
     node = cordon("workers", DRAINING).applied_to(given["node"])
-    verdict = decide_turn(node, DRAINING, view_of([], given["refresh"]), given["settings"].brake)
+    verdict = decide_turn(
+        node, DRAINING, with_settings(view_of([], given["refresh"]), settings=given["settings"])
+    )
     assert getattr(verdict, "result", None) == result
 
 
@@ -125,7 +127,7 @@ def test_once_an_action_has_begun_only_its_success_uncordons(job, step, reboot, 
     progress = replace(ACTING, step=step, boot_id="first" if reboot else None)
     worked = boot == "second" if reboot else bool(job and job.complete)
 
-    assert decide_turn(node, progress, view_of([]), None) is None
+    assert decide_turn(node, progress, view_of([])) is None
     verdict = decide_action(node, progress, job, NOW + hours * HOUR)
     assert isinstance(verdict, Release) == (worked and node.ready and step is Step.ACTING)
 
@@ -190,5 +192,5 @@ def test_the_format_of_the_status_stays_as_it_is():
 def test_progress_that_cannot_be_read_keeps_the_cordon(text):
     annotations = {"nodekeeper.io/refreshing": "workers", "nodekeeper.io/refresh-progress": text}
     node = replace(NODE, annotations=annotations)
-    assert decide_turn(node, progress_of(node), view_of([]), None) is None
+    assert decide_turn(node, progress_of(node), view_of([])) is None
     assert "unreadable" in decide_action(node, progress_of(node), None, NOW).reason

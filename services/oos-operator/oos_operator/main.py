@@ -6,6 +6,7 @@ from prometheus_client import REGISTRY
 
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service.brake import watch_pause
 from nodekeeper_common.service.command import Service
 from nodekeeper_common.service.host import Host
 from oos_operator.cleanup import clean_up
@@ -28,6 +29,7 @@ from oos_operator.settings import Settings
 
 def build(host: Host, settings: Settings) -> None:
     nodes, withheld = host.watch(NODES), host.per_term(Withheld)
+    pauses = watch_pause(host, settings.pod_namespace, "no node is fenced or failed over")
     spells = Spells()
     outages, limits = Outages(settings, spells), Limits(settings)
     endpoint = FenceEndpoint(settings.fence_url, settings) if settings.fence_url else None
@@ -55,6 +57,7 @@ def build(host: Host, settings: Settings) -> None:
         )
         reconciler = Reconciler(
             nodes=nodes,
+            pauses=pauses,
             leases=leases,
             spells=spells,
             outages=outages,
@@ -73,6 +76,8 @@ def build(host: Host, settings: Settings) -> None:
     host.ready_unless(lambda: leases.problem)
     nodes.on_change(wakeups.node_changed)
     nodes.on_recovery(catch_up)
+    pauses.on_change(lambda *_: lifted(Guard.PAUSED, Guard.FENCING))
+    pauses.on_recovery(partial(lifted, Guard.STALE_VIEW))
     outages.on_change(wakeups.outage_changed)
     REGISTRY.register(NodeHealth(nodes, spells, withheld, host.clock))
 

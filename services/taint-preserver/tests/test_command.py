@@ -86,7 +86,8 @@ async def test_the_chart_grants_config_maps_only_where_the_records_are(sandbox, 
         role["metadata"].get("namespace")
         for role in manifests
         if role["metadata"]["name"].startswith("nodekeeper-taint-preserver")
-        and any("configmaps" in rule["resources"] for rule in role.get("rules", ()))
+        for rule in role.get("rules", ())
+        if "configmaps" in rule["resources"] and "resourceNames" not in rule
     ] == [effective]
 
 

@@ -30,6 +30,8 @@ from taint_preserver_builders import (
 
 OTHER = "example.com/other"
 
+RECORD = "configmaps(?!/nodekeeper-history)"
+
 
 async def deleted(sandbox, node):
     async def absent():
@@ -98,7 +100,7 @@ async def test_a_failing_save_holds_a_deletion_until_the_timeout(sandbox):
 async def test_a_held_deletion_says_why_and_ends_when_the_save_works(sandbox):
     replica = await start(sandbox)
     machine = await joined(sandbox, "worker")
-    refusal = replica.proxy.inject(Fail(503), method=WRITES, path="configmaps")
+    refusal = replica.proxy.inject(Fail(503), method=WRITES, path=RECORD)
     await machine.taint(GPU)
     await machine.delete(wait=False)
 
@@ -150,7 +152,7 @@ async def test_without_the_finalizer_a_change_just_before_the_deletion_is_kept(s
     assert (await machine.get()).finalizers == (OTHER,)
     await machine.edit(NodeChange(finalizers=()))
     resume = asyncio.Event()
-    stall = replica.proxy.inject(Before(resume.wait), method=WRITES, path="configmaps", times=1)
+    stall = replica.proxy.inject(Before(resume.wait), method=WRITES, path=RECORD, times=1)
     await machine.taint("first:NoSchedule")
     await eventually(lambda: stall.hits)
 

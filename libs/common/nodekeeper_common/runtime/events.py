@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -49,6 +49,16 @@ class _Pending:
     series: _Series
 
 
+@dataclass(frozen=True, slots=True)
+class Told:
+    """An Event, for those who listen in this process."""
+
+    node: str | None
+    reason: str
+    message: str
+    warning: bool
+
+
 class Events:
     def __init__(self, client: Client, component: str, instance: str, clock: Clock) -> None:
         self._client, self._component, self._instance = client, component, instance
@@ -56,6 +66,11 @@ class Events:
         self._queue = asyncio.Queue[_Pending](_CAPACITY)
         self._histories: dict[str, dict[int, _Series]] = {}  # By UID; the latest comes last.
         self._problems = log.Problems()
+        self._listeners: list[Callable[[Told], None]] = []
+
+    def on_emit(self, listener: Callable[[Told], None]) -> None:
+        """It hears of each thing once: of no reminder, and of no `echo`."""
+        self._listeners.append(listener)
 
     def emit(
         self,
@@ -67,12 +82,17 @@ class Events:
         warning: bool = False,
         once: bool = False,
         hold: Hold | None = None,
+        node: str | None = None,
+        echo: bool = False,
     ) -> None:
         """Say that something happened. Repeats are folded into one Event with a count.
 
         With `once`, it describes a state, such as a wait: it is left out if it repeats the last
         Event about this object, so a reconciler can call it on every pass. A `hold` goes along
         as annotations, from which the `nodekeeper` command reads it back.
+
+        `node` is the one that it concerns, if it is about another object. An `echo` repeats what
+        an Event about that Node has said.
         """
         now, identity = time.monotonic(), hash((reason, message, warning))
         history = self._histories.get(about.uid, {})
@@ -84,6 +104,12 @@ class Events:
         _remember(history, identity, series, _SERIES_PER_OBJECT)
         subject = {resource.kind.lower(): about.key}
         (log.warning if warning else log.info)(reason, **subject, detail=message)
+        if not (echo or (once and repeat)):
+            told = Told(node, reason, f"{resource.kind} {about.name}: {message}", warning)
+            if resource.kind == "Node":
+                told = Told(about.name, reason, message, warning)
+            for listener in self._listeners:
+                listener(told)
 
         series.count += 1
         if repeat and now - series.queued_at < _FOLD_SECONDS:

@@ -11,6 +11,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.on_call.history import open_page
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service.settings import CommonSettings, NodeSettings
 
@@ -80,4 +81,8 @@ class Diagnosis(Generic[S]):
         if isinstance(settings, NodeSettings):
             yield Permission(resources.EVENTS, "create patch", "default")
             yield Permission(resources.NODES, "get list watch patch")
+            page = open_page(self.name)
+            yield Permission(
+                resources.CONFIG_MAPS, "get create patch", settings.pod_namespace, page
+            )
         yield from self.permissions(settings)

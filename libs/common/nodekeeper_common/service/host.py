@@ -16,6 +16,8 @@ from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.clock import CLOCK, MovableClock
 from nodekeeper_common.concurrency import WORKERS
 from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.on_call.history import History
+from nodekeeper_common.on_call.journal import Journal
 from nodekeeper_common.runtime import metrics
 from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.events import Events
@@ -23,7 +25,7 @@ from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.leader_election import LeaderElection, Work
 from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.service import web
-from nodekeeper_common.service.settings import CommonSettings
+from nodekeeper_common.service.settings import CommonSettings, NodeSettings
 
 T = TypeVar("T")
 R = TypeVar("R", bound=ApiObject)
@@ -58,6 +60,17 @@ class Host:
         self._controllers: list[Controller] = []
         self._synced: list[asyncio.Event] = []
         self._readiness: list[web.Check] = []
+        self.journal = self._keep_journal(name, settings)
+
+    def _keep_journal(self, name: str, settings: CommonSettings) -> Journal | None:
+        if not isinstance(settings, NodeSettings) or settings.dry_run:
+            return None
+        journal = Journal(History(self.client, settings.pod_namespace, name), self.clock)
+        if chat := settings.chat:
+            journal.post_to(chat, settings.notify_format, everything=settings.notify_on == "all")
+        self.events.on_emit(journal.hear)
+        self.spawn("journal", journal.run)
+        return journal
 
     def watch(
         self,
@@ -145,6 +158,8 @@ class Host:
         leadership.cancel()
         await asyncio.wait([leadership])
         await self.events.flush(seconds=2)
+        if self.journal:
+            await self.journal.flush(seconds=2)
         for task in everything:
             task.cancel()
         await asyncio.wait(everything)

@@ -10,6 +10,7 @@ from nodekeeper_common.api.labels import KEY_PATTERN, SUBDOMAIN_PATTERN, Selecto
 from nodekeeper_common.errors import UsageError
 from nodekeeper_common.nodes import marks, taints
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.outbound.server import Server
 from nodekeeper_common.service import setting_types
 
 T = TypeVar("T")
@@ -150,6 +151,22 @@ class NodeSettings(CommonSettings):
     lasting_taints: tuple[str, ...] = setting(
         _TAINTS, "", "Taints that last although they are listed as temporary, in the same form."
     )
+    notify_url: str | None = setting(
+        setting_types.optional(setting_types.URL),
+        "",
+        "Where messages are posted. Keep it in a Secret: the chart's `notify.secretName`.",
+        secret=True,
+    )
+    notify_format: str = setting(
+        setting_types.choice("slack", "json"),
+        "slack",
+        "`slack`, which Mattermost reads too, or `json` for an entry of the history.",
+    )
+    notify_on: str = setting(
+        setting_types.choice("important", "all"),
+        "important",
+        "`important` for failures, stalls, failovers, pauses and cycles. `all` adds each node.",
+    )
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> Self:
@@ -165,6 +182,10 @@ class NodeSettings(CommonSettings):
     def is_temporary(self, key: str) -> bool:
         corrections = self.temporary_taints, self.lasting_taints
         return key == self.taint_key or taints.is_temporary(key, *corrections)
+
+    @property
+    def chat(self) -> Server | None:
+        return Server("the chat server", "NOTIFY", self.notify_url) if self.notify_url else None
 
     def selects(self, node: Node) -> bool:
         return not marks.is_ignored(node.labels) and self.node_selector.matches(node.labels)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from node_refresh.resources.pools import Pools
 from node_refresh.settings import Settings
+from nodekeeper_common.holds import Hold
 
 T = TypeVar("T")
 
@@ -23,7 +24,13 @@ class View:
     """The id of a claim that is being decided on, and so must not count against itself."""
     stale: str | None = None
     """Why the Nodes may have changed unseen."""
+    pause: Hold | None = None
     _known: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def brake(self) -> Hold | None:
+        """Under it no turn starts, and drains are undone."""
+        return self.settings.brake or self.pause
 
     @cached_property
     def claimants(self) -> dict[str, str]:

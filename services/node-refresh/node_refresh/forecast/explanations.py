@@ -26,9 +26,9 @@ from nodekeeper_common.service.diagnosis import Explanation
 from nodekeeper_common.text import listing
 
 
-async def explain_node(node: Node, view: View, reader: Reader, brake: Hold | None) -> Explanation:
+async def explain_node(node: Node, view: View, reader: Reader) -> Explanation:
     if progress := progress_of(node):
-        found = await _explain_turn(node, progress.corrected(view.now), view, reader, brake)
+        found = await _explain_turn(node, progress.corrected(view.now), view, reader)
     else:
         found = await _explain_free(node, view, reader)
     return replace(found, sees=(*_sees(node, view), *found.sees))
@@ -45,12 +45,10 @@ def _sees(node: Node, view: View) -> list[str]:
     return seen
 
 
-async def _explain_turn(
-    node: Node, progress: Progress, view: View, reader: Reader, brake: Hold | None
-) -> Explanation:
+async def _explain_turn(node: Node, progress: Progress, view: View, reader: Reader) -> Explanation:
     held = Explanation(node=node.name, state="acting", since=progress.since, will="")
     uncordon = f"kubectl uncordon {node.name}"
-    verdict: object = decide_turn(node, progress, view, brake)
+    verdict: object = decide_turn(node, progress, view)
     if isinstance(request := verdict, Request):
         pods = await reader.client.list(PODS, fields=on_node(node.name))
         if isinstance(verdict := decide_drain(request, progress, pods, view), Evict):
@@ -68,7 +66,7 @@ async def _explain_turn(
         job = None
         if (ref := progress.job) and progress.step is Step.ACTING:
             job = await reader.client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
-        verdict = decide_action(node, progress, job, view.now, brake)
+        verdict = decide_action(node, progress, job, view.now, view.brake)
     match verdict:
         case Release(_, reason):
             what = "cordon and mark" if node.cordoned and progress.owns_cordon(node) else "mark"

@@ -127,7 +127,9 @@ class Reconciler:
                 lost = result is Result.GONE
                 reason, what = ("NodeGone", "vanished") if lost else ("NodeRefreshed", "deleted")
                 message = f"{claim.name}: {what}"
-                leader.events.emit(REFRESHES, refresh, reason, message, warning=lost)
+                leader.events.emit(
+                    REFRESHES, refresh, reason, message, warning=lost, node=claim.name
+                )
         return refresh
 
     async def _close_if_unmarked(self, refresh: Refresh, claim: Claim) -> None:

@@ -10,16 +10,15 @@ from node_refresh.resources.refresh import Step
 from node_refresh.turn.decision import decide_action
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ConflictError, UndoneError
-from nodekeeper_common.holds import Hold
 
 
-async def act(turn: Turn, brake: Hold | None) -> datetime | None:
+async def act(turn: Turn) -> datetime | None:
     leader, progress, job = turn.leader, turn.progress, None
     if (ref := progress.job) and progress.step is Step.ACTING:
         turn.watch(jobs.JOBS, f"metadata.name={ref.name}", ref.namespace)
         job = await leader.client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
     view = leader.view()
-    verdict = decide_action(turn.node, progress, job, view.now, brake or freshness.hold(view))
+    verdict = decide_action(turn.node, progress, job, view.now, view.brake or freshness.hold(view))
     match verdict:
         case Release():
             await turn.release(verdict)

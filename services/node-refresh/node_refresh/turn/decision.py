@@ -20,6 +20,7 @@ from node_refresh.resources.request import Request, Withdrawn, request_behind
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.on_call import pause
 from nodekeeper_common.text import listing
 
 
@@ -34,12 +35,10 @@ class BeginAction:
     pass
 
 
-def decide_turn(
-    node: Node, progress: Progress, view: View, brake: Hold | None
-) -> Release | Request | None:
+def decide_turn(node: Node, progress: Progress, view: View) -> Release | Request | None:
     """Let the node go before its time, or drain it for this request. None: its action has begun.
 
-    A `brake` undoes drains, and lets an action that has begun be seen through.
+    A brake undoes drains, and lets an action that has begun be seen through.
     """
     if progress.node_uid != node.uid:
         return Release(Result.GONE, "its mark was copied from another Node")
@@ -55,7 +54,7 @@ def decide_turn(
     request = request_behind(node, progress, view.pools, view.settings)
     if isinstance(request, Withdrawn):
         return Release(Result.INTERRUPTED, request.why)
-    return Release(Result.INTERRUPTED, brake.message) if brake else request
+    return Release(Result.INTERRUPTED, view.brake.message) if view.brake else request
 
 
 def drain_deadline(request: Request, progress: Progress) -> datetime:
@@ -97,5 +96,7 @@ def decide_action(
         return Watch(progress.failure)
     verdict = ACTIONS[progress.action].judge(node, progress, job, now)
     if brake and isinstance(verdict, CarryOut):
+        if brake.reason == pause.REASON:  # It could outlast the deadline of what never began.
+            return Release(Result.INTERRUPTED, brake.message)
         return Watch(brake.message, earliest(brake.until, progress.deadline))
     return verdict

@@ -90,9 +90,9 @@ class Drain:
     async def _move(self, request: Request, pod: Pod) -> None:
         leader, move = self._leader, self._moves[pod.uid]
         async with leader.eviction_slots:
-            node = leader.nodes.get(self._node.name)
-            # Either may have changed while this pod waited for a slot.
-            if not (node and node.cordoned) or leader.nodes.problem:
+            node, view = leader.nodes.get(self._node.name), leader.view()
+            # Any of these may have changed while this pod waited for a slot.
+            if not (node and node.cordoned) or view.stale or view.brake:
                 return
             if owner := move.surges_with:
                 step = self._surge.goes_on if move.state == _SURGING else self._surge.begin

@@ -15,10 +15,10 @@ from node_refresh.resources.request import Request
 from node_refresh.turn.decision import BeginAction, Evict, decide_drain, decide_turn
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.clock import earliest
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.on_call import pause
 
 
-async def drain(turn: Turn, request: Request, brake: Hold | None) -> datetime | None:
+async def drain(turn: Turn, request: Request) -> datetime | None:
     leader, progress = turn.leader, turn.progress
     pods = turn.seen_pods()
     verdict = decide_drain(request, progress, pods, leader.view())
@@ -36,7 +36,7 @@ async def drain(turn: Turn, request: Request, brake: Hold | None) -> datetime | 
             turn.note(turn.drain.describe(remaining))
             return earliest(retry_at, until)
         case BeginAction():
-            return await _begin_action(turn, request, brake)
+            return await _begin_action(turn, request)
         case Release(Result.TIMEOUT, reason):
             if left := leaving(pods, leader.settings, since=progress.since):
                 verdict = Release(Result.TIMEOUT, f"{reason} on {turn.drain.describe(left)}")
@@ -46,7 +46,7 @@ async def drain(turn: Turn, request: Request, brake: Hold | None) -> datetime | 
     return None
 
 
-async def _begin_action(turn: Turn, request: Request, brake: Hold | None) -> datetime | None:
+async def _begin_action(turn: Turn, request: Request) -> datetime | None:
     leader, node, progress, rules = turn.leader, turn.node, turn.progress, request.action
     if ends_the_leader(request, await leader.own_pod.locate()):  # We took over in mid-drain.
         if not await leader.hand_over(request.by, node):
@@ -57,9 +57,11 @@ async def _begin_action(turn: Turn, request: Request, brake: Hold | None) -> dat
     await leader.amend_claim(
         request.by, progress.claim, lambda claim: replace(claim, action=rules.type)
     )
+    # An action can't be undone, so a watch that has gone silent must not hide a pause.
+    await leader.pauses.refresh(pause.NAME, leader.settings.pod_namespace)
     view = leader.view()
     # During those requests the action may have failed on another node.
-    if view.stale or isinstance(decide_turn(node, progress, view, brake), Release):
+    if view.stale or isinstance(decide_turn(node, progress, view), Release):
         return view.now
     acting = replace(
         prepared,

@@ -11,7 +11,6 @@ from node_refresh.turn.decision import decide_turn, drain_deadline
 from node_refresh.turn.draining import drain
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
-from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
 
 _LONGEST_BACKOFF = timedelta(seconds=30)
@@ -19,8 +18,8 @@ _SOON = timedelta(seconds=2)
 
 
 class TurnReconciler:
-    def __init__(self, leader: Leader, brake: Hold | None) -> None:
-        self._leader, self._brake = leader, brake
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
         self._turns: dict[str, Turn] = {}
 
     async def reconcile(self, name: str) -> datetime | None:
@@ -35,7 +34,7 @@ class TurnReconciler:
         turn = self._turn(node, progress)
         if progress.step is Step.DRAINING and progress.claim:
             await leader.catch_up_with(turn.by, progress.claim)
-        request = decide_turn(node, progress, leader.view(), self._brake)
+        request = decide_turn(node, progress, leader.view())
         if isinstance(request, Release):
             await turn.release(request)
             return None
@@ -43,7 +42,7 @@ class TurnReconciler:
             await turn.advance(progress)
             return leader.clock()
         try:
-            return await (drain(turn, request, self._brake) if request else act(turn, self._brake))
+            return await (drain(turn, request) if request else act(turn))
         except ConflictError:
             raise
         except ApiError as cause:

@@ -7,6 +7,8 @@ from itertools import chain
 from nodekeeper_common import log
 from nodekeeper_common.clock import Clock, earliest, format_time
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.on_call import pause
+from nodekeeper_common.on_call.pause import Pause, pause_among
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator import announcements
@@ -14,7 +16,7 @@ from oos_operator.control.lease_reader import LeaseReader
 from oos_operator.control.writer import Writer
 from oos_operator.fencing.fencer import Fencer
 from oos_operator.policy.decision import LEASE_INTERVAL, Situation, decide
-from oos_operator.policy.dry_run import Rehearse, applied
+from oos_operator.policy.dry_run import Rehearse, applied, unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
 from oos_operator.policy.spells import Spells
@@ -37,6 +39,7 @@ from oos_operator.settings import Settings
 @dataclass(kw_only=True)
 class Reconciler:
     nodes: Informer[Node]
+    pauses: Informer[Pause]
     leases: LeaseReader
     spells: Spells
     outages: Outages
@@ -54,6 +57,7 @@ class Reconciler:
         node, verdict = self._decide(name, None)
         if node and self._may_fence(node, verdict):
             # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
+            await self.pauses.refresh(pause.NAME, self.settings.pod_namespace)
             if (fresh := await self.nodes.refresh(name)) is None:
                 return None
             if int(fresh.resource_version) < int(node.resource_version):
@@ -89,7 +93,7 @@ class Reconciler:
         presumed = chain(self.writer.presumed(), self.fencer.presumed(now))
         situation = Situation(
             spell=self.spells.of(node, now),
-            out_of_touch=bool(self.nodes.problem or self.leases.problem),
+            out_of_touch=bool(self.nodes.problem or self.leases.problem or self.pauses.problem),
             back_in_touch=max(recoveries, default=None),
             heartbeat=heartbeat,
             outages=self.outages.around(node),
@@ -97,7 +101,8 @@ class Reconciler:
             pace_slots=self.limits.pace_slots(node, now, self.writer.presumed()),
             fenced=self.fencer.confirms(node, now),
         )
-        return node, decide(node, situation, now, self.settings)
+        verdict = decide(node, situation, now, self.settings)
+        return node, unless_paused(verdict, pause_among(self.pauses, now))
 
     def _may_fence(self, node: Node, verdict: Verdict) -> bool:
         due = isinstance(verdict, ReadLease | Fence) and not out_of_service.our_taint(node)
@@ -108,6 +113,8 @@ class Reconciler:
         self.withheld.note(name, Guard.FENCING if isinstance(verdict, Fence) else guard)
         if guard is Guard.LIVE_LEASE or not isinstance(verdict, Fence | AddTaint | Withhold):
             self.fencer.forget(name)
+        elif guard is Guard.PAUSED:
+            self.fencer.halt(name)
         if not node or (node.ready and not out_of_service.is_marked(node)):
             self._heartbeats.pop(name, None)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.permissions import Permission
+from nodekeeper_common.on_call.pause import pause_permission
 from nodekeeper_common.service.diagnosis import Diagnosis
 from oos_operator.control import outage_store
 from oos_operator.diagnosis.explanations import explain
@@ -14,6 +15,7 @@ from oos_operator.settings import Settings
 
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.LEASES, "get", heartbeats.NAMESPACE)
+    yield pause_permission(settings.pod_namespace)
     outages = (settings.pod_namespace, outage_store.NAME)
     yield Permission(resources.CONFIG_MAPS, "list watch create patch", *outages)
 

@@ -9,13 +9,16 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.leases import LEASES
 from nodekeeper_common.api.objects import Metadata, Wire
 from nodekeeper_common.clock import format_time
+from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.on_call.pause import read_pause
 from nodekeeper_common.runtime.events import hold_in
 from nodekeeper_common.service.diagnosis import Cluster
 from oos_operator.control import outage_store
 from oos_operator.control.outage_store import STORED_OUTAGES, StoredOutages
 from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.dry_run import unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages, place_of, zones_of
 from oos_operator.policy.spells import Spell, Spells
@@ -78,6 +81,7 @@ class Survey:
     limits: Limits
     heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
     events: dict[str, _Event] = field(default_factory=dict)
+    pause: Hold | None = None
     complaint: str | None = None
     """Why the one node of a full survey is not Ready."""
 
@@ -92,7 +96,9 @@ class Survey:
             other_control_plane=self.limits.other_control_plane(node),
             pace_slots=self.limits.pace_slots(node, self.cluster.now),
         )
-        verdict = decide(node, situation, self.cluster.now, self.settings)
+        verdict = unless_paused(
+            decide(node, situation, self.cluster.now, self.settings), self.pause
+        )
         return self._reported(node) or verdict if isinstance(verdict, Fence | AddTaint) else verdict
 
     def _reported(self, node: Node) -> Withhold | None:
@@ -131,6 +137,7 @@ async def take_survey(
     for node in cluster.nodes:
         survey.outages.count(None, node)
         survey.limits.count(None, node)
+    survey.pause = await read_pause(cluster.client, settings.pod_namespace, cluster.now)
     stored = await stored_outages(cluster, settings)
     survey.outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
     unread = [node.name for node in nodes if in_full or survey.verdict(node) == ReadLease()]

@@ -77,6 +77,12 @@ class Fencer:
                     node
                 )
 
+    def halt(self, name: str) -> None:
+        """Ask no further, and remember that the machine may be off."""
+        if (attempt := self._attempts.get(name)) and attempt.request:
+            attempt.request.cancel()
+            attempt.request = None
+
     def forget(self, name: str) -> None:
         attempt = self._attempts.pop(name, None)
         if attempt and attempt.request:

@@ -18,6 +18,7 @@ class Guard(StrEnum):
     COOLDOWN = "storm-cooldown"
     FENCING = "fencing"
     PACE = "pace"
+    PAUSED = "Paused"
 
     def holds(self, message: str, until: datetime | None = None) -> "Withhold":
         return Withhold(self, message, _WAYS_OUT[self], until)
@@ -32,6 +33,7 @@ _WAYS_OUT = {
     Guard.COOLDOWN: f"wait; or, {BY_HAND}",
     Guard.FENCING: f"see that the fence endpoint answers 200; or, {BY_HAND}",
     Guard.PACE: f"wait, or set up fencing; or, {BY_HAND}",
+    Guard.PAUSED: f"nodekeeper resume; or, {BY_HAND}",
 }
 
 

@@ -10,10 +10,22 @@ kind: ServiceAccount
 {{ include "nodekeeper.role" (dict "service" . "namespace" $namespace "purpose" "lease" "rules" (toYaml (list $rule))) }}
 {{- end }}
 
-{{/* Events about objects without a namespace go in `default`. */}}
+{{/* Events about objects without a namespace go in `default`, and into the history's pages. */}}
 {{- define "nodekeeper.nodeEvents" }}
 {{- $rule := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "patch") }}
 {{ include "nodekeeper.role" (dict "service" . "namespace" "default" "purpose" "events" "rules" (toYaml (list $rule))) }}
+{{- $pages := list (print "nodekeeper-history-" .Chart.Name) }}
+{{- range until 32 }}{{ $pages = append $pages (printf "%s-%d" (first $pages) .) }}{{ end }}
+{{- $rule = dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" $pages "verbs" (list "get" "create" "patch") }}
+{{- $namespace := .Values.config.podNamespace | default .Release.Namespace }}
+{{ include "nodekeeper.role" (dict "service" . "namespace" $namespace "purpose" "history" "rules" (toYaml (list $rule))) }}
+{{- end }}
+
+{{/* The right to see the pause. */}}
+{{- define "nodekeeper.pause" }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "nodekeeper-pause") "verbs" (list "get" "list" "watch") }}
+{{- $namespace := .Values.config.podNamespace | default .Release.Namespace }}
+{{ include "nodekeeper.role" (dict "service" . "namespace" $namespace "purpose" "pause" "rules" (toYaml (list $rule))) }}
 {{- end }}
 
 {{/*

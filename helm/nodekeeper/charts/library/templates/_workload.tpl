@@ -14,7 +14,9 @@ the user's values override), args, ports, volumes, volumeMounts, lifecycle, read
 {{- $pod := include (printf "%s.pod" .Chart.Name) . | fromYaml }}
 {{- with $pod.Error }}{{ fail . }}{{ end }}
 {{- $config := $pod.config | default dict }}
-{{- range $layer := list .Values.config $wiring }}
+{{- $notify := ternary dict $root.Values.notify (eq .Chart.Name "myapp-operator") | default dict }}
+{{- $messages := dict "notifyFormat" ($notify.format | default "") "notifyOn" (ternary "all" "" (eq true ($notify.everyNode | default false))) }}
+{{- range $layer := list $messages .Values.config $wiring }}
   {{- range $setting, $value := $layer }}
     {{- if ne (toString $value) "" }}{{ $_ := set $config $setting $value }}{{ end }}
   {{- end }}
@@ -97,6 +99,9 @@ spec:
             {{- end }}
             {{- if not $config.podNamespace }}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- end }}
+            {{- if and $notify.secretName (not $config.notifyUrl) }}
+            - {name: NOTIFY_URL, valueFrom: {secretKeyRef: {name: {{ quote $notify.secretName }}, key: {{ quote $notify.key }} }}}
             {{- end }}
             {{- include "nodekeeper.env" $config | trim | nindent 12 }}
             {{- with .Values.extraEnv }}

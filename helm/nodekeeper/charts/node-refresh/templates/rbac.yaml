@@ -1,5 +1,6 @@
 {{ include "nodekeeper.account" . }}
 {{ include "nodekeeper.nodeEvents" . }}
+{{ include "nodekeeper.pause" . }}
 {{ include "nodekeeper.role" (dict "service" . "rules" (include "node-refresh.clusterRules" .)) }}
 {{- if .Values.actions.job.enabled }}
 {{ include "nodekeeper.role" (dict "service" . "purpose" "job" "namespace" (include "node-refresh.jobNamespace" .) "rules" (include "node-refresh.jobRules" .)) }}

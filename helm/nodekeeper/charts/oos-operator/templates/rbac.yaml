@@ -1,5 +1,6 @@
 {{ include "nodekeeper.account" . }}
 {{ include "nodekeeper.nodeEvents" . }}
+{{ include "nodekeeper.pause" . }}
 {{ include "nodekeeper.role" (dict "service" . "rules" (include "oos-operator.clusterRules" .)) }}
 {{ include "nodekeeper.role" (dict "service" . "namespace" "kube-node-lease" "purpose" "heartbeats" "rules" (include "oos-operator.heartbeatRules" .)) }}
 {{- $namespace := .Values.config.podNamespace | default .Release.Namespace }}

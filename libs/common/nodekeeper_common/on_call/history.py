@@ -1,0 +1,163 @@
+"""The history, as it is stored: for each controller, an open page and a ring of full ones.
+
+A page is a ConfigMap with one JSON entry to a line, gzipped. Entries are only ever added to the
+open page, so a writer keeps no state, and the page's resourceVersion keeps two writers apart.
+"""
+
+import asyncio
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from nodekeeper_common import log
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.objects import Metadata, Wire
+
+KEPT_FOR = timedelta(days=30)
+FULL_PAGES = 32
+PAGE_BYTES = 512 * 1024
+"""Of text. Even if it does not compress at all, it fits a ConfigMap."""
+LONGEST_MESSAGE = 2048
+
+LABEL = "nodekeeper.io/history"
+_KEY = "entries.jsonl.gz"
+
+
+class Entry(Struct, frozen=True):
+    time: Annotated[datetime, Meta(tz=True)]
+    controller: str
+    node: str | None
+    reason: str
+    message: str
+
+
+class _ConfigMap(Wire):
+    metadata: Metadata
+    data: dict[str, str] = {}
+    binary_data: dict[str, bytes] = {}
+
+
+@dataclass(frozen=True)
+class Page:
+    name: str
+    version: str
+    number: int
+    packed: bytes
+
+    def lines(self) -> list[bytes]:
+        """Raises ValueError if the page is damaged."""
+        try:
+            text = zlib.decompressobj(wbits=31).decompress(self.packed, PAGE_BYTES)
+        except zlib.error as cause:
+            raise ValueError(f"the ConfigMap {self.name} is unreadable: {cause}") from None
+        return text.splitlines(keepends=True)
+
+    def entries(self) -> Iterator[Entry]:
+        return filter(None, map(_read, self.lines()))
+
+
+def _from_wire(stored: _ConfigMap) -> Page:
+    metadata, number = stored.metadata, stored.data.get("page", "")
+    return Page(
+        metadata.name,
+        metadata.resource_version,
+        int(number) if number.isdecimal() and len(number) < 10 else 0,
+        stored.binary_data.get(_KEY, b""),
+    )
+
+
+PAGES = resources.CONFIG_MAPS.decoded(_ConfigMap, _from_wire)
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+def _read(line: bytes) -> Entry | None:
+    try:
+        return _decode(line)
+    except ValueError:
+        return None
+
+
+def open_page(controller: str) -> str:
+    return f"nodekeeper-history-{controller}"
+
+
+@dataclass(frozen=True)
+class History:
+    """One controller's."""
+
+    client: Client
+    namespace: str
+    controller: str
+
+    async def latest(self) -> list[Entry]:
+        """Those of the open page."""
+        page = await self.client.find(PAGES, open_page(self.controller), namespace=self.namespace)
+        return list(filter(None, map(_read, _salvage(page)))) if page else []
+
+    async def append(self, entries: Sequence[Entry]) -> int:
+        """Store the first of these, as many as a page takes, and return how many that was.
+
+        After an error, call it again with the same: it leaves out those that did get stored.
+        """
+        name = open_page(self.controller)
+        page = await self.client.find(PAGES, name, namespace=self.namespace)
+        page = page or await self._apply(name, {})
+        lines, number = _salvage(page), page.number
+        stored, oldest = set(lines), entries[0].time - KEPT_FOR
+        while lines and not ((first := _read(lines[0])) and first.time >= oldest):
+            del lines[0]
+        size, taken = sum(map(len, lines)), 0
+        for entry in entries:
+            if (line := msgspec.json.encode(entry) + b"\n") not in stored:
+                if size + len(line) > PAGE_BYTES:
+                    if taken:
+                        break
+                    await self._apply(f"{name}-{number % FULL_PAGES}", _body(number, page.packed))
+                    lines, size, number = [], 0, number + 1
+                lines.append(line)
+                size += len(line)
+            taken += 1
+        packed = await asyncio.to_thread(gzip.compress, b"".join(lines), 6)
+        body = {"metadata": {"resourceVersion": page.version}, **_body(number, packed)}
+        await self.client.patch(PAGES, name, body, namespace=self.namespace)
+        return taken
+
+    async def _apply(self, name: str, body: dict[str, object]) -> Page:
+        # An apply also creates, and unlike a POST it can be granted for some names alone.
+        metadata = {"name": name, "labels": {LABEL: self.controller}}
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **body}
+        return await self.client.patch(PAGES, name, body, namespace=self.namespace, how=Patch.APPLY)
+
+
+def _body(number: int, packed: bytes) -> dict[str, object]:
+    return {"data": {"page": str(number)}, "binaryData": msgspec.to_builtins({_KEY: packed})}
+
+
+def _salvage(page: Page) -> list[bytes]:
+    try:
+        return page.lines()
+    except ValueError as cause:
+        log.warning("starting the history's page afresh", error=str(cause))
+        return []
+
+
+async def read_history(
+    client: Client, namespace: str, *, since: datetime, node: str | None = None
+) -> tuple[list[Entry], list[str]]:
+    """Every controller's entries in the order of time, and what could not be read."""
+    # A set, because a writer that dies as it turns the page leaves that page twice.
+    found, problems = dict[Entry, None](), []
+    for page in await client.list(PAGES, namespace=namespace, labels=LABEL):
+        try:
+            wanted = (it for it in page.entries() if it.time >= since and node in {None, it.node})
+            found |= dict.fromkeys(wanted)
+        except ValueError as cause:
+            problems.append(str(cause))
+    return sorted(found, key=lambda entry: entry.time), problems
