@@ -116,9 +116,9 @@ class Cluster(Admin):
         return await self.ready_pods(name, replicas)
 
     @asynccontextmanager
-    async def polling(self, service, *, on):
+    async def polling(self, service, *, on, namespace=APPS):
         """Polls a Service from a DaemonSet's pod, which no drain evicts. Gives the outcomes."""
-        address = (await self.client.get(resources.SERVICES, service, namespace=APPS))["spec"]
+        address = (await self.client.get(resources.SERVICES, service, namespace=namespace))["spec"]
         env = [{"name": "POLL", "value": f"http://{address['clusterIP']}"}]
         client = await self.apply(
             objects.daemon_set(

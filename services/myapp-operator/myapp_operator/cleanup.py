@@ -8,4 +8,4 @@ from nodekeeper_common.service.cleanup import Cleanup
 async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
     apps = await cleanup.remove_finalizers(MY_APPS, FINALIZER, "myapp")
     if staying := sum(not app.terminating for app in apps):
-        cleanup.left("MyApps, with their Deployments and Services", count=staying)
+        cleanup.left("MyApps, with their children", count=staying)

@@ -8,10 +8,11 @@ from cryptography import x509
 from myapp_operator.policy.status import ROLLING_OUT
 from myapp_operator.resources import webhook_objects
 from myapp_operator.resources.apps import FINALIZER, MY_APPS, MyApp
+from myapp_operator.resources.children import CHILDREN
 from myapp_operator.settings import Settings
 from myapp_operator.webhooks.certificates import is_signed_by, read_pem
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.permissions import Permission
+from nodekeeper_common.api.permissions import ACCESS_REVIEWS, Permission
 from nodekeeper_common.clock import format_duration, format_time
 from nodekeeper_common.errors import MissingPermissionError, NotFoundError
 from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Finding
@@ -111,13 +112,16 @@ def _near_its_end(certificate: x509.Certificate, now: datetime) -> str | None:
 
 
 def permissions(settings: Settings) -> Iterator[Permission]:
-    yield Permission(resources.EVENTS, "create patch")
+    yield Permission(resources.EVENTS, "list create patch")
     yield Permission(resources.MY_APPS, "get list watch patch")
     yield Permission(resources.MY_APPS, "patch", subresource="status")
     yield Permission(resources.MY_APPS, "update", subresource="finalizers")
-    yield Permission(resources.DEPLOYMENTS, "get list watch create patch delete")
-    yield Permission(resources.SERVICES, "get list watch create patch delete")
+    for child in CHILDREN.values():
+        yield Permission(child, "get list watch create patch delete")
     yield Permission(resources.PODS, "list watch")
+    yield Permission(resources.AUTOSCALERS, "list watch")
+    if settings.webhook_enabled:
+        yield Permission(ACCESS_REVIEWS, "create")
     if settings.webhook_enabled and not settings.tls_cert_file:
         verbs, secret = "get list watch patch", (settings.pod_namespace, settings.webhook_secret)
         yield Permission(resources.SECRETS, f"{verbs} create", *secret)

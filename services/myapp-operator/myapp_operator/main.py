@@ -13,7 +13,8 @@ from myapp_operator.cleanup import clean_up
 from myapp_operator.control.children import ChildWriter
 from myapp_operator.control.reconciler import Reconciler
 from myapp_operator.resources.apps import MY_APPS
-from myapp_operator.resources.children import CHILDREN, Child
+from myapp_operator.resources.autoscalers import AUTOSCALERS, Autoscaler
+from myapp_operator.resources.children import CHILDREN, Child, Kind
 from myapp_operator.resources.pods import POD_SELECTOR, TROUBLED_PODS, TroubledPod
 from myapp_operator.settings import Settings
 from myapp_operator.webhooks.certificate_keeper import CertificateKeeper
@@ -24,6 +25,8 @@ from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.service import web
 from nodekeeper_common.service.command import AddressFlag, Mode, Service, Tool
 from nodekeeper_common.service.host import Host
+
+_Part = Child | TroubledPod | Autoscaler
 
 
 def build(host: Host, settings: Settings) -> None:
@@ -45,22 +48,36 @@ def _add_controller(host: Host) -> None:
     children = {kind: host.watch(resource) for kind, resource in CHILDREN.items()}
     pods = host.watch(TROUBLED_PODS, labels=POD_SELECTOR)
     by_app = pods.index(lambda pod: [pod.app_key])
+    autoscalers = host.watch(AUTOSCALERS)
+    scaling = autoscalers.index(lambda autoscaler: [autoscaler.app_key])
+    # A MyApp's own budget covers no other MyApp's pods.
+    budgets = children[Kind.BUDGET].index(lambda it: [] if it.owner_uid else [it.namespace])
+    drain_safe = apps.index(lambda it: [it.namespace] if it.spec and it.spec.drain_safe else [])
     controller = host.controller("myapp-operator", keys=apps.keys, pause_after_error=1)
 
     def lead(term: Term) -> None:
         writer = ChildWriter(host.client, children, host.events)
-        reconciler = Reconciler(apps, writer, by_app, host.events, host.clock)
+        reconciler = Reconciler(apps, writer, by_app, scaling, budgets, host.events, host.clock)
         term.follow(apps, reconciler.forget_deleted)
         term.run(controller, reconciler.reconcile)
 
-    def enqueue_app(old: Child | TroubledPod | None, new: Child | TroubledPod | None) -> None:
+    def enqueue_app(old: _Part | None, new: _Part | None) -> None:
         for item in (old, new):
             if item and apps.get(item.app_key):
                 controller.enqueue(item.app_key)
 
+    def enqueue_neighbours(old: Child | None, new: Child | None) -> None:
+        for namespace in {
+            budget.namespace for budget in (old, new) if budget and not budget.owner_uid
+        }:
+            for app in drain_safe[namespace]:
+                controller.enqueue(app.key)
+
     host.on_lead(lead)
     apps.on_change(controller.enqueue_changed)
     pods.on_change(enqueue_app)
+    autoscalers.on_change(enqueue_app)
+    children[Kind.BUDGET].on_change(enqueue_neighbours)
     for informer in children.values():
         informer.on_change(enqueue_app)
     metrics.Inventory(apps, children, lambda: host.leading)
@@ -77,7 +94,7 @@ def _add_webhooks(host: Host, settings: Settings) -> None:
     # The chart's readiness probe. The webhooks need no watch, so a broken one must not take them
     # out of their Service, where every change to a MyApp would then be refused.
     web.add_probe(host.app, "/readyz/webhooks", served.why_unready)
-    server, listener = WebhookServer(), host.flags.webhook_addr.listen()
+    server, listener = WebhookServer(host.client), host.flags.webhook_addr.listen()
     _add_probe_aliases(server.app, host)
     host.spawn("webhook server", partial(server.run, listener, served.context))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cryptography import x509
 
+from myapp_operator.policy import decision
 from myapp_operator.resources.apps import MY_APPS
 from myapp_operator.resources.children import CHILDREN
 from myapp_operator.settings import Settings
@@ -39,6 +40,10 @@ def child_record(kind, manifest, *, status=None, **metadata):
     metadata = {**manifest.get("metadata", {}), **own, **metadata}
     whole = {**manifest, "metadata": metadata, "status": status or {}}
     return CHILDREN[kind].decode(json.dumps(whole).encode())
+
+
+def decide(app, children, **around):
+    return decision.decide(app, children, decision.Surroundings(**around))
 
 
 def review_of(manifest, old=None, **request):

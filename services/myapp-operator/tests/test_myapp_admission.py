@@ -8,7 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from myapp_operator.webhooks.admission import MalformedReviewError, mutate, review, validate
+from myapp_operator.webhooks.admission import (
+    MalformedReviewError,
+    mutate,
+    reply_to,
+    review,
+    validate,
+)
 from myapp_operator_builders import review_of
 from nodekeeper_common.api.quantities import thousandths
 from nodekeeper_sandbox.objects import my_app
@@ -18,7 +24,7 @@ LATEST = "Image tag 'latest' is not allowed"
 
 
 def respond(judge, body):
-    return json.loads(review(judge, body)[1])["response"]
+    return json.loads(reply_to(*review(judge, body)))["response"]
 
 
 def refusal(manifest, old=None, **request):
@@ -76,6 +82,22 @@ def test_a_pinned_image_is_allowed(image):
         ({"resources": {"memoryLimit": "1e99"}}, "spec.resources.memoryLimit '1e99'"),
         ({"resources": {"memory": "1Gi", "memoryLimit": "1G"}}, "below the memory request"),
         ({"scheduling": {"nodeSelector": {"disk": "s s d"}}}, "is not a valid label"),
+        ({"resources": {"cpu": 1, "cpuLimit": 0.5}}, "cpuLimit 0.5 is below the cpu request"),
+        ({"resources": {"cpu": True}}, "at `spec.resources.cpu`"),
+        ({"envVars": {"A": "$(B)", "B": "$(A)"}}, "leads in a circle"),
+        ({"envFrom": [{}]}, "spec.envFrom[0] needs either a secret or a configMap"),
+        ({"files": [{"path": "/a", "secret": "a", "configMap": "a"}]}, "needs either"),
+        ({"files": [{"path": "etc", "secret": "a"}]}, "'etc' is not the full path"),
+        ({"files": [{"path": "/a", "secret": "a"}], "scratch": ["/a/"]}, "'/a/' is used twice"),
+        ({"scratch": ["/"]}, "'/' is not the full path"),
+        ({"envFrom": [{"secret": ""}]}, "spec.envFrom.secret '' is not a name"),
+        ({"imagePullSecrets": ["A"]}, "spec.imagePullSecrets 'A' is not a name"),
+        ({"security": {"restricted": True, "runAsUser": 0}}, "is root"),
+        ({"security": {"runAsUser": -1}}, "out of range"),
+        ({"ingress": {"host": "https://a.test"}}, "without scheme or port"),
+        ({"ingress": {"host": "10.0.0.1"}}, "is not a DNS name"),
+        ({"scheduling": {"tolerations": [{}]}}, "needs a key, or the operator Exists"),
+        ({"scheduling": {"tolerations": [{"key": "a", "effect": "No"}]}}, "needs the effect"),
         ({"scheduling": {"priorityClass": "High"}}, "spec.scheduling.priorityClass 'High'"),
     ],
 )
@@ -121,8 +143,9 @@ def test_defaults_fill_in_only_what_is_missing():
 
     app = my_app("web", resources={"memoryLimit": "64Mi"})
     app["metadata"]["labels"] = {"team": "a", "app.kubernetes.io/managed-by": "Helm"}
+    assert mutated(app) == app
+    app["metadata"]["labels"] = {"team": "a"}
     assert mutated(app)["metadata"]["labels"] == {"team": "a", **ours}
-    assert mutated(app)["spec"] == app["spec"]
 
     leaving = my_app("web") | {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}
     assert mutated(leaving) == leaving
@@ -158,6 +181,8 @@ OBJECTS = shaped(
             port=st.integers(),
             healthPath=st.text(),
             envVars=STRINGS,
+            files=st.lists(shaped(path=st.text(), secret=st.text()), max_size=2),
+            ingress=shaped(host=st.text(), tlsSecret=st.text()),
             resources=shaped(cpu=QUANTITIES, memory=QUANTITIES, memoryLimit=QUANTITIES),
             scheduling=shaped(nodeSelector=STRINGS, priorityClass=st.text()),
         )

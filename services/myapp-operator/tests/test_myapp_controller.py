@@ -348,6 +348,7 @@ async def test_kubectl_and_an_autoscaler_treat_a_myapp_like_a_built_in_kind(sand
         return done.stdout
 
     wait = ("wait", "--for=condition=Ready", "myapp/hello")
+    await sandbox.apply(objects.manifest("v1", "ServiceAccount", "shop"))
     await kubectl("apply", "-f", f"{EXAMPLES}/minimal.yaml", "-f", f"{EXAMPLES}/full.yaml")
     await kubectl(*wait, "myapp/shop", "--timeout=60s")
     explained = await kubectl("explain", "myapp.spec")

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from myapp_operator.policy.decision import Delete, Halt, Ignore, LetGo, Run, decide
+from myapp_operator.policy.decision import Delete, Halt, Ignore, LetGo, Run
 from myapp_operator.policy.status import status_for
 from myapp_operator.resources.children import Kind
 from myapp_operator.resources.pods import TROUBLED_PODS
-from myapp_operator_builders import FINALIZER, app_record, child_record, container
+from myapp_operator_builders import FINALIZER, app_record, child_record, container, decide
 from nodekeeper_sandbox.objects import IMAGE
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -21,7 +21,9 @@ NOTHING = dict.fromkeys(Kind)
 
 def children_of(app, **metadata):
     writes = decide(app, NOTHING).writes
-    return {each.kind: child_record(each.kind, each.manifest, **metadata) for each in writes}
+    return NOTHING | {
+        each.kind: child_record(each.kind, each.manifest, **metadata) for each in writes
+    }
 
 
 def merged(target, patch):
@@ -33,11 +35,13 @@ def merged(target, patch):
 
 
 def repaired(app, children):
-    patches = {each.child.kind: each.patch for each in decide(app, children).writes}
-    return {
-        kind: child_record(kind, merged(child.manifest(), patches.get(kind, {})))
-        for kind, child in children.items()
-    }
+    verdict = decide(app, children)
+    after = children | {child.kind: None for child in verdict.removals}
+    for write in verdict.writes:
+        stored = children[write.kind]
+        manifest = merged(stored.manifest(), write.patch) if stored else write.manifest
+        after[write.kind] = child_record(write.kind, manifest)
+    return after
 
 
 def optional(**fields):
@@ -45,14 +49,37 @@ def optional(**fields):
 
 
 PAIRS = st.dictionaries(st.sampled_from("abc"), st.sampled_from(["", "x", "y"]))
+WORDS = st.lists(st.sampled_from("ab"), max_size=2)
+SOURCES = st.sampled_from([{"secret": "a"}, {"configMap": "a"}])
 SPECS = optional(
     port=st.sampled_from([80, 8080]),
     healthPath=st.sampled_from(["", "/a", "/b"]),
     envVars=PAIRS,
-    resources=optional(
-        cpu=st.sampled_from(["1", "250m"]), memory=st.just("1Mi"), memoryLimit=st.just("1Gi")
+    command=WORDS,
+    args=WORDS,
+    envFrom=st.lists(SOURCES, max_size=2),
+    files=st.lists(SOURCES.map(lambda source: source | {"path": "/etc/a"}), max_size=1),
+    scratch=st.sampled_from([[], ["/a"], ["/a", "/b"]]),
+    imagePullSecrets=WORDS,
+    serviceAccountName=st.sampled_from(["", "a"]),
+    security=optional(restricted=st.booleans(), runAsUser=st.just(7)),
+    ingress=st.fixed_dictionaries(
+        {"host": st.sampled_from(["a.test", "b.test"])},
+        optional={"className": st.just("c"), "tlsSecret": st.just("t")},
     ),
-    scheduling=optional(nodeSelector=PAIRS, priorityClass=st.just("p"), schedulerName=st.just("s")),
+    drainSafe=st.booleans(),
+    resources=optional(
+        cpu=st.sampled_from(["1", "250m"]),
+        memory=st.just("1Mi"),
+        memoryLimit=st.just("1Gi"),
+        cpuLimit=st.just(1.5),
+    ),
+    scheduling=optional(
+        nodeSelector=PAIRS,
+        priorityClass=st.just("p"),
+        schedulerName=st.just("s"),
+        tolerations=st.lists(st.just({"key": "k", "value": ""}), max_size=1),
+    ),
 )
 
 
@@ -64,7 +91,7 @@ def test_one_write_takes_the_children_from_any_spec_to_any_other(before, after):
 
     assert decide(app, children) == Run(writes=())
     for kind, fresh in children_of(app).items():
-        assert children[kind].manifest() == fresh.manifest()
+        assert (children[kind] and children[kind].manifest()) == (fresh and fresh.manifest())
 
 
 def test_the_stored_claims_tell_a_removed_field_from_one_that_another_set():
@@ -79,7 +106,6 @@ def test_the_stored_claims_tell_a_removed_field_from_one_that_another_set():
         )
     }
     manifest["spec"]["template"]["spec"]["nodeSelector"]["zone"] = "a"
-    container(manifest)["envFrom"] = [{"secretRef": {"name": "extra"}}]
     children[Kind.DEPLOYMENT] = child_record(Kind.DEPLOYMENT, manifest)
 
     result = repaired(app_record(), children)[Kind.DEPLOYMENT].manifest()
@@ -111,7 +137,7 @@ def test_a_deletion_goes_from_the_children_to_the_finalizer():
     def leaving(*finalizers):
         return app_record(metadata={**when, "finalizers": finalizers}, image="not valid")
 
-    assert decide(leaving(FINALIZER), ours) == Delete(tuple(ours.values()))
+    assert decide(leaving(FINALIZER), ours) == Delete((ours[Kind.DEPLOYMENT], ours[Kind.SERVICE]))
     assert isinstance(decide(leaving(FINALIZER), ending), Halt)
     assert isinstance(decide(leaving(FINALIZER), NOTHING), LetGo)
     assert isinstance(decide(leaving(FINALIZER, "orphan"), ours), LetGo)
@@ -215,6 +241,7 @@ def test_the_stored_status_keeps_its_form():
     assert json.loads(msgspec.json.encode(status_of())) == {
         "state": "Running",
         "observedGeneration": 1,
+        "url": None,
         "adjustments": None,
         "replicas": 4,
         "readyReplicas": 4,

@@ -27,6 +27,7 @@ spec:
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Image, type: string, jsonPath: .spec.image}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: URL, type: string, priority: 1, jsonPath: .status.url}
         - name: Message
           type: string
           priority: 1
@@ -56,6 +57,16 @@ spec:
                 image:
                   description: The container image, with a digest or a tag other than latest.
                   type: string
+                command:
+                  description: The program to run, in place of the image's entry point.
+                  type: array
+                  nullable: true
+                  items: {type: string}
+                args:
+                  description: Its arguments, in place of the image's.
+                  type: array
+                  nullable: true
+                  items: {type: string}
                 port:
                   description: >-
                     The port that the container listens on. Defaults to 80. The Service is always
@@ -72,10 +83,79 @@ spec:
                   type: string
                   nullable: true
                 envVars:
-                  description: The container's environment variables, by name.
+                  description: Environment variables, by name. A value can refer to another as $(NAME).
                   type: object
                   nullable: true
                   additionalProperties: {type: string}
+                envFrom:
+                  description: Secrets and ConfigMaps whose keys become environment variables.
+                  type: array
+                  nullable: true
+                  items:
+                    type: object
+                    properties:
+                      secret: {description: A Secret's name., type: string}
+                      configMap: {description: Or a ConfigMap's name., type: string}
+                files:
+                  description: Secrets and ConfigMaps whose keys become read-only files.
+                  type: array
+                  nullable: true
+                  items:
+                    type: object
+                    required: [path]
+                    properties:
+                      path: {description: The folder that holds the files., type: string}
+                      secret: {description: A Secret's name., type: string}
+                      configMap: {description: Or a ConfigMap's name., type: string}
+                scratch:
+                  description: Folders that are writable, and empty in each new pod.
+                  type: array
+                  nullable: true
+                  items: {type: string}
+                imagePullSecrets:
+                  description: The names of the Secrets with which to pull the image.
+                  type: array
+                  nullable: true
+                  items: {type: string}
+                serviceAccountName:
+                  description: The pods' service account. Only with it do they get a token.
+                  type: string
+                  nullable: true
+                security:
+                  description: What the pods may do.
+                  type: object
+                  nullable: true
+                  properties:
+                    restricted:
+                      description: Meet the restricted Pod Security profile.
+                      type: boolean
+                      nullable: true
+                    runAsUser:
+                      description: The user ID. With restricted, needed unless the image has a numeric one.
+                      type: integer
+                      format: int64
+                      nullable: true
+                ingress:
+                  description: An Ingress that sends one host name to the Service.
+                  type: object
+                  nullable: true
+                  required: [host]
+                  properties:
+                    host: {description: A DNS name such as shop.example.com., type: string}
+                    className:
+                      description: The IngressClass. Defaults to the cluster's.
+                      type: string
+                      nullable: true
+                    tlsSecret:
+                      description: The Secret with the host's certificate.
+                      type: string
+                      nullable: true
+                drainSafe:
+                  description: >-
+                    Add a disruption budget, spread the pods over nodes and zones, and let each finish
+                    its requests before it stops. Use two replicas or more.
+                  type: boolean
+                  nullable: true
                 resources:
                   description: >-
                     What each pod needs. If left out, the webhook sets 100m of CPU and 128Mi of
@@ -83,17 +163,22 @@ spec:
                   type: object
                   nullable: true
                   properties:
+                    # Without a type, since int-or-string would refuse 0.5.
                     cpu:
-                      description: The CPU request, such as 250m.
-                      x-kubernetes-int-or-string: true
+                      description: The CPU request, such as 250m or 0.5.
+                      x-kubernetes-preserve-unknown-fields: true
                       nullable: true
                     memory:
                       description: The memory request, such as 256Mi.
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    cpuLimit:
+                      description: The CPU limit, no less than the request. Defaults to none.
+                      x-kubernetes-preserve-unknown-fields: true
                       nullable: true
                     memoryLimit:
                       description: The memory limit, no less than the request. Defaults to none.
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                       nullable: true
                 scheduling:
                   description: Where the pods run.
@@ -109,6 +194,21 @@ spec:
                       description: The name of the pods' PriorityClass.
                       type: string
                       nullable: true
+                    tolerations:
+                      description: The taints that the pods tolerate, written as in a Pod.
+                      type: array
+                      nullable: true
+                      items:
+                        type: object
+                        properties:
+                          key: {description: The taint's key., type: string}
+                          operator: {description: Equal or Exists., type: string}
+                          value: {description: The taint's value., type: string}
+                          effect: {description: The taint's effect. Defaults to all., type: string}
+                          tolerationSeconds:
+                            description: How long to stay under a NoExecute taint.
+                            type: integer
+                            format: int64
                     schedulerName:
                       description: The scheduler that places the pods.
                       type: string
@@ -143,6 +243,9 @@ spec:
                   nullable: true
                 selector:
                   description: The pods' label selector, for autoscalers.
+                  type: string
+                url:
+                  description: Where the Ingress serves the application.
                   type: string
                 adjustments:
                   description: The children's fields that admission sets its own way.

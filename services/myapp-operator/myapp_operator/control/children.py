@@ -52,6 +52,8 @@ class ChildWriter:
         if isinstance(write, Create) and not app.status.state:
             # Routine for a new MyApp, so not worth a further write.
             log.info("created", myapp=app.key, **{kind.value: name})
+        elif isinstance(write, Update) and write.child.orphan:
+            self.events.emit(MY_APPS, app, "Adopted", f"Took back {kind.label} {name}")
         elif isinstance(write, Create) or not _none_closed(write.gaps, left):
             self.events.emit(MY_APPS, app, done, f"{done} {kind.label} {name}")
 
@@ -112,7 +114,8 @@ class ChildWriter:
         # A field that admission always rewrites also comes back as it was. We can tell it from
         # a change that was undone only if a new child would get the same value.
         adjusted = {each.field for each in memory.adjustments if each.child == write.kind}
-        if doubtful := [gap for gap in stuck if has_taken_effect(app) or gap.field in adjusted]:
+        doubtful = [gap for gap in stuck if has_taken_effect(app) or gap.field in adjusted]
+        if doubtful and stored.owner_uid == app.uid:
             habits = await self._gaps_of_a_new_child(app, write)
             stuck = tuple(gap for gap in stuck if not (gap in doubtful and gap in habits))
         memory.undone[write.kind] = stuck

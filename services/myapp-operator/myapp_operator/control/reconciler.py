@@ -1,6 +1,7 @@
 """Gathers a MyApp's children, decides, and writes."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -8,7 +9,18 @@ from msgspec.structs import replace
 from myapp_operator import metrics
 from myapp_operator.control.children import ChildWriter
 from myapp_operator.control.memory import Memory
-from myapp_operator.policy.decision import Cause, Delete, Halt, LetGo, Run, decide, owned
+from myapp_operator.policy import drain_safety
+from myapp_operator.policy.decision import (
+    Cause,
+    Delete,
+    Halt,
+    LetGo,
+    Run,
+    Surroundings,
+    Update,
+    decide,
+    owned,
+)
 from myapp_operator.policy.status import (
     ROLLED_OUT,
     ROLLING_OUT,
@@ -16,48 +28,63 @@ from myapp_operator.policy.status import (
     refusal,
     status_for,
     undone_status,
+    url_of,
 )
 from myapp_operator.resources.apps import FINALIZER, MY_APPS, MyApp
-from myapp_operator.resources.children import Kind
+from myapp_operator.resources.autoscalers import Autoscaler
+from myapp_operator.resources.children import Child, Kind
 from myapp_operator.resources.pods import TroubledPod
 from nodekeeper_common import log
 from nodekeeper_common.api import phrases
-from nodekeeper_common.clock import Clock, format_time
+from nodekeeper_common.clock import Clock, earliest, format_duration, format_time
 from nodekeeper_common.errors import ApiError, MissingSubresourceError, UndoneError
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.finalizers import add_finalizer, remove_finalizer
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.store import Index
 
+_FIRST_WITH_SLEEP_ACTION = 30
 
-@dataclass(frozen=True)
+
+@dataclass
 class Reconciler:
     apps: Informer[MyApp]
     children: ChildWriter
     troubled_pods: Index[str, TroubledPod]
+    autoscalers: Index[str, Autoscaler]
+    budgets: Index[str, Child]
     events: Events
     clock: Clock
     _memories: dict[str, Memory] = field(default_factory=dict)
+    _kubernetes_minor: int = 0
 
-    async def reconcile(self, key: str) -> None:
-        if app := self.apps.get(key):
-            memory = self._memories.setdefault(app.uid, Memory(app.status.adjustments or ()))
-            with metrics.reconciling(app, self.apps):
-                await self._reconcile(app, memory)
+    async def reconcile(self, key: str) -> datetime | None:
+        if not (app := self.apps.get(key)):
+            return None
+        memory = self._memories.setdefault(app.uid, Memory(app.status.adjustments or ()))
+        with metrics.reconciling(app, self.apps):
+            now = self.clock()
+            await self._reconcile(app, memory, now)
+        loosening = memory.shortage.outlasts_patience_at if memory.shortage else now
+        return earliest(memory.complaints.next_look, loosening if loosening > now else None)
 
     def forget_deleted(self, old: MyApp | None, new: MyApp | None) -> None:
         if old and not new:
             self._memories.pop(old.uid, None)
 
-    async def _reconcile(self, app: MyApp, memory: Memory) -> None:
-        caches = self.children.caches
+    async def _reconcile(self, app: MyApp, memory: Memory, now: datetime) -> None:
+        client, caches = self.children.client, self.children.caches
+        await memory.complaints.follow(client, list(self.troubled_pods[app.key]), now)
+        if app.spec and app.spec.drain_safe and not self._kubernetes_minor:
+            self._kubernetes_minor, _ = await client.server()
         found = {kind: cache.get(kind.key_for(app)) for kind, cache in caches.items()}
-        verdict = decide(app, found, memory.adjustments)
+        around = self._surroundings(app, memory, now)
+        verdict = decide(app, found, around)
         if isinstance(verdict, LetGo):
             # The caches may not show a child yet whose creation was never answered.
             for kind, cache in caches.items():
                 found[kind] = await cache.refresh(kind.name_for(app), app.namespace)
-            verdict = decide(app, found, memory.adjustments)
+            verdict = decide(app, found, around)
         match verdict:
             case Run():
                 await self._run(app, verdict, memory)
@@ -70,7 +97,36 @@ class Reconciler:
                 await remove_finalizer(self.apps, app, FINALIZER)
                 log.info("released", myapp=app.key, reason=reason)
 
+    def _surroundings(self, app: MyApp, memory: Memory, now: datetime) -> Surroundings:
+        deployment, budget = self._own(app, Kind.DEPLOYMENT), self._own(app, Kind.BUDGET)
+        ready, wanted = (0, 0)
+        if deployment and budget:
+            ready, wanted = deployment.rollout.ready_replicas, deployment.replicas
+        memory.shortage = drain_safety.shortage_now(memory.shortage, ready, wanted, now)
+        if (most := drain_safety.most_unavailable(memory.shortage, now)) > 1:
+            message = (
+                f"Pods have been missing for {format_duration(drain_safety.PATIENCE)}, so the "
+                "budget is to let a drain take one more"
+            )
+            self.events.emit(MY_APPS, app, "BudgetLoosened", message, warning=True, once=True)
+        return Surroundings(
+            accepted=memory.adjustments,
+            autoscalers=[each.name for each in self.autoscalers[app.key]],
+            budgets=self.budgets[app.namespace],
+            most_unavailable=most,
+            sleep_action=self._kubernetes_minor >= _FIRST_WITH_SLEEP_ACTION,
+        )
+
+    def _own(self, app: MyApp, kind: Kind) -> Child | None:
+        return owned(app, self.children.caches[kind].get(kind.key_for(app)))
+
     async def _run(self, app: MyApp, verdict: Run, memory: Memory) -> None:
+        if any(isinstance(write, Update) and write.child.orphan for write in verdict.writes):
+            # An orphaning delete may have reached the children's caches first. Taken back now,
+            # they would be collected with the MyApp.
+            live = await self.apps.refresh(app.name, app.namespace)
+            if not live or live.uid != app.uid or live.terminating:
+                return
         failure: ApiError | None = None
         try:
             held = await add_finalizer(self.apps, app, FINALIZER)
@@ -81,9 +137,12 @@ class Reconciler:
                 raise failure
             return  # A webhook changed the spec in passing, which has queued another look.
         obstacle = None
-        for write in verdict.writes:
+        for step in (*verdict.writes, *verdict.removals):
             try:
-                await self.children.write(held, write, memory)
+                if isinstance(step, Child):
+                    await self.children.delete(step)
+                else:
+                    await self.children.write(held, step, memory)
             except UndoneError as cause:
                 failure, obstacle = cause, Cause(UNDONE, str(cause))
             except ApiError as cause:
@@ -96,10 +155,11 @@ class Reconciler:
 
     async def _report(self, app: MyApp, why: Cause | None, memory: Memory) -> None:
         now, before = self.clock(), memory.as_meant(app.status)
-        deployment = self.children.caches[Kind.DEPLOYMENT].get(Kind.DEPLOYMENT.key_for(app))
-        pods = self.troubled_pods[app.key]
-        status = status_for(replace(app, status=before), owned(app, deployment), pods, why, now)
-        status = replace(status, adjustments=memory.adjustments or None)
+        deployment = self._own(app, Kind.DEPLOYMENT)
+        pods = memory.complaints.added_to(self.troubled_pods[app.key])
+        status = status_for(replace(app, status=before), deployment, pods, why, now)
+        url = url_of(app, self._own(app, Kind.INGRESS))
+        status = replace(status, url=url, adjustments=memory.adjustments or None)
         if app.unreadable_status:
             message = f"Replacing a status that cannot be read: {app.unreadable_status}"
             self.events.emit(MY_APPS, app, "UnreadableStatus", message, warning=True, once=True)

@@ -5,13 +5,28 @@ from dataclasses import dataclass
 
 from myapp_operator.policy.desired import Blueprint
 from myapp_operator.policy.gaps import Gap, difference
-from myapp_operator.resources.apps import FINALIZER, Adjustment, MyApp
+from myapp_operator.resources.apps import FINALIZER, Adjustment, MyApp, pod_labels
 from myapp_operator.resources.children import Child, Kind
+from myapp_operator.resources.spec import Spec
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.text import listing
 
 Children = Mapping[Kind, Child | None]
 """Whatever holds each child's name now, ours or not."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What bears on a MyApp, beside itself and its children."""
+
+    accepted: Collection[Adjustment] = ()
+    autoscalers: Collection[str] = ()
+    """The names of those that are aimed at its Deployment."""
+    budgets: Collection[Child] = ()
+    """All in its namespace."""
+    most_unavailable: int = 1
+    sleep_action: bool = True
+    """Whether the cluster can delay a container's stop without a program in its image."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class Run:
     """Hold the finalizer, make these writes, and report the rollout or what is in its way."""
 
     writes: tuple[Create | Update, ...]
+    removals: tuple[Child, ...] = ()
     obstacle: Cause | None = None
 
 
@@ -74,17 +90,27 @@ class Ignore:
 Verdict = Run | Halt | Delete | LetGo | Ignore
 
 
-def decide(app: MyApp, children: Children, accepted: Collection[Adjustment] = ()) -> Verdict:
+def decide(app: MyApp, children: Children, around: Surroundings) -> Verdict:
     if app.terminating:
         return _decide_deletion(app, children)
-    if app.spec is None:
+    if (spec := app.spec) is None:
         return Halt(Cause("InvalidSpec", app.invalid))
+    rival = _rival_budget(app, children, around) if spec.drain_safe else None
+    wanted = [kind for kind in _kinds_for(spec) if not (kind is Kind.BUDGET and rival)]
     steps = [
-        _decide_child(Blueprint(kind, app, app.spec), children[kind], accepted) for kind in Kind
+        _decide_child(
+            Blueprint(kind, app, spec, around.most_unavailable, around.sleep_action),
+            children,
+            around.accepted,
+        )
+        for kind in wanted
     ]
+    unwanted = (owned(app, children[kind]) for kind in Kind if kind not in wanted)
+    causes = (*steps, rival, _rival_autoscaler(app, around))
     return Run(
         writes=tuple(step for step in steps if isinstance(step, Create | Update)),
-        obstacle=next((step for step in steps if isinstance(step, Cause)), None),
+        removals=tuple(child for child in unwanted if child and not child.terminating),
+        obstacle=next((cause for cause in causes if isinstance(cause, Cause)), None),
     )
 
 
@@ -92,13 +118,57 @@ def owned(app: MyApp, child: Child | None) -> Child | None:
     return child if child and child.owner_uid == app.uid else None
 
 
+def _kinds_for(spec: Spec) -> list[Kind]:
+    # The Service first, since an unmarked one is taken back only ahead of its Deployment.
+    optional = {Kind.BUDGET: spec.drain_safe, Kind.INGRESS: spec.ingress}
+    return [Kind.SERVICE, Kind.DEPLOYMENT, *(kind for kind, asked in optional.items() if asked)]
+
+
+def _was_ours(child: Child, children: Children) -> bool:
+    """Whether it is a child that has lost its owner reference, as a restored backup's do."""
+    if child.kind is Kind.SERVICE and child.orphan and not child.marked:
+        # The first release marked only the Deployment.
+        deployment = children[Kind.DEPLOYMENT]
+        return deployment is not None and _was_ours(deployment, children)
+    return child.orphan and child.marked
+
+
+def _rival_budget(app: MyApp, children: Children, around: Surroundings) -> Cause | None:
+    """No pod under two budgets can be evicted at all, so ours gives way."""
+    others = [each for each in around.budgets if each.name != Kind.BUDGET.name_for(app)]
+    if not others:
+        return None
+    deployment = owned(app, children[Kind.DEPLOYMENT])
+    template = deployment.manifest()["spec"]["template"] if deployment else {"metadata": {}}
+    labels = template["metadata"].get("labels", {}) | pod_labels(app.name)
+    names = sorted(each.name for each in others if each.selector and each.selector.matches(labels))
+    if not names:
+        return None
+    return Cause(
+        "BudgetClash",
+        f"PodDisruptionBudget {listing(names)} already covers the pods, and a second one would "
+        "block every drain: delete it, or turn spec.drainSafe off",
+    )
+
+
+def _rival_autoscaler(app: MyApp, around: Surroundings) -> Cause | None:
+    if not around.autoscalers:
+        return None
+    return Cause(
+        "AutoscalerClash",
+        f"HorizontalPodAutoscaler {listing(sorted(around.autoscalers))} is aimed at the "
+        "Deployment, where spec.replicas overrules it. Aim it at the MyApp's scale subresource, "
+        f"with scaleTargetRef: {{apiVersion: example.com/v1, kind: MyApp, name: {app.name}}}",
+    )
+
+
 def _decide_child(
-    blueprint: Blueprint, child: Child | None, accepted: Collection[Adjustment]
+    blueprint: Blueprint, children: Children, accepted: Collection[Adjustment]
 ) -> Create | Update | Cause | None:
     kind, app = blueprint.kind, blueprint.app
-    if child is None:
+    if (child := children[kind]) is None:
         return Create(kind, blueprint, blueprint.new())
-    if not owned(app, child):
+    if not (owned(app, child) or _was_ours(child, children)):
         return Cause(
             "NameClash",
             f"{kind.label} {child.name} exists and is not owned by this MyApp: "
@@ -107,6 +177,7 @@ def _decide_child(
     if child.terminating:
         return Cause("ChildTerminating", _held(child))
     stored = child.manifest()
+    accepted = () if child.orphan else accepted  # It is not ours until the reference is stored.
     if not (gaps := tuple(gap for gap in blueprint.gaps(stored) if gap.accepted() not in accepted)):
         return None
     patch = difference(stored, blueprint.laid_over(stored))

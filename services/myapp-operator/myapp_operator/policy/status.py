@@ -61,6 +61,14 @@ def status_for(
     )
 
 
+def url_of(app: MyApp, ingress: Child | None) -> str | None:
+    """From what the MyApp's own Ingress holds, which a refused write leaves behind the spec."""
+    body = ingress.manifest()["spec"] if ingress and not ingress.terminating else {}
+    host = next((rule.get("host") for rule in body.get("rules", ())), None)
+    wanted = app.spec is None or app.spec.ingress
+    return f"{'https' if body.get('tls') else 'http'}://{host}" if host and wanted else None
+
+
 def has_taken_effect(app: MyApp) -> bool:
     """Whether the status says that this generation's spec has reached the children."""
     progress = app.status.condition("Progressing")
@@ -114,8 +122,16 @@ def _trouble(
         pod = min(current, key=lambda pod: pod.name)
         return Cause(pod.reason, f"Pod {pod.name} {pod.trouble}")
     if (failure := rollout.condition("ReplicaFailure")).status == "True":
+        if phrases.is_from_pod_security(failure.message):
+            return Cause("Refused", f"{_security_advice(app)}. {failure.message}")
         return refusal(failure.message)
     return _stall(rollout)
+
+
+def _security_advice(app: MyApp) -> str:
+    if app.spec and app.spec.security and app.spec.security.restricted:
+        return "Pod Security refuses something that was added to the pods beside the MyApp's spec"
+    return "Pod Security refuses the pods: set spec.security.restricted to true"
 
 
 def _is_current(pod: TroubledPod, app: MyApp, rollout: Rollout) -> bool:

@@ -4,7 +4,8 @@ from itertools import islice
 
 import msgspec
 
-from myapp_operator.resources.spec import Spec, faults, read_spec
+from myapp_operator.resources.rules import faults, read_spec
+from myapp_operator.resources.spec import Spec
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.conditions import StatusCondition, condition_in
 from nodekeeper_common.api.objects import Metadata, Wire
@@ -30,6 +31,7 @@ class Status(Wire):
     replicas: int | None = None
     ready_replicas: int | None = None
     selector: str | None = None
+    url: str | None = None
     conditions: tuple[StatusCondition, ...] | None = None
     adjustments: tuple[Adjustment, ...] | None = None
 

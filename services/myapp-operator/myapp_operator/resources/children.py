@@ -1,8 +1,9 @@
-"""Deployments and Services.
+"""Deployments, Services, disruption budgets and Ingresses.
 
 The watches have no label selector, since neither a child that lost its labels nor a stranger
 that holds a child's name would match one. What is kept is small instead: nothing of an object
-whose name no MyApp could want, and only the identity of one that no MyApp owns.
+whose name no MyApp could want, and only the identity of one that no MyApp owns. Of every
+budget the selector is kept, since it may cover a MyApp's pods.
 """
 
 from enum import StrEnum
@@ -10,16 +11,20 @@ from functools import partial
 
 import msgspec
 
-from myapp_operator.resources.apps import MyApp
+from myapp_operator.resources.apps import MyApp, pod_labels
 from nodekeeper_common.api import resources
+from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire, key_of
 
-OWN_FIELDS_ANNOTATION = "myapps.example.com/claimed-fields"
+CLAIMS_ANNOTATION = "myapps.example.com/claimed-fields"
+"""On every child. With our two labels, it is the mark by which a child is taken back."""
 
 
 class Kind(StrEnum):
     DEPLOYMENT = "deployment"
     SERVICE = "service"
+    BUDGET = "budget"
+    INGRESS = "ingress"
 
     @property
     def label(self) -> str:
@@ -59,8 +64,14 @@ class Child(ApiObject, frozen=True, kw_only=True):
     """An object with a name that a MyApp's child would have."""
 
     kind: Kind
+    selector: Selector | None = None
+    """A budget's."""
     owner_uid: str | None = None
-    """The MyApp's, if one owns it. The fields below are filled in only then."""
+    """The MyApp's, if one owns it."""
+    orphan: bool = False
+    """It has the labels of this MyApp's children, and no controller."""
+    marked: bool = False
+    """This and the fields below are filled in only for an owned child or an orphan."""
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
     generation: int = 0
@@ -93,7 +104,12 @@ class _Scale(Wire):
     replicas: int = 0
 
 
+class _Budget(Wire):
+    selector: Selector | None = None
+
+
 _decode_child = msgspec.json.Decoder(_Child).decode
+_decode_budget = msgspec.json.Decoder(_Budget).decode
 _decode_scale = msgspec.json.Decoder(_Scale).decode
 
 
@@ -106,9 +122,7 @@ def _encode_editable(child: _Child) -> bytes:
     metadata = child.metadata
     kept = {
         "labels": metadata.labels,
-        "annotations": {
-            k: v for k, v in metadata.annotations.items() if k == OWN_FIELDS_ANNOTATION
-        },
+        "annotations": {k: v for k, v in metadata.annotations.items() if k == CLAIMS_ANNOTATION},
         "ownerReferences": metadata.owner_references,
     }
     return msgspec.json.encode({"metadata": kept, "spec": child.spec})
@@ -127,26 +141,42 @@ def _is_my_app(reference: Json) -> bool:
     )
 
 
+def _is_orphan(kind: Kind, metadata: _Metadata) -> bool:
+    labels = pod_labels(metadata.name.removesuffix(f"-{kind}"))
+    controlled = any(each.get("controller") for each in metadata.owner_references)
+    return labels.items() <= metadata.labels.items() and not controlled
+
+
 def _from_wire(kind: Kind, child: _Child) -> Child | None:
     metadata = child.metadata
+    selector = _decode_budget(child.spec).selector if kind is Kind.BUDGET else None
     if not metadata.name.endswith(f"-{kind}"):
-        return None
-    if not (owner_uid := _owner_uid(metadata.owner_references)):
-        return Child(**metadata.identity(), kind=kind)
+        return Child(**metadata.identity(), kind=kind, selector=selector) if selector else None
+    owner_uid = _owner_uid(metadata.owner_references)
+    if not (owner_uid or _is_orphan(kind, metadata)):
+        return Child(**metadata.identity(), kind=kind, selector=selector)
     return Child(
         **metadata.identity(),
         kind=kind,
+        selector=selector,
         owner_uid=owner_uid,
+        orphan=not owner_uid,
+        marked=CLAIMS_ANNOTATION in metadata.annotations,
         terminating=metadata.deletion_timestamp is not None,
         finalizers=metadata.finalizers,
         generation=metadata.generation,
         replicas=_decode_scale(child.spec).replicas,
-        rollout=child.status,
+        rollout=child.status if kind is Kind.DEPLOYMENT else Rollout(),
         encoded=_encode_editable(child),
     )
 
 
 CHILDREN = {
-    Kind.DEPLOYMENT: resources.DEPLOYMENTS.decoded(_Child, partial(_from_wire, Kind.DEPLOYMENT)),
-    Kind.SERVICE: resources.SERVICES.decoded(_Child, partial(_from_wire, Kind.SERVICE)),
+    kind: resource.decoded(_Child, partial(_from_wire, kind))
+    for kind, resource in (
+        (Kind.DEPLOYMENT, resources.DEPLOYMENTS),
+        (Kind.SERVICE, resources.SERVICES),
+        (Kind.BUDGET, resources.DISRUPTION_BUDGETS),
+        (Kind.INGRESS, resources.INGRESSES),
+    )
 }

@@ -1,13 +1,15 @@
-"""The pods of MyApps that are in trouble. Healthy ones are not kept."""
+"""The pods of MyApps that are in trouble, or may be. Healthy ones are not kept."""
 
 from sys import intern
 
 from myapp_operator.resources.apps import MANAGER
 from myapp_operator.resources.children import Observation
-from nodekeeper_common.api import resources
+from nodekeeper_common.api import phrases, resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire, key_of
 
 POD_SELECTOR = f"managed-by={MANAGER}"
+FILES_VOLUME = "myapp-files-"
+LONGEST_TROUBLE = 500
 
 _STARTING = {"", "ContainerCreating", "PodInitializing"}
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"}
@@ -18,7 +20,10 @@ class TroubledPod(ApiObject, frozen=True, kw_only=True):
     replica_set: str
     image: str
     reason: str
+    """Blank if only an Event can tell whether anything is wrong."""
     trouble: str
+    see_event: str = ""
+    """The reason of the kubelet's Event that would say more."""
 
 
 class _Detail(Wire):
@@ -47,8 +52,14 @@ class _Status(Wire):
     container_statuses: tuple[_Container, ...] = ()
 
 
+class _Named(Wire):
+    name: str = ""
+
+
 class _Spec(Wire):
     containers: tuple[_Container, ...] = ()
+    volumes: tuple[_Named, ...] = ()
+    image_pull_secrets: tuple[_Named, ...] = ()
 
 
 class _Pod(Wire):
@@ -69,7 +80,10 @@ def _container_trouble(container: _Container) -> tuple[str, str] | None:
         how = f" ({last.reason or 'Error'}, exit code {last.exit_code})" if last else ""
         return "CrashLoopBackOff", f"keeps crashing in the container {container.name}{how}"
     if waiting.reason not in _STARTING:
-        return waiting.reason, f"cannot start the container {container.name}: {waiting.message}"
+        trouble = f"cannot start the container {container.name}: {waiting.message}"
+        if phrases.needs_a_user_id(waiting.message):
+            trouble = f"needs spec.security.runAsUser, such as 10001. It {trouble}"
+        return waiting.reason, trouble
     return None
 
 
@@ -81,10 +95,22 @@ def _trouble(status: _Status) -> tuple[str, str] | None:
     return next(filter(None, map(_container_trouble, containers)), None)
 
 
+def _awaits_files(pod: _Pod) -> bool:
+    met = {each.type for each in pod.status.conditions if each.status == "True"}
+    starting = pod.status.phase == "Pending" and "PodReadyToStartContainers" not in met
+    return starting and any(each.name.startswith(FILES_VOLUME) for each in pod.spec.volumes)
+
+
 def _from_wire(pod: _Pod) -> TroubledPod | None:
-    metadata = pod.metadata
-    over = metadata.deletion_timestamp or pod.status.phase in {"Succeeded", "Failed"}
-    if over or not (found := _trouble(pod.status)):
+    metadata, see_event = pod.metadata, ""
+    if metadata.deletion_timestamp or pod.status.phase in {"Succeeded", "Failed"}:
+        return None
+    if found := _trouble(pod.status):
+        if found[0] == "ImagePullBackOff" and pod.spec.image_pull_secrets:
+            see_event = "FailedToRetrieveImagePullSecret"
+    elif _awaits_files(pod):
+        found, see_event = ("", "cannot get its files"), "FailedMount"
+    else:
         return None
     return TroubledPod(
         **metadata.identity(),
@@ -92,7 +118,8 @@ def _from_wire(pod: _Pod) -> TroubledPod | None:
         replica_set=intern(owner.name if (owner := metadata.controller) else ""),
         image=intern(next((each.image for each in pod.spec.containers if each.name == "app"), "")),
         reason=intern(found[0]),
-        trouble=found[1][:500],
+        trouble=found[1][:LONGEST_TROUBLE],
+        see_event=see_event,
     )
 
 

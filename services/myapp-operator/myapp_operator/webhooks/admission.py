@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from myapp_operator.resources.apps import MANAGER
-from myapp_operator.resources.spec import Fault, faults, policy_faults, read_spec
+from myapp_operator.resources.rules import Fault, faults, policy_faults, read_spec
 from nodekeeper_common.api.objects import Json, Wire
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -27,11 +27,20 @@ class _Kind(Wire):
     kind: str = "MyApp"
 
 
+class User(Wire):
+    username: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] | None = None
+    extra: dict[str, tuple[str, ...] | None] | None = None
+
+
 class Request(Wire):
     uid: Annotated[str, msgspec.Meta(min_length=1)]
     operation: str = "CREATE"
     kind: _Kind = _Kind()
     sub_resource: str | None = None
+    namespace: str = ""
+    user_info: User = User()
     # Read later, so that an odd object gets an answer and not a 400.
     object: Raw = Raw(b"null")
     old_object: Raw = Raw(b"null")
@@ -42,7 +51,7 @@ class Request(Wire):
         return writes and self.kind.kind == "MyApp" and not self.sub_resource
 
 
-class _Review(Wire):
+class Review(Wire):
     request: Request
     api_version: Literal["admission.k8s.io/v1", "admission.k8s.io/v1beta1"] = "admission.k8s.io/v1"
     kind: Literal["AdmissionReview"] = "AdmissionReview"
@@ -68,16 +77,18 @@ class _Resources(Wire):
 class Answer:
     refusal: str | None = None
     patch: tuple[Json, ...] = ()
+    new_credentials: tuple[str, ...] = ()
+    """References that not every user may add."""
 
 
 Judge = Callable[[Request], Answer]
 
-_decode_review = msgspec.json.Decoder(_Review).decode
+_decode_review = msgspec.json.Decoder(Review).decode
 _decode_object = msgspec.json.Decoder(_Object).decode
 _decode_resources = msgspec.json.Decoder(_Resources).decode
 
 
-def review(judge: Judge, body: bytes) -> tuple[Answer, bytes]:
+def review(judge: Judge, body: bytes) -> tuple[Review, Answer]:
     """Raises MalformedReviewError unless there is a uid to answer to."""
     try:
         asked = _decode_review(body)
@@ -85,20 +96,30 @@ def review(judge: Judge, body: bytes) -> tuple[Answer, bytes]:
         answer = judge(request) if request.writes_a_myapp else Answer()
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as cause:
         raise MalformedReviewError(f"not an AdmissionReview: {str(cause)[:200]}") from None
-    response: Json = {"uid": request.uid, "allowed": answer.refusal is None}
+    return asked, answer
+
+
+def reply_to(asked: Review, answer: Answer) -> bytes:
+    response: Json = {"uid": asked.request.uid, "allowed": answer.refusal is None}
     if answer.refusal:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": answer.refusal}
     if answer.patch:
         patch = base64.b64encode(msgspec.json.encode(answer.patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": patch}
     reply = {"apiVersion": asked.api_version, "kind": asked.kind, "response": response}
-    return answer, msgspec.json.encode(reply)
+    return msgspec.json.encode(reply)
 
 
 def validate(request: Request) -> Answer:
-    known = set(_faults(request.old_object)) if request.operation == "UPDATE" else set()
+    old = request.old_object if request.operation == "UPDATE" else None
+    known = set(_faults(old)) if old else set()
     new = (fault.message for fault in _faults(request.object) if fault not in known)
-    return Answer(refusal="; ".join(islice(new, _MOST_FAULTS)) or None)
+    # By field too: a Secret that only pulled images was never shown to the application.
+    added = _credentials(request.object) - (_credentials(old) if old else set())
+    return Answer(
+        refusal="; ".join(islice(new, _MOST_FAULTS)) or None,
+        new_credentials=tuple(f"{field} {name[:253]!r}" for field, name in sorted(added)),
+    )
 
 
 def mutate(request: Request) -> Answer:
@@ -109,6 +130,14 @@ def mutate(request: Request) -> Answer:
     if app.metadata and app.metadata.deletion_timestamp:
         return Answer()
     return Answer(patch=(*_label(app.metadata), *_default_resources(app.spec)))
+
+
+def _credentials(raw: Raw) -> set[tuple[str, str]]:
+    try:
+        spec = read_spec(_decode_object(raw).spec)
+    except ValueError:
+        return set()
+    return set() if isinstance(spec, Fault) else set(spec.credentials())
 
 
 def _faults(raw: Raw) -> Iterator[Fault]:
@@ -131,7 +160,7 @@ def _label(metadata: _Metadata | None) -> Iterator[Json]:
         yield _add("/metadata", {"labels": {MANAGED_BY: MANAGER}})
     elif metadata.labels is None:
         yield _add("/metadata/labels", {MANAGED_BY: MANAGER})
-    elif metadata.labels.get(MANAGED_BY) != MANAGER:
+    elif metadata.labels.get(MANAGED_BY) is None:
         yield _add(f"/metadata/labels/{MANAGED_BY.replace('/', '~1')}", MANAGER)
 
 

@@ -11,8 +11,9 @@ from fastapi.responses import PlainTextResponse
 from starlette.requests import ClientDisconnect
 
 from myapp_operator import metrics
-from myapp_operator.webhooks import admission
+from myapp_operator.webhooks import access, admission
 from nodekeeper_common import log
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.service import web
 
 _LARGEST_BODY = 8 * 2**20
@@ -23,7 +24,8 @@ _JUDGES = {"validate": admission.validate, "mutate": admission.mutate}
 
 
 class WebhookServer:
-    def __init__(self) -> None:
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self.app = web.bare_app()
         self._draining = False
         self._last_request = float("-inf")
@@ -51,22 +53,24 @@ class WebhookServer:
     async def _handle(self, name: str, request: Request) -> Response:
         self._last_request = time.monotonic()
         with metrics.WEBHOOK_TIME.labels(name).time():
-            result, response = await _answer(name, request)
+            result, response = await _answer(self._client, name, request)
         metrics.WEBHOOK_REQUESTS.labels(name, result).inc()
         if self._draining:
             response.headers["Connection"] = "close"
         return response
 
 
-async def _answer(name: str, request: Request) -> tuple[str, Response]:
+async def _answer(client: Client, name: str, request: Request) -> tuple[str, Response]:
     try:
         if (body := await _read(request)) is None:
             return "error", PlainTextResponse("the review is larger than 8 MiB\n", 413)
-        answer, reply = admission.review(_JUDGES[name], body)
+        asked, answer = admission.review(_JUDGES[name], body)
     except (ClientDisconnect, TimeoutError):
         return "error", PlainTextResponse("the review did not arrive in full\n", 400)
     except admission.MalformedReviewError as cause:
         return "error", PlainTextResponse(f"{cause}\n", 400)
+    answer = await access.authorized(client, asked.request, answer)
+    reply = admission.reply_to(asked, answer)
     if answer.refusal:
         log.info("refused a MyApp", reason=answer.refusal)
     return "denied" if answer.refusal else "allowed", Response(reply, media_type="application/json")

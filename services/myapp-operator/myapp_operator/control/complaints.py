@@ -1,0 +1,59 @@
+"""Finds out why a pod waits, where the kubelet says so only in an Event.
+
+That is how we learn of a missing Secret without the right to read any. Events are read only while
+a pod waits: a watch would have the API server filter every Event of the cluster for us.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from myapp_operator.resources.pods import LONGEST_TROUBLE, TroubledPod
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client
+
+_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=2), timedelta(minutes=1)
+
+
+@dataclass(slots=True)
+class Complaints:
+    """About the pods of one MyApp."""
+
+    next_look: datetime | None = None
+    _pause: timedelta = _FIRST_PAUSE
+    _messages: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By the pod's UID and the Event's reason. Blank while there is no such Event."""
+
+    async def follow(self, client: Client, pods: Collection[TroubledPod], now: datetime) -> None:
+        waiting = {(pod.uid, pod.see_event): pod.namespace for pod in pods if pod.see_event}
+        if not waiting:
+            self.next_look = None
+        elif not self.next_look or waiting.keys() - self._messages.keys():
+            # Most pods start before the first look.
+            self._pause = _FIRST_PAUSE
+            self.next_look = min(self.next_look or now + self._pause, now + self._pause)
+        self._messages = {key: self._messages.get(key, "") for key in waiting}
+        if self.next_look and not now < self.next_look <= now + _LONGEST_PAUSE:
+            for reason, namespace in {(key[1], where) for key, where in waiting.items()}:
+                await self._look(client, reason, namespace)
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+            self.next_look = now + self._pause
+
+    def added_to(self, pods: Collection[TroubledPod]) -> list[TroubledPod]:
+        """The pods that are known to be in trouble, each with all that is known."""
+        found = []
+        for pod in pods:
+            if message := self._messages.get((pod.uid, pod.see_event)):
+                trouble = f"{pod.trouble}: {message}"[:LONGEST_TROUBLE]
+                found.append(replace(pod, reason=pod.reason or pod.see_event, trouble=trouble))
+            elif pod.reason:
+                found.append(pod)
+        return found
+
+    async def _look(self, client: Client, reason: str, namespace: str) -> None:
+        events = await client.list(resources.EVENTS, namespace=namespace, fields=f"reason={reason}")
+        for event in sorted(events, key=lambda each: each.get("lastTimestamp") or ""):
+            if (key := (event["involvedObject"].get("uid"), reason)) in self._messages:
+                self._messages[key] = event.get("message", "")

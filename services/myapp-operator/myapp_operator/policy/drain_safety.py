@@ -1,0 +1,74 @@
+"""What `drainSafe` adds to the pods, and how many of them its budget lets go."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from myapp_operator.policy.claims import Claims, value_at
+from myapp_operator.policy.pod import app_container
+from nodekeeper_common.api.objects import Json
+
+PATIENCE = timedelta(minutes=15)
+"""How long the budget holds a drain for a pod that doesn't become ready."""
+
+_NODE, _ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+_APART = ("affinity", "podAntiAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
+_PRE_STOP = ("lifecycle", "preStop")
+_LINGER_SECONDS = 10
+_DEFAULT_GRACE_SECONDS = 30
+
+
+def shape_drain_safety(
+    pod: Json, labels: dict[str, str], claims: Claims, *, wanted: bool, sleep_action: bool
+) -> None:
+    # Preferences only: a rule could leave an evicted pod with nowhere to go. And each revision
+    # by itself, or the pods that a rollout removes would decide where the new ones land.
+    peers = {"labelSelector": {"matchLabels": labels}, "matchLabelKeys": ["pod-template-hash"]}
+    spread = [
+        {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", **peers}
+        for key in (_NODE, _ZONE)
+    ]
+    # The scheduler applies neither constraint to a node without a zone.
+    apart = [{"weight": 100, "podAffinityTerm": {"topologyKey": _NODE, **peers}}]
+    claims.offer(pod, ("topologySpreadConstraints",), spread if wanted else None)
+    claims.offer(pod, _APART, apart if wanted else None)
+    claims.offer(app_container(pod), _PRE_STOP, _linger(pod, sleep_action) if wanted else None)
+
+
+def _linger(pod: Json, sleep_action: bool) -> Json | None:
+    """Keeps a pod serving until the proxies have heard that it is going."""
+    grace = pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
+    if not (seconds := min(_LINGER_SECONDS, grace // 2)):
+        return None
+    command = {"exec": {"command": ["sleep", str(seconds)]}}
+    # An upgrade of the cluster is no reason to roll the pods.
+    if not sleep_action or value_at(app_container(pod), _PRE_STOP) == command:
+        return command
+    return {"sleep": {"seconds": seconds}}
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """The fewest ready pods that we have seen since all were ready, and since when."""
+
+    missing: int
+    ready: int
+    since: datetime
+
+    @property
+    def outlasts_patience_at(self) -> datetime:
+        return self.since + PATIENCE
+
+
+def shortage_now(
+    before: Shortage | None, ready: int, wanted: int, now: datetime
+) -> Shortage | None:
+    if not 0 < ready < wanted:
+        return None  # The budget holds no pod that isn't ready.
+    if before and before.ready <= ready:
+        return Shortage(wanted - before.ready, before.ready, min(before.since, now))
+    return Shortage(wanted - ready, ready, now)
+
+
+def most_unavailable(shortage: Shortage | None, now: datetime) -> int:
+    """One. But pods that never become ready would then block a drain for good, so one more."""
+    return shortage.missing + 1 if shortage and now >= shortage.outlasts_patience_at else 1

@@ -1,0 +1,178 @@
+"""What a MyApp's pods should be."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+import msgspec
+
+from myapp_operator.policy.claims import Claims, entry, set_unless_empty
+from myapp_operator.resources import variables
+from myapp_operator.resources.pods import FILES_VOLUME
+from myapp_operator.resources.spec import Files, Resources, Scheduling, Security, Source, Spec
+from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.quantities import thousandths
+
+PORT_NAME = "http"
+
+_SCRATCH_VOLUME = "myapp-scratch-"
+_READABLE = 0o644  # The API server's default.
+_PROBES = {
+    "startupProbe": {"periodSeconds": 2, "failureThreshold": 150},
+    "readinessProbe": {"periodSeconds": 5},
+    "livenessProbe": {"periodSeconds": 10, "failureThreshold": 6},
+}
+
+
+def app_container(pod: Json) -> Json:
+    return entry(pod.setdefault("containers", []), "name", "app")
+
+
+def shape_pod(pod: Json, spec: Spec, claims: Claims) -> None:
+    container = app_container(pod)
+    container["image"] = spec.image
+    claims.put(container, "command", None if spec.command is None else list(spec.command))
+    claims.put(container, "args", None if spec.args is None else list(spec.args))
+    _shape_environment(container, spec, claims)
+    _shape_port(container, spec.container_port)
+    _shape_resources(container.setdefault("resources", {}), spec.resources or Resources(), claims)
+    _shape_probes(container, spec, claims)
+    _shape_folders(pod, container, spec)
+    _shape_identity(pod, spec, claims)
+    _shape_security(pod, container, spec.security or Security(), claims)
+    _shape_scheduling(pod, spec.scheduling or Scheduling(), claims)
+
+
+def _shape_environment(container: Json, spec: Spec, claims: Claims) -> None:
+    def reference(source: Source) -> Json:
+        kind = "secretRef" if source.secret else "configMapRef"
+        return {kind: {"name": source.secret or source.config_map}}
+
+    env = spec.env_vars or {}
+    entries = [_filled({"name": name, "value": env[name]}) for name in variables.in_order(env)]
+    set_unless_empty(container, "env", entries)
+    sources = None if spec.env_from is None else list(map(reference, spec.env_from))
+    claims.put(container, "envFrom", sources)
+
+
+def _shape_port(container: Json, number: int) -> None:
+    ports = container.setdefault("ports", [])
+    if any(port["containerPort"] == number and port.get("name") != PORT_NAME for port in ports):
+        ports[:] = [port for port in ports if port.get("name") != PORT_NAME]
+    else:
+        entry(ports, "name", PORT_NAME).update(containerPort=number, protocol="TCP")
+
+
+def _shape_resources(resources: Json, wanted: Resources, claims: Claims) -> None:
+    for group, key, quantity in (
+        ("requests", "cpu", wanted.cpu),
+        ("requests", "memory", wanted.memory),
+        ("limits", "cpu", wanted.cpu_limit),
+        ("limits", "memory", wanted.memory_limit),
+    ):
+        amounts, text = resources.get(group, {}), None if quantity is None else str(quantity)
+        if text and key in amounts and thousandths(amounts[key]) == thousandths(text):
+            text = amounts[key]  # The API server spells 0.5 as 500m.
+        claims.put(resources, (group, key), text)
+
+
+def _shape_probes(container: Json, spec: Spec, claims: Claims) -> None:
+    """Only what is asked is ours, so timings that someone has tuned stay."""
+    port = spec.container_port
+    for name, timing in _PROBES.items():
+        existing = container.get(name, timing)
+        kept = {
+            k: v for k, v in existing.items() if k not in {"exec", "tcpSocket", "grpc", "httpGet"}
+        }
+        if spec.health_path:
+            request = {**existing.get("httpGet", {}), "path": spec.health_path, "port": port}
+            claims.put(container, name, {**kept, "httpGet": request})
+        elif spec.drain_safe and name == "readinessProbe":
+            # Or a new pod would get requests, and let an old one go, before it listens.
+            claims.offer(container, (name,), {**kept, "tcpSocket": {"port": port}})
+        else:
+            claims.put(container, name, None)
+
+
+def _shape_folders(pod: Json, container: Json, spec: Spec) -> None:
+    """Our volumes are known by their names, so those of others can stand beside them."""
+    volumes, mounts = list[Json](), list[Json]()
+    for files in spec.files or ():
+        name = _volume_name(FILES_VOLUME, files.path)
+        volumes.append({"name": name, **_volume_source(files)})
+        mounts.append({"name": name, "mountPath": files.path, "readOnly": True})
+    for path in spec.scratch or ():
+        name = _volume_name(_SCRATCH_VOLUME, path)
+        volumes.append({"name": name, "emptyDir": {}})
+        mounts.append({"name": name, "mountPath": path})
+
+    paths = {mount["mountPath"].rstrip("/") for mount in mounts}
+    standing = [
+        mount
+        for mount in container.get("volumeMounts", ())
+        if _is_ours(mount) or mount["mountPath"].rstrip("/") not in paths
+    ]
+    set_unless_empty(container, "volumeMounts", _with_ours(standing, mounts))
+    set_unless_empty(pod, "volumes", _with_ours(pod.get("volumes", []), volumes))
+
+
+def _volume_name(prefix: str, path: str) -> str:
+    return prefix + sha256(path.encode()).hexdigest()[:10]
+
+
+def _volume_source(files: Files) -> Json:
+    if files.secret:
+        return {"secret": {"secretName": files.secret, "defaultMode": _READABLE}}
+    return {"configMap": {"name": files.config_map, "defaultMode": _READABLE}}
+
+
+def _is_ours(named: Json) -> bool:
+    return bool(named["name"].startswith((FILES_VOLUME, _SCRATCH_VOLUME)))
+
+
+def _with_ours(stored: list[Json], ours: list[Json]) -> list[Json]:
+    """A new order alone would roll the pods, so a list that is right keeps its own."""
+    if _by_name(filter(_is_ours, stored)) == _by_name(ours):
+        return stored
+    return [each for each in stored if not _is_ours(each)] + ours
+
+
+def _by_name(entries: Iterable[Json]) -> list[Json]:
+    return sorted(entries, key=lambda each: each["name"])
+
+
+def _shape_identity(pod: Json, spec: Spec, claims: Claims) -> None:
+    account, secrets = spec.service_account_name or None, spec.image_pull_secrets
+    pod["automountServiceAccountToken"] = account is not None
+    # The API server fills in each of these from the other.
+    claims.put(pod, "serviceAccountName", account)
+    claims.put(pod, "serviceAccount", account)
+    named = None if secrets is None else [{"name": name} for name in secrets]
+    claims.put(pod, "imagePullSecrets", named)
+
+
+def _shape_security(pod: Json, container: Json, security: Security, claims: Claims) -> None:
+    context = pod.setdefault("securityContext", {})
+    claims.put(context, "runAsUser", security.run_as_user)
+    for parent, path, value in (
+        (context, ("runAsNonRoot",), True),
+        (context, ("seccompProfile",), {"type": "RuntimeDefault"}),
+        (container, ("securityContext", "allowPrivilegeEscalation"), False),
+        (container, ("securityContext", "capabilities", "drop"), ["ALL"]),
+    ):
+        claims.put(parent, path, value if security.restricted else None)
+
+
+def _shape_scheduling(pod: Json, scheduling: Scheduling, claims: Claims) -> None:
+    wanted = scheduling.node_selector or {}
+    for key in wanted.keys() | pod.get("nodeSelector", {}).keys():
+        claims.put(pod, ("nodeSelector", key), wanted.get(key))
+    claims.put(pod, "priorityClassName", scheduling.priority_class or None)
+    claims.put(pod, "schedulerName", scheduling.scheduler_name or None)
+    pod.setdefault("schedulerName", "default-scheduler")
+    tolerations = msgspec.to_builtins(scheduling.tolerations)
+    claims.put(pod, "tolerations", None if tolerations is None else list(map(_filled, tolerations)))
+
+
+def _filled(fields: Json) -> Json:
+    """The API server stores no empty text."""
+    return {key: value for key, value in fields.items() if value not in (None, "")}
