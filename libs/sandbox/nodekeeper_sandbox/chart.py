@@ -17,6 +17,7 @@ _HERE = Path(__file__).parent
 PATH = _HERE / "helm" if (_HERE / "helm").is_dir() else _HERE.parents[2] / "helm/nodekeeper"
 
 _CLUSTER_SCOPED = {
+    "CSINode",
     "ClusterRole",
     "ClusterRoleBinding",
     "CustomResourceDefinition",

@@ -25,6 +25,7 @@ _WIPED = (
     resources.INGRESSES,
     resources.AUTOSCALERS,
     resources.NODES,
+    resources.CSI_NODES,
     resources.PODS,
     resources.VOLUME_CLAIMS,
     resources.resource("v1", "ResourceQuota"),

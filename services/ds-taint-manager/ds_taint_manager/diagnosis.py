@@ -16,6 +16,7 @@ from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.clock import format_duration
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.provisions import CSI_NODES
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
@@ -25,6 +26,8 @@ from nodekeeper_common.text import listing
 _FEW_NODES = 8
 _WAYS_OUT = {
     Lack.SETTLING: "wait until the pod of {name} has been Ready for MIN_READY_DURATION",
+    Lack.UNPROVIDED: "read the log of the pod of {name}, or correct its nodekeeper.io/provides-*",
+    Lack.UNREADABLE: "correct {name}: kubectl -n {namespace} edit daemonset {bare}",
     Lack.INHERITED: (
         "wait until the pod of {name} restarts or the node has been Ready for "
         "INHERITED_POD_GRACE, or delete that pod"
@@ -48,9 +51,13 @@ async def explain(
     gated = [node.name for node in nodes if node.has_taint(settings.taint_key)]
     daemon_sets = await cluster.client.list(DAEMON_SETS) if gated else []
     pods_on = Store(await _pods(cluster, gated)).index(lambda pod: (pod.node,))
+    asks_for_drivers = any(each.provides.csi_drivers for each in daemon_sets)
+    csi_nodes = Store(await cluster.client.list(CSI_NODES) if asks_for_drivers else ())
     explanations = []
     for node in nodes:
-        view = View(daemon_sets=daemon_sets, pods=pods_on[node.name])
+        view = View(
+            daemon_sets=daemon_sets, pods=pods_on[node.name], csi_node=csi_nodes.get(node.name)
+        )
         verdict = decide(node, view, cluster.now, settings)
         if only or not isinstance(verdict, Leave) or node.has_taint(settings.taint_key):
             explanations.append(_explanation(node, verdict, settings))
@@ -142,6 +149,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
     gated = [n for n in cluster.nodes if n.has_taint(settings.taint_key) and not n.deleted]
     return [
         *_check_required(daemon_sets, gated, settings),
+        *_check_annotations(daemon_sets, settings),
         *_check_filters(daemon_sets, settings),
         *_check_gated(gated, cluster, settings, running=running),
     ]
@@ -180,6 +188,16 @@ def _is_intolerant(daemon_set: DaemonSet, gated: list[Node], settings: Settings)
         for each in daemon_set.tolerations
         for effect in ("NoSchedule", "NoExecute")
     )
+
+
+def _check_annotations(daemon_sets: list[DaemonSet], settings: Settings) -> Iterator[Finding]:
+    for each in daemon_sets:
+        if each.provides.problem and is_candidate(each, settings):
+            yield Finding(
+                subject=f"DaemonSet {each.key}",
+                problem=f"it holds each node that awaits it, because of {each.provides.problem}",
+                fix=way_out(Need(each.key, Lack.UNREADABLE), settings),
+            )
 
 
 def _check_filters(daemon_sets: list[DaemonSet], settings: Settings) -> Iterator[Finding]:
@@ -225,6 +243,7 @@ def _check_gated(
 
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.DAEMON_SETS, "list watch")
+    yield Permission(resources.CSI_NODES, "list watch")
     yield Permission(resources.PODS, "list watch")
 
 

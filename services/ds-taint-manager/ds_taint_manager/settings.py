@@ -59,7 +59,7 @@ class Settings(NodeSettings):
         setting_types.DURATION, "0s", "How long each pod must have stayed Ready."
     )
     rearm_on_reboot: bool = setting(
-        setting_types.SWITCH, "false", "Put the taint back when a released node reboots."
+        setting_types.SWITCH, "false", "Put the taint back when a selected node reboots."
     )
 
     @property

@@ -23,7 +23,7 @@ from ds_taint_manager_builders import (
     verdict_on,
 )
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION
+from nodekeeper_common.nodes.marks import IGNORE_LABEL, RESTORED_ANNOTATION
 from nodekeeper_common.nodes.taints import Taint
 
 CNI = a_daemon_set("cni")
@@ -49,7 +49,9 @@ def tainted(node):
 @pytest.mark.parametrize(
     ("node", "env"),
     [
-        (a_node("gpu:NoSchedule", boot_id="first"), REARM | {"CUSTOM_LABELS": "a=b"}),
+        (a_node("gpu:NoSchedule", boot_id="first"), {"CUSTOM_LABELS": "a=b"}),
+        (a_node(boot_id="first", labels={IGNORE_LABEL: "true"}), REARM),
+        (a_node(boot_id="first"), REARM | {"NODE_SELECTOR": "pool=a"}),
         (a_node(GATE), {"NODE_SELECTOR": "pool=a"}),
         (a_node(GATE), {"TAINT_KEY": "example.com/starting"}),
         (a_node(GATE, deleted=at(5)), {}),
@@ -123,6 +125,22 @@ def test_turning_rearm_on_closes_no_node_for_an_earlier_reboot():
     verdict, node = step(replace(node, boot_id="second"), **REARM)
     assert isinstance(verdict, Leave)
     assert isinstance(verdict_on(replace(node, boot_id="third"), **REARM), Rearm)
+
+
+def test_a_node_that_was_open_before_we_came_is_closed_by_its_next_reboot():
+    env = REARM | {"CUSTOM_LABELS": "a=b"}
+    verdict, node = step(a_node(boot_id="first"), [CNI], now=DAY, **env)
+    assert (type(verdict), node.taints, node.labels) == (Leave, (), {})
+    assert step(node, [CNI], now=DAY, **env)[1] is node
+    assert step(node)[1].annotations == {}
+    rebooted = replace(node, boot_id="second")
+    assert isinstance(verdict_on(replace(rebooted, labels={IGNORE_LABEL: "true"}), **env), Leave)
+
+    verdict, node = step(rebooted, [CNI], now=DAY, **env)
+    assert isinstance(verdict, Rearm)
+    assert verdict_on(node, [CNI], now=DAY, **env).until == at(DAY + 600)
+    verdict = verdict_on(node, [CNI], [a_pod("cni", ready_since=at(DAY))], now=DAY, **env)
+    assert (type(verdict), verdict.first) == (Open, False)
 
 
 def test_our_own_taint_is_lifted_even_after_the_node_left_the_selector():

@@ -18,6 +18,7 @@ from ds_taint_manager_builders import (
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch
 from nodekeeper_common.clock import format_time, parse_time, utc_now
+from nodekeeper_common.nodes.marks import IGNORE_LABEL
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
@@ -81,7 +82,7 @@ async def test_timers_end_the_grace_of_an_inherited_pod_and_the_minimum_of_a_new
 async def test_a_reboot_closes_a_released_node_until_its_pods_start_again(sandbox):
     await sandbox.apply(agent("cni"))
     machine = await sandbox.kubelets.add("worker", taints=[GATE, "soft:PreferNoSchedule"])
-    never_gated = await sandbox.kubelets.add("never-gated")
+    opted_out = await sandbox.kubelets.add("opted-out", labels={IGNORE_LABEL: "true"})
     replica = await start(sandbox, REARM_ON_REBOOT="true", INHERITED_POD_GRACE="1h")
     await machine.until(is_open)
 
@@ -95,7 +96,7 @@ async def test_a_reboot_closes_a_released_node_until_its_pods_start_again(sandbo
     await freeze_pods(sandbox, machine)
     assert not replica.logs("StartupTaintRearmed")
 
-    await never_gated.reboot()
+    await opted_out.reboot()
     await machine.reboot()
 
     await sandbox.event("worker", "StartupTaintRearmed", "the node has rebooted")
@@ -105,7 +106,7 @@ async def test_a_reboot_closes_a_released_node_until_its_pods_start_again(sandbo
     node = await machine.until(is_open)
     mark = {"uid": machine.uid, "released": True, "bootID": machine.boot_id}
     assert json.loads(node.annotations[MEMO]) == mark
-    assert not replica.proxy.writes("/nodes/never-gated")
+    assert not replica.proxy.writes("/nodes/opted-out")
     await metric_becomes(replica, "nodes_untainted", 2)
     assert await replica.metric("node_taint_manager_time_to_ready_count") == 1
 
@@ -251,3 +252,18 @@ async def test_absurd_dates_neither_crash_nor_stall_the_gate(sandbox):
     forks.move_clock(replica, hours=1)
     for name in years:
         await sandbox.kubelets.nodes[name].until(is_open)
+
+
+async def test_rearming_covers_a_fleet_that_was_open_before_the_controller_came(sandbox):
+    await sandbox.apply(agent("cni"))
+    machine = await sandbox.kubelets.add("worker")
+    await pod_ready(sandbox, machine, "cni")
+    await start(sandbox, REARM_ON_REBOOT="true")
+    assert is_open(await machine.until(lambda node: MEMO in node.annotations))
+
+    broken = sandbox.kubelets.decree(Fate.UNREADY)
+    await pod_ready(sandbox, machine, "cni", ready=False)
+    await machine.reboot()
+    await stays_closed(sandbox, machine, "default/cni (not ready)")
+    sandbox.kubelets.lift(broken)
+    await machine.until(is_open)

@@ -10,7 +10,7 @@ from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.clock import earliest, format_duration
-from nodekeeper_common.nodes.marks import UNREGISTERED_TAINT
+from nodekeeper_common.nodes.marks import UNREGISTERED_TAINT, is_ignored
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
@@ -62,12 +62,15 @@ def decide(node: Node, view: View, now: datetime, settings: Settings) -> Verdict
         return Leave(reason="NODE_SELECTOR does not select the node", mark=mark)
     if node.has_taint(settings.taint_key):
         return _decide_closed(node, mark, view, now, settings)
-    if mark.released and _has_rebooted(node, mark, settings) and settings.selects(node):
+    # A node that we never released has not opted in by its taint, so it may opt out by the label.
+    if not mark.released and is_ignored(node.labels):
+        return Leave(reason="the node has no startup taint", mark=GateMark(uid=node.uid))
+    if _has_rebooted(node, mark, settings) and settings.selects(node):
         seen = now.replace(microsecond=0)
         mark = replace(mark, boot_id=node.boot_id, closed_at=seen, rebooted_at=seen, rearmed=True)
         return Rearm(reason="the node has rebooted", mark=mark)
     # If someone lifted the taint by hand, this forgets the wait that they ended.
-    mark = _opened(node, mark, settings) if mark.released else GateMark(uid=node.uid)
+    mark = replace(_opened(node, mark, settings), released=mark.released)
     return Leave(reason="the node has no startup taint", mark=mark)
 
 
@@ -108,7 +111,7 @@ def _decide_closed(
         mark=_opened(node, mark, settings),
         since=since,
         needs=needs,
-        first=not before.released,
+        first=not (before.released or before.rearmed),
     )
 
 

@@ -12,18 +12,21 @@ from ds_taint_manager.resources.pods import Pod
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.text import listing
 
 
 class Lack(Enum):
     """Why a DaemonSet is not ready on a node. The nearest to ready come first."""
 
     SETTLING = "not ready for long enough"
+    UNPROVIDED = "its pod is ready, but the node lacks"
     INHERITED = "its pod is from before the node's restart"
     NOT_READY = "not ready"
     UNSCHEDULABLE = "no pod fits on the node"
     TERMINATING = "its pod is terminating"
     NO_POD = "no pod"
     NODE_SILENT = "the node's Ready condition is Unknown"
+    UNREADABLE = "has an annotation that can't be read"
     INTOLERANT = "does not tolerate the startup taint"
     DELETING = "is being deleted"
     MISSING = "does not exist"
@@ -77,13 +80,17 @@ def needs_of(
             yield Need(each.key, Lack.DELETING)
         elif kept_away:
             yield Need(each.key, Lack.INTOLERANT)
+        elif each.provides.problem:
+            yield Need(each.key, Lack.UNREADABLE, each.provides.problem)
         elif node.ready_status == "Unknown":
             yield Need(each.key, Lack.NODE_SILENT)
         else:
             # During a surge there are two pods, and either will do.
             own = (pod for pod in view.pods if pod.owner_uid == each.uid)
             judged = (_judge(each.key, pod, node, view, booted, now, settings) for pod in own)
-            yield min(judged, key=_distance, default=Need(each.key, Lack.NO_POD))
+            best = min(judged, key=_distance, default=Need(each.key, Lack.NO_POD))
+            missing = not best.lack and listing(each.provides.missing_on(node, view.csi_node))
+            yield Need(each.key, Lack.UNPROVIDED, missing) if missing else best
 
 
 def _distance(need: Need) -> tuple[int, float]:

@@ -9,6 +9,7 @@ from ds_taint_manager.resources.daemon_sets import DaemonSet
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.resources.pods import Pod
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.provisions import CsiNode
 
 
 class View(Struct, frozen=True, kw_only=True):
@@ -16,10 +17,11 @@ class View(Struct, frozen=True, kw_only=True):
 
     daemon_sets: Collection[DaemonSet] = ()
     pods: Collection[Pod] = ()
+    csi_node: CsiNode | None = None
     tainted_at: datetime | None = None
     """When the taint appeared, if the node was seen without it before."""
     stale: bool = False
-    """Whether the DaemonSets or the pods are known to be out of date."""
+    """Whether any of this is known to be out of date."""
     first_seen: Mapping[datetime, datetime] = {}
     """For each stamp that lay in the future when we first saw it, when that was."""
 

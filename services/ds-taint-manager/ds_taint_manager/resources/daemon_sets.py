@@ -6,6 +6,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.placement import Affinity, AffinityTerm, Toleration
+from nodekeeper_common.nodes.provisions import Provisions
 from nodekeeper_common.nodes.taints import Taint
 
 
@@ -18,6 +19,7 @@ class DaemonSet(ApiObject, frozen=True, kw_only=True):
     node_selector: Mapping[str, str] = {}
     affinity: tuple[AffinityTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    provides: Provisions = Provisions()
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
@@ -46,6 +48,7 @@ class _PodSpec(Wire):
 
 class _Template(Wire):
     spec: _PodSpec
+    metadata: Metadata = Metadata()
 
 
 class _Spec(Wire):
@@ -59,6 +62,8 @@ class _DaemonSet(Wire):
 
 def _from_wire(daemon_set: _DaemonSet) -> DaemonSet:
     metadata, pod = daemon_set.metadata, daemon_set.spec.template.spec
+    # Many charts can annotate only the pods.
+    annotations = daemon_set.spec.template.metadata.annotations | metadata.annotations
     return DaemonSet(
         **metadata.identity(),
         labels=metadata.labels,
@@ -67,6 +72,7 @@ def _from_wire(daemon_set: _DaemonSet) -> DaemonSet:
         node_selector=pod.node_selector,
         affinity=pod.affinity.terms,
         tolerations=pod.tolerations,
+        provides=Provisions.of(annotations),
     )
 
 

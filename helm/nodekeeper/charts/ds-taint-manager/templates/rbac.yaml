@@ -12,4 +12,7 @@
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csinodes]
+  verbs: [list, watch]
 {{- end }}
