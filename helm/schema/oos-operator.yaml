@@ -10,4 +10,10 @@ fence:
       properties:
         secretName: *name
         configMapName: *name
-        key: {type: string, pattern: "^[-._a-zA-Z0-9]+$"}
+        key: &key {type: string, pattern: "^[-._a-zA-Z0-9]+$"}
+    redfish:
+      type: object
+      additionalProperties: false
+      properties:
+        secretName: *name
+        key: *key

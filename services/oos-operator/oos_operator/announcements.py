@@ -1,5 +1,6 @@
 """What the service's Events say."""
 
+from nodekeeper_common import log
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.runtime.events import Events
 from oos_operator.policy.verdicts import (
@@ -7,7 +8,10 @@ from oos_operator.policy.verdicts import (
     Adopt,
     Change,
     ClearMark,
+    DropFence,
     Fence,
+    NotePowerOn,
+    PowerOn,
     RemoveTaint,
     Withhold,
 )
@@ -19,17 +23,24 @@ _WORDS = {
     RemoveTaint: ("OutOfServiceTaintRemoved", "Removed", "remove", _TAINT),
     Adopt: ("OutOfServiceTaintAdopted", "Adopted", "adopt", _TAINT),
     ClearMark: ("OutOfServiceMarkCleared", "Cleared", "clear", f"the annotation {ANNOTATION}"),
+    DropFence: ("FencingStopped", "Stopped", "stop", "fencing the machine"),
+    NotePowerOn: ("PoweredOn", "Switched", "switch", "the machine on"),
 }
 
 
-def done(events: Events, node: Node, change: Change) -> None:
+def done(events: Events, node: Node, change: Change | Fence) -> None:
+    if isinstance(change, Fence):
+        log.info("fencing the machine", node=node.name, reason=change.reason)
+        return
     reason, did, _, subject = _WORDS[type(change)]
     events.emit(NODES, node, reason, f"{did} {subject}: {change.reason}")
 
 
-def rehearsed(events: Events, node: Node, verdict: Change | Fence) -> None:
+def rehearsed(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> None:
     if isinstance(verdict, Fence):
         deed = f"fence the machine and add {_TAINT}"
+    elif isinstance(verdict, PowerOn):
+        deed = "switch the machine on"
     else:
         deed = " ".join(_WORDS[type(verdict)][2:])
     events.would(NODES, node, f"{deed}: {verdict.reason}")

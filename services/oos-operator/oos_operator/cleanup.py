@@ -10,6 +10,13 @@ from oos_operator.settings import Settings
 async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
     # Nothing here knows that a machine is back, and its volumes may be in use elsewhere.
     for node in await cleanup.client.list(NODES):
+        if out_of_service.is_being_fenced(node):
+            key = out_of_service.FENCING_ANNOTATION
+            cleanup.left(
+                "fence under way, so the machine may be off",
+                node=node.name,
+                once_it_is_back=f"kubectl annotate node {node.name} {key}-",
+            )
         if out_of_service.our_taint(node):
             cleanup.left(
                 "out-of-service taint",

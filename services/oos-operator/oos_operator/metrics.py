@@ -1,6 +1,6 @@
 """The service's metrics. Those about nodes are worked out from the cache at each scrape."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,7 +17,9 @@ from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import out_of_service
 
 FENCE_REQUESTS = Counter(
-    "nodehealth_fence_requests_total", "Requests to the fence endpoint.", ["result"]
+    "nodehealth_fence_requests_total",
+    "Steps of a fence, through a BMC or the endpoint.",
+    ["result"],
 )
 for _result in ("off", "pending", "error"):
     FENCE_REQUESTS.labels(_result)
@@ -80,3 +82,21 @@ class NodeHealth(Collector):
         for guard in Guard:
             withheld.add_metric([guard], len(self._withheld()[guard]))
         yield from (seconds, down, tainted, withheld)
+
+
+@dataclass(eq=False)
+class BmcHealth(Collector):
+    results: Callable[[], Mapping[str, str | None]]
+    file_problem: Callable[[], str | None]
+
+    def collect(self) -> Iterator[Metric]:
+        results = self.results()
+        passed = GaugeMetricFamily(
+            "nodehealth_bmc_ok", "1 if the node's BMC passed its last check.", labels=["node"]
+        )
+        for name, problem in results.items():
+            passed.add_metric([name], problem is None)
+        yield passed
+        count = sum(map(bool, [self.file_problem(), *results.values()]))
+        meaning = "Nodes that could not be fenced, plus one for a bad FENCE_REDFISH_FILE."
+        yield GaugeMetricFamily("nodehealth_bmc_problems", meaning, value=count)

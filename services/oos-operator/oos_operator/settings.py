@@ -34,7 +34,7 @@ class Limit:
         return f"{float(self.amount):.10g}{'%' if self.percent else ''}"
 
 
-def _url(text: str) -> str:
+def http_url(text: str) -> str:
     try:
         url = urlsplit(text)
         if re.fullmatch(_URL_PATTERN, text) and url.hostname and url.port != 0:
@@ -48,7 +48,7 @@ _LIMIT = setting_types.SettingType(
     Limit.parse,
     {**setting_types.text_schema(_LIMIT_PATTERN), "type": ["integer", "string"], "minimum": 0},
 )
-_URL = setting_types.SettingType(_url, setting_types.text_schema(_URL_PATTERN))
+_URL = setting_types.SettingType(http_url, setting_types.text_schema(_URL_PATTERN))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +61,9 @@ class Settings(NodeSettings):
     )
     require_stale_lease: bool = setting(
         setting_types.SWITCH, "true", "Never taint a node whose kubelet still renews its Lease."
+    )
+    require_proof: bool = setting(
+        setting_types.SWITCH, "false", "Taint only on fencing or the cloud's report."
     )
     max_unhealthy: Limit = setting(
         _LIMIT,
@@ -88,10 +91,20 @@ class Settings(NodeSettings):
         "15m",
         "The threshold during a planned reboot, if it is the longer one.",
     )
+    fence_redfish_file: Path | None = setting(
+        setting_types.optional(setting_types.PATH),
+        "",
+        "A file with each node's BMC. If set, the taint waits until the machine is off.",
+    )
+    fence_power_on: bool = setting(
+        setting_types.SWITCH,
+        "false",
+        "Switch a machine on again through its BMC once it has failed over, at most once a day.",
+    )
     fence_url: str | None = setting(
         setting_types.optional(_URL),
         "",
-        "An endpoint that powers a machine off. If set, the taint waits for its confirmation.",
+        "An endpoint that powers off machines without a BMC. If set, the taint waits for it.",
         secret=True,
     )
     fence_token_file: Path | None = setting(
@@ -105,8 +118,17 @@ class Settings(NodeSettings):
     fence_timeout: timedelta = setting(
         setting_types.POSITIVE_DURATION,
         "20s",
-        "How long the endpoint may take to answer one request.",
+        "How long a BMC or the endpoint may take to answer one request.",
     )
+
+    @property
+    def fences(self) -> bool:
+        return bool(self.fence_redfish_file or self.fence_url)
+
+    @property
+    def needs_proof(self) -> bool:
+        """No node is tainted unless it is known to be off."""
+        return self.require_proof or self.fences
 
     @property
     def cooldown(self) -> timedelta:

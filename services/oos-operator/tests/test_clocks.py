@@ -12,7 +12,8 @@ from nodekeeper_common.api.client import Patch
 from nodekeeper_common.api.leases import LEASES
 from nodekeeper_common.clock import format_time, utc_now
 from oos_operator.control.lease_reader import LeaseReader
-from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.decision import decide
+from oos_operator.policy.situation import Situation
 from oos_operator.policy.spells import Spells
 from oos_operator.policy.verdicts import AddTaint, ReadLease, RemoveTaint
 from oos_operator.resources.heartbeats import Heartbeat

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodekeeper_common.nodes.taints import Taint
-from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.decision import decide
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outage
+from oos_operator.policy.situation import Situation
 from oos_operator.policy.spells import Spell
 from oos_operator.policy.verdicts import (
     AddTaint,

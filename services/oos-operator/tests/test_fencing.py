@@ -8,9 +8,10 @@ import pytest
 from nodekeeper_common.api.client import write_guard
 from nodekeeper_common.errors import NotLeaderError
 from nodekeeper_common.nodes.writes import NodeChange
+from nodekeeper_common.outbound.server import OutboundError
 from nodekeeper_sandbox.proxy import Before
 from nodekeeper_sandbox.waiting import consistently, eventually
-from oos_operator.fencing.endpoint import FenceEndpoint, FenceError
+from oos_operator.fencing.endpoint import FenceEndpoint
 from oos_operator_builders import (
     CLOUD,
     CONTROL_PLANE,
@@ -84,7 +85,7 @@ async def test_the_taint_waits_for_the_endpoint_and_no_proxy_sees_the_token(sand
 
 async def test_a_failing_endpoint_gives_no_taint_and_one_event(sandbox, tmp_path):
     statuses = {"broken": 500, "redirects": 307, "refuses": 401, "odd": 201}
-    clues = {"hangs": "did not answer within FENCE_TIMEOUT"}
+    clues = {"hangs": "did not answer within 3s"}
     clues |= {name: f"answered {status}" for name, status in statuses.items()}
 
     async def answer(node):
@@ -221,11 +222,11 @@ async def test_a_certificate_is_checked_against_the_system_and_the_host_name(tmp
     certificate, key = self_signed(tmp_path, "fence", address="127.0.0.2")
     flags = ("--tls-cert", certificate, "--tls-key", key, "--", "touch", "{node}.off")
     async with example_server(tmp_path, *flags) as port:
-        with pytest.raises(FenceError, match="not trusted"):
+        with pytest.raises(OutboundError, match="not trusted"):
             await power_off(f"https://127.0.0.1:{port}/")
-        with pytest.raises(FenceError, match="mismatch"):
+        with pytest.raises(OutboundError, match="mismatch"):
             await power_off(f"https://127.0.0.1:{port}/", FENCE_CA_FILE=str(certificate))
-    with pytest.raises(FenceError, match="refused the connection"):
+    with pytest.raises(OutboundError, match="refused the connection"):
         await power_off(f"https://127.0.0.1:{port}/")
 
 
@@ -239,4 +240,4 @@ async def test_a_deposed_leader_powers_nothing_off():
         with pytest.raises(NotLeaderError):
             await asyncio.create_task(power_off(endpoint.url), context=context)
         assert not endpoint.requests
-        assert await power_off(endpoint.url)
+        assert await power_off(endpoint.url) == "off"

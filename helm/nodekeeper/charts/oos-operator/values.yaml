@@ -1,9 +1,13 @@
 # Settings in camel case. See docs/oos-operator.md.
 config: {}
 
-# For the endpoint in config.fenceUrl. All of these are in the release's namespace.
+# All of these are in the release's namespace.
 fence:
-  # A Secret with the bearer token in the key `token`.
+  # A Secret that lists each node's BMC under `key`. All of its keys appear in /etc/bmc.
+  redfish:
+    secretName: ""
+    key: redfish.yaml
+  # For the endpoint in config.fenceUrl: a Secret with the bearer token in the key `token`.
   secretName: ""
   # The CA of an https:// endpoint, from a Secret or a ConfigMap. Default: the system's CAs.
   ca:

@@ -6,10 +6,11 @@ import msgspec
 
 from nodekeeper_common import log
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.clock import Clock, parse_time
 from nodekeeper_common.runtime.informer import Informer
+from oos_operator.control.config_maps import apply_config_map
 from oos_operator.policy.outages import Outage, Outages
 
 NAME = "oos-operator-outages"
@@ -73,15 +74,6 @@ class OutageStore:
             log.warning("replacing an unreadable ConfigMap", configmap=key, error=stored.problem)
         elif current == self._outages.unexpired(self.stored(), now):
             return None
-        body = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": NAME, "labels": {"app.kubernetes.io/name": "oos-operator"}},
-            "data": {KEY: msgspec.json.encode(current).decode()},
-        }
-        # An apply also creates, and unlike a POST it can be granted for one name alone.
-        written = await self._client.patch(
-            STORED_OUTAGES, NAME, body, namespace=self._namespace, how=Patch.APPLY
-        )
-        self._cache.absorb(written)
+        data = {KEY: msgspec.json.encode(current).decode()}
+        await apply_config_map(self._client, self._cache, self._namespace, NAME, data)
         return None

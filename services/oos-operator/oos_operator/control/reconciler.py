@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import chain
 
 from nodekeeper_common import log
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import Clock, earliest, format_time
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.on_call import pause
@@ -13,19 +13,25 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator import announcements
 from oos_operator.control.lease_reader import LeaseReader
+from oos_operator.control.load_reader import read_load
 from oos_operator.control.writer import Writer
 from oos_operator.fencing.fencer import Fencer
-from oos_operator.policy.decision import LEASE_INTERVAL, Situation, decide
+from oos_operator.policy.decision import decide
 from oos_operator.policy.dry_run import Rehearse, applied, unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
+from oos_operator.policy.recovery import LEASE_INTERVAL
+from oos_operator.policy.situation import Situation
 from oos_operator.policy.spells import Spells
 from oos_operator.policy.verdicts import (
     AddTaint,
     Fence,
     Guard,
     Leave,
+    NotePowerOn,
+    PowerOn,
     ReadLease,
+    ReadLoad,
     Verdict,
     Wait,
     Withhold,
@@ -33,11 +39,13 @@ from oos_operator.policy.verdicts import (
 from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.resources.load import Load
 from oos_operator.settings import Settings
 
 
 @dataclass(kw_only=True)
 class Reconciler:
+    client: Client
     nodes: Informer[Node]
     pauses: Informer[Pause]
     leases: LeaseReader
@@ -54,7 +62,7 @@ class Reconciler:
     """The last one of each node that is down or out of service."""
 
     async def reconcile(self, name: str) -> datetime | None:
-        node, verdict = self._decide(name, None)
+        node, verdict = self._decide(name)
         if node and self._may_fence(node, verdict):
             # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
             await self.pauses.refresh(pause.NAME, self.settings.pod_namespace)
@@ -63,10 +71,13 @@ class Reconciler:
             if int(fresh.resource_version) < int(node.resource_version):
                 # etcd was restored, and the cache has yet to notice.
                 return self.clock() + LEASE_INTERVAL
-            node, verdict = self._decide(name, None)
+            node, verdict = self._decide(name)
+        # Anything may change during a read, so everything is gathered again after each.
+        heartbeat = None
         if node and isinstance(verdict, ReadLease):
-            # Anything may change during the read, so everything is gathered again after it.
-            node, verdict = self._decide(name, await self._read_lease(node))
+            node, verdict = self._decide(name, heartbeat := await self._read_lease(node))
+        if node and isinstance(verdict, ReadLoad):
+            node, verdict = self._decide(name, heartbeat, await read_load(self.client, node))
         # No await from here to the write or the fence request: that is what upholds the limits.
         effect = applied(verdict, self.settings)
         self._track(name, node, effect)
@@ -83,38 +94,44 @@ class Reconciler:
             self._heartbeats[node.name] = heartbeat
         return heartbeat
 
-    def _decide(self, name: str, heartbeat: Heartbeat | None) -> tuple[Node | None, Verdict]:
+    def _decide(
+        self, name: str, heartbeat: Heartbeat | None = None, load: Load | None = None
+    ) -> tuple[Node | None, Verdict]:
         now = self.clock()
         self.writer.settle(name, now)
         node = self.nodes.get(name)
         if node is None:
             return None, Leave("it is gone")
         recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
-        presumed = chain(self.writer.presumed(), self.fencer.presumed(now))
         situation = Situation(
             spell=self.spells.of(node, now),
             out_of_touch=bool(self.nodes.problem or self.leases.problem or self.pauses.problem),
             back_in_touch=max(recoveries, default=None),
             heartbeat=heartbeat,
             outages=self.outages.around(node),
-            other_control_plane=self.limits.other_control_plane(node, presumed),
+            other_control_plane=self.limits.other_control_plane(node, self.writer.presumed()),
             pace_slots=self.limits.pace_slots(node, now, self.writer.presumed()),
+            load=load,
+            has_bmc=self.fencer.bmcs.get(name) is not None,
             fenced=self.fencer.confirms(node, now),
+            powered_on=self.fencer.has_powered_on(node),
         )
         verdict = decide(node, situation, now, self.settings)
         return node, unless_paused(verdict, pause_among(self.pauses, now))
 
     def _may_fence(self, node: Node, verdict: Verdict) -> bool:
-        due = isinstance(verdict, ReadLease | Fence) and not out_of_service.our_taint(node)
-        return due and self.settings.fence_url is not None
+        due = isinstance(verdict, ReadLease | ReadLoad | Fence)
+        return due and self.settings.fences and not out_of_service.our_taint(node)
 
     def _track(self, name: str, node: Node | None, verdict: Verdict | Rehearse) -> None:
         guard = verdict.reason if isinstance(verdict, Withhold) else None
         self.withheld.note(name, Guard.FENCING if isinstance(verdict, Fence) else guard)
-        if guard is Guard.LIVE_LEASE or not isinstance(verdict, Fence | AddTaint | Withhold):
-            self.fencer.forget(name)
-        elif guard is Guard.PAUSED:
+        if isinstance(verdict, AddTaint | Withhold) and guard is not Guard.LIVE_LEASE:
             self.fencer.halt(name)
+        elif not isinstance(verdict, Fence | PowerOn):
+            self.fencer.forget(name)
+        if not (node and out_of_service.is_out_of_service(node)):
+            self.fencer.noted(name)
         if not node or (node.ready and not out_of_service.is_marked(node)):
             self._heartbeats.pop(name, None)
 
@@ -122,7 +139,7 @@ class Reconciler:
         match verdict:
             case Leave():
                 pass
-            case ReadLease():
+            case ReadLease() | ReadLoad():
                 return self.clock()
             case Wait(reason, until):
                 # A tainted node is looked at every few seconds, and its Event has said why.
@@ -134,8 +151,14 @@ class Reconciler:
                 return verdict.until
             case Rehearse(intended):
                 announcements.rehearsed(self.events, node, intended)
-            case Fence():
-                self.fencer.ask(node)
+            case Fence() if out_of_service.is_being_fenced(node):
+                # Else it is stored first, below, so that the next leader knows of it.
+                self.fencer.power_off(node)
+            case PowerOn():
+                self.fencer.power_on(node)
+            case NotePowerOn():
+                await self.writer.write(node, verdict, self.clock())
+                self.fencer.noted(node.name)
             case _:
                 await self.writer.write(node, verdict, self.clock())
         return None

@@ -10,7 +10,16 @@ from nodekeeper_common.nodes.writes import NodeChange, write_node
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator import announcements
-from oos_operator.policy.verdicts import AddTaint, Adopt, Change, ClearMark, RemoveTaint
+from oos_operator.policy.verdicts import (
+    AddTaint,
+    Adopt,
+    Change,
+    ClearMark,
+    DropFence,
+    Fence,
+    NotePowerOn,
+    RemoveTaint,
+)
 from oos_operator.resources import out_of_service
 
 # The API server gives up on a request after a minute, and a dead watch is noticed sooner.
@@ -19,7 +28,7 @@ _LONGEST_DOUBT = timedelta(minutes=2)
 
 @dataclass(frozen=True)
 class _Write:
-    verdict: Change
+    verdict: Change | Fence
     result: Node
     """As the write would leave it, but with the resourceVersion that it was made against."""
     expires: datetime
@@ -32,7 +41,7 @@ class Writer:
         self._nodes, self._events, self._on_void = nodes, events, on_void
         self._open: dict[str, _Write] = {}
 
-    async def write(self, node: Node, verdict: Change, now: datetime) -> None:
+    async def write(self, node: Node, verdict: Change | Fence, now: datetime) -> None:
         change, in_doubt = _change(node, verdict, now), node.name in self._open
         # Noted before the first await, so that the next worker to decide counts it.
         self._open[node.name] = _Write(verdict, change.applied_to(node), now + _LONGEST_DOUBT)
@@ -72,35 +81,43 @@ class Writer:
         node = self._nodes.get(before.name)
         if node and out_of_service.shutdown_taint(node) and not out_of_service.is_marked(node):
             mark = before.annotations[out_of_service.ANNOTATION]
-            await write_node(self._nodes, node, out_of_service.marking(mark))
+            await write_node(self._nodes, node, out_of_service.marking(node, mark))
 
     def _may_land(self, write: _Write) -> bool:
         node = self._nodes.get(write.result.name)
         return node is not None and node.resource_version == write.result.resource_version
 
     def _void(self, name: str) -> None:
-        if isinstance(self._open.pop(name).verdict, AddTaint):
+        if isinstance(self._open.pop(name).verdict, AddTaint | Fence):
             self._on_void()
 
     def _announce(self, write: _Write) -> None:
         announcements.done(self._events, write.result, write.verdict)
 
 
-def _outcome(node: Node) -> tuple[str, str | None, bool]:
+def _outcome(node: Node) -> tuple[object, ...]:
     return (
         node.uid,
         node.annotations.get(out_of_service.ANNOTATION),
         out_of_service.shutdown_taint(node) is None,
+        out_of_service.is_being_fenced(node),
+        out_of_service.powered_on_at(node),
     )
 
 
-def _change(node: Node, verdict: Change, now: datetime) -> NodeChange:
+def _change(node: Node, verdict: Change | Fence, now: datetime) -> NodeChange:
     match verdict:
         case AddTaint(grounds):
             return out_of_service.tainting(node, grounds, now)
         case RemoveTaint():
             return out_of_service.untainting(node)
         case Adopt():
-            return out_of_service.marking(out_of_service.Grounds.ADOPTED.value)
+            return out_of_service.marking(node, out_of_service.Grounds.ADOPTED)
         case ClearMark():
             return out_of_service.UNMARKING
+        case Fence():
+            return out_of_service.dating(out_of_service.FENCING_ANNOTATION, now)
+        case DropFence():
+            return out_of_service.DROPPING_FENCE
+        case NotePowerOn():
+            return out_of_service.dating(out_of_service.POWERED_ON_ANNOTATION, now)

@@ -9,15 +9,19 @@ from nodekeeper_common.service.diagnosis import Diagnosis
 from oos_operator.control import outage_store
 from oos_operator.diagnosis.explanations import explain
 from oos_operator.diagnosis.findings import checkup
-from oos_operator.resources import heartbeats
+from oos_operator.resources import bmc_report, heartbeats
 from oos_operator.settings import Settings
 
 
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.LEASES, "get", heartbeats.NAMESPACE)
     yield pause_permission(settings.pod_namespace)
-    outages = (settings.pod_namespace, outage_store.NAME)
-    yield Permission(resources.CONFIG_MAPS, "list watch create patch", *outages)
+    yield Permission(resources.PODS, "list")
+    yield Permission(resources.VOLUME_ATTACHMENTS, "list")
+    for name in (outage_store.NAME, bmc_report.NAME):
+        yield Permission(
+            resources.CONFIG_MAPS, "list watch create patch", settings.pod_namespace, name
+        )
 
 
 DIAGNOSIS = Diagnosis(

@@ -12,9 +12,11 @@ from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
     ClearMark,
+    DropFence,
     Fence,
     Guard,
     Leave,
+    PowerOn,
     RemoveTaint,
     Verdict,
     Wait,
@@ -66,7 +68,7 @@ def _explanation(node: Node, verdict: Verdict, survey: Survey) -> Explanation:
                 way_out=_advice(way_out, node),
             )
         case Fence(reason):
-            hold = Guard.FENCING.holds("the fence endpoint has not confirmed that it is off")
+            hold = Guard.FENCING.holds("nothing has confirmed yet that it is off")
             return say(
                 state="fencing",
                 will=f"{will} once the machine is powered off: {reason}",
@@ -75,7 +77,7 @@ def _explanation(node: Node, verdict: Verdict, survey: Survey) -> Explanation:
             )
         case AddTaint(_, reason):
             return say(state="due", will=f"{will} now: {reason}")
-        case ClearMark(reason):
+        case ClearMark(reason) | DropFence(reason):
             return say(state="stale-mark", will=f"clear the annotation: {reason}")
         case Leave(reason) if not node.ready:
             return say(
@@ -104,6 +106,8 @@ def _explain_tainted(
                 held_by=reason,
                 way_out="wait: any break starts the count again",
             )
+        case PowerOn(reason):
+            return say(state="out-of-service", will=f"switch the machine on now: {reason}")
         case Wait(reason) | Adopt(reason):
             back = format_duration(survey.settings.recovery_threshold)
             return say(

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.service.diagnosis import Cluster, Finding
 from oos_operator.diagnosis.explanations import explain, untaint_command
-from oos_operator.diagnosis.survey import stored_outages
+from oos_operator.diagnosis.survey import bmc_problems, stored_outages
 from oos_operator.resources import out_of_service
+from oos_operator.resources.bmc_report import Problems
 from oos_operator.settings import Settings
 
 
@@ -21,6 +22,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
         for each in await explain(cluster, settings)
         if each.state == "withheld"
     ]
+    findings += _check_bmcs(cluster, await bmc_problems(cluster, settings))
     if (stored := await stored_outages(cluster, settings)) and stored.problem:
         findings.append(
             Finding(
@@ -32,16 +34,31 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
     return findings
 
 
+def _check_bmcs(cluster: Cluster, problems: Problems) -> Iterator[Finding]:
+    fix = "correct the Secret in oos-operator.fence.redfish.secretName"
+    if problems.file:
+        problem = f"it still uses an earlier list of BMCs: {problems.file}"
+        yield Finding(subject="oos-operator", problem=problem, fix=fix)
+    for name, why in problems.nodes.items():
+        if cluster.nodes.get(name):
+            problem = f"it could not be fenced: {why}"
+            yield Finding(subject=f"node/{name}", problem=problem, fix=f"mend its BMC, or {fix}")
+
+
 def _check_settings(settings: Settings) -> Iterator[Finding]:
-    if settings.fence_url:
-        return
-    if settings.fence_token_file or settings.fence_ca_file:
+    if settings.fence_power_on and not settings.fence_redfish_file:
         yield Finding(
             subject="oos-operator",
-            problem="it has a fence token or CA but no FENCE_URL, so nodes are tainted unfenced",
+            problem="FENCE_POWER_ON has no effect, since only a BMC can switch a machine on",
+            fix="set oos-operator.fence.redfish.secretName",
+        )
+    if (settings.fence_token_file or settings.fence_ca_file) and not settings.fence_url:
+        yield Finding(
+            subject="oos-operator",
+            problem="it has a fence token or CA but no FENCE_URL, so they are not used",
             fix="set oos-operator.config.fenceUrl",
         )
-    if not settings.require_stale_lease:
+    if not (settings.require_stale_lease or settings.needs_proof):
         yield Finding(
             subject="oos-operator",
             problem="without REQUIRE_STALE_LEASE or fencing, a running machine can be tainted",

@@ -9,6 +9,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.leases import LEASES
 from nodekeeper_common.api.objects import Metadata, Wire
 from nodekeeper_common.clock import format_time
+from nodekeeper_common.concurrency import read_each
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
@@ -16,26 +17,35 @@ from nodekeeper_common.on_call.pause import read_pause
 from nodekeeper_common.runtime.events import hold_in
 from nodekeeper_common.service.diagnosis import Cluster
 from oos_operator.control import outage_store
+from oos_operator.control.load_reader import read_load
 from oos_operator.control.outage_store import STORED_OUTAGES, StoredOutages
-from oos_operator.policy.decision import Situation, decide
+from oos_operator.policy.decision import decide
 from oos_operator.policy.dry_run import unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages, place_of, zones_of
+from oos_operator.policy.situation import Situation
 from oos_operator.policy.spells import Spell, Spells
 from oos_operator.policy.verdicts import (
     AddTaint,
     Fence,
     Guard,
     ReadLease,
+    ReadLoad,
     Verdict,
     Withhold,
 )
-from oos_operator.resources import heartbeats, out_of_service
+from oos_operator.resources import bmc_report, heartbeats, out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.resources.load import Load
 from oos_operator.settings import Settings
 
 # Beyond this many, one list of all Leases is quicker than a read of each.
 _MOST_READS = 25
+_ANNOTATIONS = (
+    out_of_service.ANNOTATION,
+    out_of_service.FENCING_ANNOTATION,
+    out_of_service.POWERED_ON_ANNOTATION,
+)
 
 
 class _Subject(Wire):
@@ -80,6 +90,8 @@ class Survey:
     outages: Outages
     limits: Limits
     heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
+    loads: dict[str, Load] = field(default_factory=dict)
+    bmc_problems: dict[str, str] = field(default_factory=dict)
     events: dict[str, _Event] = field(default_factory=dict)
     pause: Hold | None = None
     complaint: str | None = None
@@ -95,6 +107,9 @@ class Survey:
             outages=self.outages.around(node),
             other_control_plane=self.limits.other_control_plane(node),
             pace_slots=self.limits.pace_slots(node, self.cluster.now),
+            load=self.loads.get(node.name),
+            # Only the operator can read the file. It reports a node that is not in it.
+            has_bmc=self.settings.fence_redfish_file is not None,
         )
         verdict = unless_paused(
             decide(node, situation, self.cluster.now, self.settings), self.pause
@@ -121,9 +136,11 @@ class Survey:
         for taint in node.taints:
             if taint.key in {OUT_OF_SERVICE_TAINT, out_of_service.CLOUD_SHUTDOWN_TAINT}:
                 yield f"it has the taint {taint}"
-        if out_of_service.is_marked(node):
-            key = out_of_service.ANNOTATION
-            yield f"it is annotated {key}={node.annotations[key]}"
+        for key in _ANNOTATIONS:
+            if key in node.annotations:
+                yield f"it is annotated {key}={node.annotations[key]}"
+        if problem := self.bmc_problems.get(node.name):
+            yield f"it could not be fenced: {problem}"
         for zone in zones_of(node):
             down, total = self.outages.not_ready[zone], self.outages.total[zone]
             yield f"{down} of {total} nodes in {place_of(zone)} are not Ready"
@@ -142,6 +159,9 @@ async def take_survey(
     survey.outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
     unread = [node.name for node in nodes if in_full or survey.verdict(node) == ReadLease()]
     survey.heartbeats = await _heartbeats(cluster, unread)
+    loaded = {node.name: node for node in nodes if survey.verdict(node) == ReadLoad()}
+    survey.loads = await read_each(loaded, lambda name: read_load(cluster.client, loaded[name]))
+    survey.bmc_problems = (await bmc_problems(cluster, settings)).nodes
     only = nodes[0].name if in_full else None
     if any(isinstance(survey.verdict(node), Fence | AddTaint) for node in nodes):
         survey.events = await _last_events(cluster, only)
@@ -153,6 +173,14 @@ async def take_survey(
 async def stored_outages(cluster: Cluster, settings: Settings) -> StoredOutages | None:
     namespace = settings.pod_namespace
     return await cluster.client.find(STORED_OUTAGES, outage_store.NAME, namespace=namespace)
+
+
+async def bmc_problems(cluster: Cluster, settings: Settings) -> bmc_report.Problems:
+    report = None
+    if settings.fence_redfish_file:
+        reports, namespace = bmc_report.BMC_REPORTS, settings.pod_namespace
+        report = await cluster.client.find(reports, bmc_report.NAME, namespace=namespace)
+    return report.problems if report else bmc_report.Problems()
 
 
 async def _heartbeats(cluster: Cluster, names: list[str]) -> dict[str, Heartbeat]:
@@ -168,7 +196,8 @@ async def _heartbeats(cluster: Cluster, names: list[str]) -> dict[str, Heartbeat
 
 
 async def _last_events(cluster: Cluster, only: str | None) -> dict[str, _Event]:
-    fields = "source=oos-operator" + (f",involvedObject.name={only}" if only else "")
+    fields = "source=oos-operator,reason!=BmcCheckFailed"
+    fields += f",involvedObject.name={only}" if only else ""
     dated = resources.EVENTS.decoded(_Event, lambda event: event if event.last_timestamp else None)
     events = await cluster.client.list(dated, namespace="default", fields=fields)
     # Within one second, a Warning is the one to hear.

@@ -1,8 +1,8 @@
-"""Has machines powered off, in tasks of their own, so that a slow endpoint occupies no worker."""
+"""Has machines powered off and on, in tasks of their own, so that a slow BMC holds no worker."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from nodekeeper_common import log
@@ -10,113 +10,134 @@ from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.errors import NotLeaderError
 from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.outbound.server import OutboundError
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.term import Term
 from oos_operator import announcements, metrics
-from oos_operator.fencing.endpoint import FenceEndpoint, FenceError
+from oos_operator.fencing.bmc_file import BmcFile
+from oos_operator.fencing.endpoint import FenceEndpoint
+from oos_operator.fencing.progress import Progress
+from oos_operator.fencing.redfish import Redfish
 from oos_operator.policy.verdicts import Guard
-from oos_operator.resources import out_of_service
+from oos_operator.settings import Settings
 
 # Anyone may switch the machine on again, so an older confirmation is asked for anew.
 _PROOF_LASTS = timedelta(seconds=30)
 _ASK_AGAIN_SECONDS = 1
+_LONGEST_PAUSE_SECONDS = 30
 
 
 @dataclass
 class _Attempt:
     node: Node
+    redfish: Redfish | None
     request: asyncio.Task[None] | None = None
     failures: int = 0
     accepted: bool = False
     confirmed_at: datetime | None = None
 
-    def is_about(self, node: Node) -> bool:
-        return (node.uid, node.status_since) == (self.node.uid, self.node.status_since)
 
-
+@dataclass(kw_only=True)
 class Fencer:
-    """A task makes one request and then wakes the node, so each retry passes the guards again."""
+    """A task takes one step and then wakes the node, so each next step passes the guards again."""
 
-    def __init__(
-        self,
-        endpoint: FenceEndpoint | None,
-        term: Term,
-        events: Events,
-        clock: Clock,
-        *,
-        wake: Callable[[str], None],
-        on_control_plane_free: Callable[[], None],
-    ) -> None:
-        self._endpoint, self._events, self._clock = endpoint, events, clock
-        self._wake, self._on_control_plane_free = wake, on_control_plane_free
-        self._term = term
-        self._attempts: dict[str, _Attempt] = {}
+    bmcs: BmcFile
+    endpoint: FenceEndpoint | None
+    term: Term
+    events: Events
+    clock: Clock
+    settings: Settings
+    wake: Callable[[str], None]
+    _attempts: dict[str, _Attempt] = field(default_factory=dict)
+    _powered_on: dict[str, str] = field(default_factory=dict)
+    """By name, the UID of each machine whose power-on is yet to be noted on its Node."""
 
-    def ask(self, node: Node) -> None:
-        attempt = self._attempts.get(node.name)
-        if not (attempt and attempt.is_about(node)):
-            self.forget(node.name)
-            attempt = self._attempts[node.name] = _Attempt(node)
-            log.info("asking the fence endpoint to power the machine off", node=node.name)
-        attempt.node = node
-        if self._endpoint and not attempt.request:
-            # Started from a worker, it inherits the guard that checks the leader's Lease.
-            attempt.request = self._term.start(self._request(self._endpoint, attempt))
+    def power_off(self, node: Node) -> None:
+        self._start(node, self._power_off)
+
+    def power_on(self, node: Node) -> None:
+        self._start(node, self._power_on)
 
     def confirms(self, node: Node, now: datetime) -> bool:
-        attempt = self._attempts.get(node.name)
-        if not (attempt and attempt.confirmed_at and attempt.is_about(node)):
-            return False
-        return now < attempt.confirmed_at + _PROOF_LASTS
+        attempt = self._attempt(node)
+        return bool(attempt and attempt.confirmed_at and now < attempt.confirmed_at + _PROOF_LASTS)
 
-    def presumed(self, now: datetime) -> Iterator[Node]:
-        """The control-plane nodes that may have been powered off, as if they were tainted."""
-        for attempt in self._attempts.values():
-            if (node := attempt.node).is_control_plane:
-                yield out_of_service.tainting(node, out_of_service.Grounds.FENCED, now).applied_to(
-                    node
-                )
+    def has_powered_on(self, node: Node) -> bool:
+        return self._powered_on.get(node.name) == node.uid
+
+    def noted(self, name: str) -> None:
+        self._powered_on.pop(name, None)
 
     def halt(self, name: str) -> None:
-        """Ask no further, and remember that the machine may be off."""
+        """Send nothing more for now, and keep what is known."""
         if (attempt := self._attempts.get(name)) and attempt.request:
             attempt.request.cancel()
             attempt.request = None
 
     def forget(self, name: str) -> None:
-        attempt = self._attempts.pop(name, None)
-        if attempt and attempt.request:
-            attempt.request.cancel()
-        if attempt and attempt.node.is_control_plane:
-            self._on_control_plane_free()
+        self.halt(name)
+        self._attempts.pop(name, None)
 
-    async def _request(self, endpoint: FenceEndpoint, attempt: _Attempt) -> None:
+    def _attempt(self, node: Node) -> _Attempt | None:
+        """What was learnt about another failure, or from another BMC, doesn't count."""
+        if (attempt := self._attempts.get(node.name)) is None:
+            return None
+        was = attempt.node.uid, attempt.node.status_since, attempt.redfish and attempt.redfish.bmc
+        return attempt if was == (node.uid, node.status_since, self.bmcs.get(node.name)) else None
+
+    def _start(self, node: Node, step: Callable[[_Attempt], Awaitable[float]]) -> None:
+        if (attempt := self._attempt(node)) is None:
+            self.forget(node.name)
+            bmc = self.bmcs.get(node.name)
+            redfish = Redfish(bmc, self.settings.fence_timeout.total_seconds()) if bmc else None
+            attempt = self._attempts[node.name] = _Attempt(node, redfish)
+        attempt.node = node
+        # Started from a worker, it inherits the guard that checks the leader's Lease.
+        attempt.request = attempt.request or self.term.start(self._run(step, attempt))
+
+    async def _run(self, step: Callable[[_Attempt], Awaitable[float]], attempt: _Attempt) -> None:
         try:
-            pause = self._answered(attempt, off=await endpoint.power_off(attempt.node))
+            pause = await step(attempt)
         except NotLeaderError:
             pause = _ASK_AGAIN_SECONDS
-        except FenceError as cause:
-            pause = self._failed(attempt, str(cause))
         except Exception as cause:  # Nobody awaits this task, and the node must be woken.
             log.bug("fencing crashed; retrying", cause, node=attempt.node.name)
-            pause = self._failed(attempt, "the request crashed; see the operator's log")
+            pause = _LONGEST_PAUSE_SECONDS
         await asyncio.sleep(pause)
         attempt.request = None
-        self._wake(attempt.node.name)
+        self.wake(attempt.node.name)
 
-    def _answered(self, attempt: _Attempt, *, off: bool) -> float:
-        metrics.FENCE_REQUESTS.labels("off" if off else "pending").inc()
-        if off:
-            attempt.confirmed_at = self._clock()
+    async def _power_off(self, attempt: _Attempt) -> float:
+        node, means = attempt.node, attempt.redfish or self.endpoint
+        assert means, "the decision withholds a node that nothing can power off"
+        try:
+            progress = await means.power_off(node)
+        except OutboundError as cause:
+            metrics.FENCE_REQUESTS.labels("error").inc()
+            announcements.withheld(self.events, node, Guard.FENCING.holds(str(cause)))
+            attempt.failures += 1
+            return backoff(attempt.failures, first=1, longest=_LONGEST_PAUSE_SECONDS)
+        if progress is Progress.CHECKED:
+            return 0
+        metrics.FENCE_REQUESTS.labels(progress).inc()
+        if progress is Progress.OFF:
+            attempt.confirmed_at = self.clock()
             return 0
         if not attempt.accepted:
             attempt.accepted = True
-            message = "The fence endpoint is powering the machine off"
-            self._events.emit(NODES, attempt.node, "FencingStarted", message)
+            who = "Its BMC" if attempt.redfish else "The fence endpoint"
+            self.events.emit(NODES, node, "FencingStarted", f"{who} is powering the machine off")
         return _ASK_AGAIN_SECONDS
 
-    def _failed(self, attempt: _Attempt, why: str) -> float:
-        metrics.FENCE_REQUESTS.labels("error").inc()
-        attempt.failures += 1
-        announcements.withheld(self._events, attempt.node, Guard.FENCING.holds(why))
-        return backoff(attempt.failures, first=1, longest=30)
+    async def _power_on(self, attempt: _Attempt) -> float:
+        assert attempt.redfish, "the decision switches on only machines with a BMC"
+        node = attempt.node
+        try:
+            await attempt.redfish.power_on(node)
+        except OutboundError as cause:
+            message = f"Cannot switch the machine on: {cause}"
+            self.events.emit(NODES, node, "PowerOnFailed", message, warning=True, once=True)
+            attempt.failures += 1
+            return backoff(attempt.failures, first=1, longest=_LONGEST_PAUSE_SECONDS)
+        self._powered_on[node.name] = node.uid
+        return 0

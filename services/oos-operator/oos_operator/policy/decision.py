@@ -1,65 +1,51 @@
 """Whether a node is to be marked out of service, or released. No I/O and no clock."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodekeeper_common.clock import earliest, format_duration
 from nodekeeper_common.nodes.action_deadline import action_deadline
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
-from oos_operator.policy.outages import Outage
-from oos_operator.policy.spells import Spell
+from oos_operator.policy.recovery import decide_recovery
+from oos_operator.policy.situation import Situation
 from oos_operator.policy.timers import Timers
 from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
     ClearMark,
+    DropFence,
     Fence,
     Guard,
     Leave,
     ReadLease,
-    RemoveTaint,
+    ReadLoad,
     Verdict,
     Wait,
     Withhold,
 )
 from oos_operator.resources import out_of_service
-from oos_operator.resources.heartbeats import Heartbeat
 from oos_operator.resources.out_of_service import Grounds
 from oos_operator.settings import Settings
 
 # A kubelet's Lease lasts this long, so by then every living one has been heard again.
 SETTLING_TIME = timedelta(seconds=40)
-# Leaves two seconds for the read, so that two are never more than ten apart.
-LEASE_INTERVAL = timedelta(seconds=8)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Situation:
-    """All that bears on one node, beyond the Node itself."""
-
-    spell: Spell
-    out_of_touch: bool = False
-    """The watch on Nodes is down, or the API server does not answer."""
-    back_in_touch: datetime | None = None
-    heartbeat: Heartbeat | None = None
-    """None until the Lease has been read."""
-    outages: tuple[Outage, ...] = ()
-    """The last mass outage of the cluster, and that of the node's zone."""
-    other_control_plane: str | None = None
-    """A control-plane node that has our taint, or is about to."""
-    pace_slots: tuple[datetime, ...] = ()
-    """For each other node that was tainted without proof, when it stops counting."""
-    fenced: bool = False
+# No watch shows a pod that is bound to a cordoned node by name.
+_LOAD_INTERVAL = timedelta(minutes=5)
+UNLISTED = "FENCE_REDFISH_FILE does not list it, and there is no FENCE_URL"
 
 
 def decide(node: Node, situation: Situation, now: datetime, settings: Settings) -> Verdict:
     if out_of_service.is_out_of_service(node):
         # Ahead of the exclusions, which must not strand a taint of ours.
-        return _decide_recovery(node, situation, now, settings)
+        return decide_recovery(node, situation, now, settings)
     verdict = _decide_untainted(node, situation, now, settings)
+    alive = node.ready or (isinstance(verdict, Withhold) and verdict.reason is Guard.LIVE_LEASE)
+    if alive and out_of_service.is_being_fenced(node):
+        return DropFence("its kubelet is back")
     # If admission strips the taint, clearing the mark between two tries would end the backoff.
-    if out_of_service.is_marked(node) and not isinstance(verdict, ReadLease | Fence | AddTaint):
+    due = isinstance(verdict, ReadLease | ReadLoad | Fence | AddTaint)
+    if out_of_service.is_marked(node) and not due:
         return ClearMark("its taint was removed or replaced by someone else")
     return verdict
 
@@ -120,7 +106,7 @@ def _decide_failure(
     if reported_off and not alive_until and now >= reported_off.end:
         return AddTaint(Grounds.CLOUD, "the cloud reports it shut down, and its Lease is stale")
 
-    verdict = _decide_without_the_cloud(situation, timers, now, settings)
+    verdict = _decide_without_the_cloud(node, situation, timers, now, settings)
     if reported_off and alive_until and isinstance(verdict, Wait | Withhold):
         # The cloud's report turns into proof when the Lease runs out.
         return replace(verdict, until=min(verdict.until or alive_until, alive_until))
@@ -128,18 +114,38 @@ def _decide_failure(
 
 
 def _decide_without_the_cloud(
-    situation: Situation, timers: Timers, now: datetime, settings: Settings
+    node: Node, situation: Situation, timers: Timers, now: datetime, settings: Settings
 ) -> Verdict:
     if now < timers.failure.end:
         return timers.wait(now)
     if outage := _mass_outage(situation, now, settings):
         return outage
     overdue = f"it has been not Ready for at least {format_duration(timers.failure.length)}"
-    if not settings.fence_url:
+    if not settings.needs_proof:
         return _pace(situation, now, settings) or AddTaint(Grounds.UNFENCED, overdue)
-    if not situation.fenced:
-        return Fence(overdue)
-    return AddTaint(Grounds.FENCED, f"{overdue}, and the fence endpoint confirms that it is off")
+    if situation.fenced:
+        witness = "its BMC" if situation.has_bmc else "the fence endpoint"
+        return AddTaint(Grounds.FENCED, f"{overdue}, and {witness} confirms that it is off")
+    return _spared(node, situation, now) or _no_means(situation, settings) or Fence(overdue)
+
+
+def _spared(node: Node, situation: Situation, now: datetime) -> Wait | ReadLoad | None:
+    """Someone drained it, perhaps to flash its firmware, which a power cut would ruin."""
+    if not node.cordoned:
+        return None
+    if situation.load is None:
+        return ReadLoad()
+    if situation.load.empty:
+        return Wait("it is cordoned, and has nothing to fail over", now + _LOAD_INTERVAL)
+    return None
+
+
+def _no_means(situation: Situation, settings: Settings) -> Withhold | None:
+    if situation.has_bmc or settings.fence_url:
+        return None
+    if settings.fence_redfish_file:
+        return Guard.FENCING.holds(UNLISTED)
+    return Guard.NO_PROOF.holds("REQUIRE_PROOF is set, and nothing shows that the machine is off")
 
 
 def _stale_view(situation: Situation, now: datetime) -> Withhold | None:
@@ -177,28 +183,3 @@ def _pace(situation: Situation, now: datetime, settings: Settings) -> Withhold |
     window = format_duration(settings.not_ready_threshold)
     reason = f"the limit of {limit} in {window} is reached for nodes not proven to be off"
     return Guard.PACE.holds(reason, taken[-limit])
-
-
-def _decide_recovery(
-    node: Node, situation: Situation, now: datetime, settings: Settings
-) -> Verdict:
-    threshold = format_duration(settings.recovery_threshold)
-    recovered = situation.spell.since + settings.recovery_threshold if node.ready else None
-    if recovered and now >= recovered:
-        return RemoveTaint(f"it has been Ready for {threshold}")
-    reason = f"it has been Ready for less than {threshold}" if node.ready else "it is not Ready"
-    if not settings.require_stale_lease:
-        return Wait(reason, recovered)
-
-    # The taint can keep the network plug-in off a node, which then never turns Ready.
-    heartbeat, interval = situation.heartbeat, LEASE_INTERVAL
-    if heartbeat is None and not situation.out_of_touch:
-        return ReadLease()
-    if heartbeat and heartbeat.live:
-        if heartbeat.unbroken_for >= settings.recovery_threshold:
-            return RemoveTaint(f"its kubelet has renewed its Lease for {threshold}")
-        interval = min(interval, heartbeat.term / 2)
-        if not node.ready:
-            reason = f"its kubelet has renewed its Lease for less than {threshold}"
-    next_read = (heartbeat.read_at if heartbeat else now) + interval
-    return Wait(reason, min(next_read, recovered or next_read))

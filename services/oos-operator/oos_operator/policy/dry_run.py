@@ -3,13 +3,21 @@
 from dataclasses import dataclass
 
 from nodekeeper_common.holds import Hold
-from oos_operator.policy.verdicts import AddTaint, Adopt, ClearMark, Fence, Guard, Verdict
+from oos_operator.policy.verdicts import (
+    AddTaint,
+    Change,
+    Fence,
+    Guard,
+    PowerOn,
+    RemoveTaint,
+    Verdict,
+)
 from oos_operator.settings import Settings
 
 
 @dataclass(frozen=True)
 class Rehearse:
-    verdict: Fence | AddTaint | Adopt | ClearMark
+    verdict: Fence | PowerOn | Change
 
 
 def unless_paused(verdict: Verdict, pause: Hold | None) -> Verdict:
@@ -21,10 +29,12 @@ def unless_paused(verdict: Verdict, pause: Hold | None) -> Verdict:
 
 def applied(verdict: Verdict, settings: Settings) -> Verdict | Rehearse:
     """A removal goes through: even a dry run must not strand a taint that an earlier run added."""
-    if settings.dry_run and isinstance(verdict, Fence | AddTaint | Adopt | ClearMark):
+    if isinstance(verdict, RemoveTaint):
+        return verdict
+    if settings.dry_run and isinstance(verdict, Fence | PowerOn | Change):
         return Rehearse(verdict)
     return verdict
 
 
-def stores_outages(settings: Settings) -> bool:
+def stores_config_maps(settings: Settings) -> bool:
     return not settings.dry_run

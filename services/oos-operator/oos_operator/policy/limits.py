@@ -16,7 +16,7 @@ class Limits:
     """`presumed` are nodes as they will be, or may be already, though no cache shows it yet."""
 
     def __init__(self, settings: Settings) -> None:
-        self._paced = settings.max_unfenced > 0 and not settings.fence_url
+        self._paced = settings.max_unfenced > 0 and not settings.needs_proof
         self._window = settings.not_ready_threshold + _TIMESTAMP_STEP
         self._control_plane: set[str] = set()
         self._slots: dict[str, datetime] = {}
@@ -57,4 +57,5 @@ class Limits:
 
 
 def holds_control_plane(node: Node) -> bool:
-    return node.is_control_plane and out_of_service.our_taint(node) is not None
+    taken = out_of_service.our_taint(node) is not None or out_of_service.is_being_fenced(node)
+    return node.is_control_plane and taken

@@ -17,6 +17,7 @@ class Guard(StrEnum):
     MASS_OUTAGE = "mass-outage"
     COOLDOWN = "storm-cooldown"
     FENCING = "fencing"
+    NO_PROOF = "no-proof"
     PACE = "pace"
     PAUSED = "Paused"
 
@@ -31,7 +32,8 @@ _WAYS_OUT = {
     Guard.CONTROL_PLANE: f"bring the other node back or delete it; or, {BY_HAND}",
     Guard.MASS_OUTAGE: f"look at the network first; or, {BY_HAND}",
     Guard.COOLDOWN: f"wait; or, {BY_HAND}",
-    Guard.FENCING: f"see that the fence endpoint answers 200; or, {BY_HAND}",
+    Guard.FENCING: f"mend its BMC or the fence endpoint; or, {BY_HAND}",
+    Guard.NO_PROOF: f"set up fencing; or, {BY_HAND}",
     Guard.PACE: f"wait, or set up fencing; or, {BY_HAND}",
     Guard.PAUSED: f"nodekeeper resume; or, {BY_HAND}",
 }
@@ -63,7 +65,27 @@ class ReadLease:
 
 
 @dataclass(frozen=True)
+class ReadLoad:
+    """The answer depends on the node's pods and volumes: read them, and decide again."""
+
+
+@dataclass(frozen=True)
 class Fence:
+    reason: str
+
+
+@dataclass(frozen=True)
+class DropFence:
+    reason: str
+
+
+@dataclass(frozen=True)
+class PowerOn:
+    reason: str
+
+
+@dataclass(frozen=True)
+class NotePowerOn:
     reason: str
 
 
@@ -88,5 +110,5 @@ class ClearMark:
     reason: str
 
 
-Change = AddTaint | RemoveTaint | Adopt | ClearMark
-Verdict = Leave | Wait | Withhold | ReadLease | Fence | Change
+Change = AddTaint | RemoveTaint | Adopt | ClearMark | DropFence | NotePowerOn
+Verdict = Leave | Wait | Withhold | ReadLease | ReadLoad | Fence | PowerOn | Change

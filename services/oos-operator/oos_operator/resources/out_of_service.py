@@ -3,17 +3,21 @@
 from datetime import datetime
 from enum import StrEnum
 
-from nodekeeper_common.clock import format_time
+from msgspec.structs import replace
+
+from nodekeeper_common.clock import format_time, parse_time
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT, REFRESHING_ANNOTATION
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
 
 ANNOTATION = "nodekeeper.io/out-of-service"
+FENCING_ANNOTATION = "nodekeeper.io/fencing-since"
+POWERED_ON_ANNOTATION = "nodekeeper.io/fence-powered-on"
 EXCLUDE_LABEL = "remediation.medik8s.io/exclude-from-remediation"
 CLOUD_SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
+TAINT = Taint(key=OUT_OF_SERVICE_TAINT, value="shutdown", effect="NoExecute")
 
-_VALUE, _EFFECT = "shutdown", "NoExecute"
 _ZONE_LABEL = "topology.kubernetes.io/zone"
 _REBOOT_ANNOTATIONS = (REFRESHING_ANNOTATION, "weave.works/kured-reboot-in-progress")
 
@@ -29,7 +33,7 @@ class Grounds(StrEnum):
 
 def shutdown_taint(node: Node) -> Taint | None:
     """The taint as we write it, whoever did."""
-    wanted = (OUT_OF_SERVICE_TAINT, _VALUE, _EFFECT)
+    wanted = (TAINT.key, TAINT.value, TAINT.effect)
     return next((t for t in node.taints if (t.key, t.value, t.effect) == wanted), None)
 
 
@@ -55,6 +59,19 @@ def is_reported_off(node: Node) -> bool:
     return not node.ready and node.has_taint(CLOUD_SHUTDOWN_TAINT)
 
 
+def is_being_fenced(node: Node) -> bool:
+    """A request to power it off may have gone out."""
+    return FENCING_ANNOTATION in node.annotations
+
+
+def tainted_at(node: Node) -> datetime | None:
+    return parse_time(taint.time_added) if (taint := shutdown_taint(node)) else None
+
+
+def powered_on_at(node: Node) -> datetime | None:
+    return parse_time(node.annotations.get(POWERED_ON_ANNOTATION))
+
+
 def is_excluded(node: Node) -> bool:
     return node.labels.get(EXCLUDE_LABEL, "").lower() == "true"
 
@@ -68,10 +85,8 @@ def zone_of(node: Node) -> str:
 
 
 def tainting(node: Node, grounds: Grounds, now: datetime) -> NodeChange:
-    taint = Taint(
-        key=OUT_OF_SERVICE_TAINT, value=_VALUE, effect=_EFFECT, time_added=format_time(now)
-    )
-    return NodeChange(taints=(*node.taints, taint), annotations={ANNOTATION: grounds.value})
+    taint = replace(TAINT, time_added=format_time(now))
+    return NodeChange(taints=(*node.taints, taint), annotations=marking(node, grounds).annotations)
 
 
 def untainting(node: Node) -> NodeChange:
@@ -80,8 +95,15 @@ def untainting(node: Node) -> NodeChange:
     return NodeChange(taints=others, annotations={ANNOTATION: None})
 
 
-def marking(value: str) -> NodeChange:
-    return NodeChange(annotations={ANNOTATION: value})
+def marking(node: Node, grounds: str) -> NodeChange:
+    """The taint takes over from a fence under way."""
+    fence = DROPPING_FENCE.annotations if is_being_fenced(node) else {}
+    return NodeChange(annotations={ANNOTATION: str(grounds), **fence})
 
 
+def dating(annotation: str, now: datetime) -> NodeChange:
+    return NodeChange(annotations={annotation: format_time(now)})
+
+
+DROPPING_FENCE = NodeChange(annotations={FENCING_ANNOTATION: None})
 UNMARKING = NodeChange(annotations={ANNOTATION: None})

@@ -6,8 +6,13 @@ metricsPort: 8080
   {{- fail "oos-operator.fence.ca takes secretName or configMapName, not both" }}
 {{- end }}
 {{- $hasCa := or $ca.secretName $ca.configMapName }}
-{{- if or .Values.fence.secretName $hasCa }}
+{{- $hasFiles := or .Values.fence.secretName $hasCa }}
+{{- $redfish := .Values.fence.redfish }}
+{{- if or $hasFiles $redfish.secretName }}
 config:
+  {{- if $redfish.secretName }}
+  fenceRedfishFile: /etc/bmc/{{ $redfish.key }}
+  {{- end }}
   {{- if .Values.fence.secretName }}
   fenceTokenFile: /etc/fence/token
   {{- end }}
@@ -15,8 +20,18 @@ config:
   fenceCaFile: /etc/fence/ca.crt
   {{- end }}
 volumeMounts:
+  {{- if $redfish.secretName }}
+  - {name: bmc, mountPath: /etc/bmc, readOnly: true}
+  {{- end }}
+  {{- if $hasFiles }}
   - {name: fence, mountPath: /etc/fence, readOnly: true}
+  {{- end }}
 volumes:
+  {{- with $redfish.secretName }}
+  - name: bmc
+    secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440
+  {{- end }}
+  {{- if $hasFiles }}
   - name: fence
     projected:
       defaultMode: 288 # 0440
@@ -31,5 +46,6 @@ volumes:
             name: {{ quote . }}
             items: [{key: {{ quote $ca.key }}, path: ca.crt}]
         {{- end }}
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -10,6 +10,13 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
+# To see what a node holds before its machine is powered off or on.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [storage.k8s.io]
+  resources: [volumeattachments]
+  verbs: [list]
 {{- end }}
 
 {{- define "oos-operator.heartbeatRules" }}
@@ -21,6 +28,6 @@
 {{- define "oos-operator.outageRules" }}
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [oos-operator-outages]
+  resourceNames: [oos-operator-outages, oos-operator-bmcs]
   verbs: [list, watch, create, patch]
 {{- end }}

@@ -1,0 +1,93 @@
+"""Reads each node's BMC ahead of need, so that a wrong password doesn't show on the night."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import msgspec
+
+from nodekeeper_common.api.client import Client
+from nodekeeper_common.clock import Clock
+from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.outbound.server import OutboundError
+from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.informer import Informer
+from oos_operator.control.config_maps import apply_config_map
+from oos_operator.fencing.bmc_file import BmcFile
+from oos_operator.fencing.redfish import Redfish
+from oos_operator.policy.decision import UNLISTED, why_excluded
+from oos_operator.resources import bmc_report
+from oos_operator.resources.bmc_report import BmcReport, Problems
+from oos_operator.resources.bmcs import Bmc
+from oos_operator.settings import Settings
+
+# Far enough apart that a wrong password doesn't make the BMC lock its user out.
+_INTERVAL = timedelta(minutes=10)
+_SECONDS_BETWEEN_REPORTS = 1
+
+
+@dataclass(kw_only=True)
+class BmcChecks:
+    client: Client
+    nodes: Informer[Node]
+    reports: Informer[BmcReport]
+    bmcs: BmcFile
+    events: Events
+    clock: Clock
+    settings: Settings
+    on_change: Callable[[], None]
+    results: dict[str, str | None]
+    """By node: what is wrong, or None."""
+    _next: dict[str, tuple[tuple[Bmc | None, str], datetime]] = field(default_factory=dict)
+    """By node: what was checked, and when to do so again."""
+
+    def __post_init__(self) -> None:
+        # What the last leader found holds until we have looked ourselves.
+        self.results |= {
+            name: why for name, why in self._stored().nodes.items() if self.nodes.get(name)
+        }
+
+    async def check(self, name: str) -> datetime | None:
+        node, bmc = self.nodes.get(name), self.bmcs.get(name)
+        if not node or why_excluded(node, self.settings) or (not bmc and self.settings.fence_url):
+            self._next.pop(name, None)
+            if self.results.pop(name, None):
+                self.on_change()
+            return None
+        subject, last = (bmc, node.system_uuid), self._next.get(name)
+        if last and last[0] == subject and self.clock() < last[1]:
+            return last[1]
+        problem = await self._problem(node, bmc)
+        if problem:
+            message = f"It could not be fenced: {problem}"
+            self.events.emit(NODES, node, "BmcCheckFailed", message, warning=True, once=True)
+        if problem != self.results.get(name):
+            self.on_change()
+        again = self.clock() + _INTERVAL * random.uniform(0.8, 1)
+        self.results[name], self._next[name] = problem, (subject, again)
+        return again
+
+    async def report(self, _: str) -> datetime | None:
+        """Writes only when the problems have changed."""
+        failing = sorted((name, why) for name, why in self.results.items() if why)
+        problems = Problems(file=self.bmcs.problem, nodes=dict(failing[: bmc_report.MOST_NODES]))
+        if problems != self._stored():
+            data = {bmc_report.KEY: msgspec.json.encode(problems).decode()}
+            namespace = self.settings.pod_namespace
+            await apply_config_map(self.client, self.reports, namespace, bmc_report.NAME, data)
+            await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)  # A burst of results is then one write.
+        return None
+
+    async def _problem(self, node: Node, bmc: Bmc | None) -> str | None:
+        if bmc is None:
+            return UNLISTED
+        try:
+            await Redfish(bmc, self.settings.fence_timeout.total_seconds()).read(node)
+        except OutboundError as cause:
+            return str(cause)
+        return None
+
+    def _stored(self) -> Problems:
+        return next((each.problems for each in self.reports), Problems())

@@ -1,0 +1,37 @@
+"""The ConfigMap through which `doctor` learns what the checks of the BMCs have found."""
+
+import msgspec
+from msgspec import Struct
+
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+
+NAME = "oos-operator-bmcs"
+KEY = "problems.json"
+MOST_NODES = 500
+"""Keeps it far below a ConfigMap's limit when one wrong password fails every BMC."""
+
+
+class Problems(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    file: str | None = None
+    nodes: dict[str, str] = {}
+
+
+class BmcReport(ApiObject, frozen=True, kw_only=True):
+    problems: Problems
+
+
+class _ConfigMap(Wire):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+
+def _from_wire(config_map: _ConfigMap) -> BmcReport:
+    try:
+        problems = msgspec.json.decode(config_map.data.get(KEY, "{}"), type=Problems)
+    except msgspec.DecodeError:
+        problems = Problems()  # Nothing is lost: the next check finds them again.
+    return BmcReport(**config_map.metadata.identity(), problems=problems)
+
+
+BMC_REPORTS = resources.CONFIG_MAPS.decoded(_ConfigMap, _from_wire)

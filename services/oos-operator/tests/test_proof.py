@@ -1,0 +1,135 @@
+"""What may be powered off or on, in virtual time. `at(0)` is now."""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from nodekeeper_common.clock import format_time
+from nodekeeper_common.nodes.taints import Taint
+from oos_operator.policy.decision import decide
+from oos_operator.policy.dry_run import Rehearse, applied
+from oos_operator.policy.situation import Situation
+from oos_operator.policy.spells import Spell
+from oos_operator.policy.verdicts import (
+    AddTaint,
+    DropFence,
+    Fence,
+    Guard,
+    NotePowerOn,
+    PowerOn,
+    ReadLoad,
+    Wait,
+)
+from oos_operator.resources.load import MOVING_PODS, Load
+from oos_operator.resources.out_of_service import FENCING_ANNOTATION, POWERED_ON_ANNOTATION, Grounds
+from oos_operator_builders import (
+    CLOUD,
+    EXCLUDED,
+    KEY,
+    MARK,
+    NOW,
+    a_heartbeat,
+    a_node,
+    at,
+    configured,
+)
+
+REDFISH = {"FENCE_REDFISH_FILE": "/etc/bmc/redfish.yaml"}
+URL = {"FENCE_URL": "http://127.0.0.1/"}
+POWER_ON = REDFISH | {"FENCE_POWER_ON": "true"}
+LIVE, DAY = a_heartbeat(-5), 86400
+
+
+def verdict(node, env, **known):
+    situation = Situation(spell=Spell.of(node, NOW), heartbeat=a_heartbeat(-9999))
+    return decide(node, replace(situation, **known), NOW, configured(**env))
+
+
+def fenced_node(grounds="fenced", powered_on=None, **fields):
+    taint = Taint(key=KEY, value="shutdown", effect="NoExecute", time_added=format_time(at(-100)))
+    before = {POWERED_ON_ANNOTATION: format_time(at(powered_on))} if powered_on else {}
+    return a_node(taints=[taint], annotations={MARK: grounds, **before}, **fields)
+
+
+def test_a_node_without_a_bmc_goes_to_the_endpoint_or_is_withheld():
+    assert isinstance(verdict(a_node(), REDFISH, has_bmc=True), Fence)
+    assert isinstance(verdict(a_node(), REDFISH | URL), Fence)
+    assert verdict(a_node(), REDFISH).reason is Guard.FENCING
+    assert verdict(a_node(taints=[CLOUD]), REDFISH).grounds is Grounds.CLOUD
+
+
+def test_required_proof_is_fencing_or_the_clouds_report():
+    strict = {"REQUIRE_PROOF": "true"}
+    assert verdict(a_node(), strict).reason is Guard.NO_PROOF
+    assert verdict(a_node(), strict | {"REQUIRE_STALE_LEASE": "false"}).reason is Guard.NO_PROOF
+    assert verdict(a_node(taints=[CLOUD]), strict).grounds is Grounds.CLOUD
+    assert verdict(a_node(), strict | URL, fenced=True).grounds is Grounds.FENCED
+
+
+@pytest.mark.parametrize("env", [REDFISH, URL])
+def test_a_cordoned_node_is_powered_off_only_if_it_has_something_to_fail_over(env):
+    node = a_node(cordoned=True)
+    assert verdict(node, env, has_bmc=True) == ReadLoad()
+    assert "nothing to fail over" in verdict(node, env, has_bmc=True, load=Load()).reason
+    for load in (Load(pods=("default/db-0",)), Load(volumes=("csi-1",))):
+        assert isinstance(verdict(node, env, has_bmc=True, load=load), Fence)
+    assert isinstance(verdict(node, {}), AddTaint)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "rest", "moves"),
+    [
+        ({}, {}, True),
+        ({"ownerReferences": [{"kind": "DaemonSet", "controller": True}]}, {}, False),
+        ({"annotations": {"kubernetes.io/config.mirror": "x"}}, {}, False),
+        ({}, {"status": {"phase": "Succeeded"}}, False),
+        ({"deletionTimestamp": format_time(NOW)}, {"status": {"phase": "Failed"}}, True),
+        ({}, {"spec": {"tolerations": [{"operator": "Exists"}]}}, False),
+        ({}, {"spec": {"tolerations": [{"operator": "Exists", "tolerationSeconds": 9}]}}, True),
+        ({}, {"spec": {"tolerations": [{"key": "other", "operator": "Exists"}]}}, True),
+    ],
+)
+def test_which_pods_a_failover_would_move(metadata, rest, moves):
+    pod = {"metadata": {"name": "p", "namespace": "n", **metadata}, **rest}
+    assert MOVING_PODS.decode(msgspec.json.encode(pod)) == ("n/p" if moves else None)
+
+
+def test_a_stored_fence_is_dropped_only_on_a_sign_of_life():
+    stored = {"annotations": {FENCING_ANNOTATION: "x"}}
+    assert isinstance(verdict(a_node(status="True", **stored), URL), DropFence)
+    assert isinstance(verdict(a_node(**stored), URL, heartbeat=LIVE), DropFence)
+    assert not isinstance(verdict(a_node(labels=EXCLUDED, **stored), URL), DropFence)
+    assert verdict(a_node(**stored), URL, out_of_touch=True).reason is Guard.STALE_VIEW
+
+
+def test_a_machine_is_switched_on_once_its_pods_and_volumes_are_gone():
+    def given(**known):
+        return verdict(fenced_node(), POWER_ON, has_bmc=True, **known)
+
+    assert given() == ReadLoad()
+    assert "default/db-0" in given(load=Load(pods=("default/db-0",))).reason
+    assert given(load=Load(volumes=("csi-1",))).until <= at(8)
+    assert isinstance(given(load=Load()), PowerOn)
+    assert isinstance(applied(given(load=Load()), configured(DRY_RUN="true")), Rehearse)
+    assert isinstance(given(powered_on=True, heartbeat=LIVE), NotePowerOn)
+
+
+@pytest.mark.parametrize(
+    ("node", "env", "known", "expected"),
+    [
+        (fenced_node(), REDFISH, {}, Wait),
+        (fenced_node(), POWER_ON, {"has_bmc": False}, Wait),
+        (fenced_node(), POWER_ON, {"heartbeat": LIVE}, Wait),
+        (fenced_node(), POWER_ON, {"out_of_touch": True}, Wait),
+        (fenced_node("adopted"), POWER_ON, {}, Wait),
+        (fenced_node("cloud-shutdown"), POWER_ON, {}, Wait),
+        (fenced_node(labels=EXCLUDED), POWER_ON, {}, Wait),
+        (fenced_node(powered_on=-50), POWER_ON, {}, Wait),
+        (fenced_node(powered_on=1 - DAY), POWER_ON, {}, Wait),
+        (fenced_node(powered_on=-DAY), POWER_ON, {}, PowerOn),
+        (fenced_node(powered_on=10**10), POWER_ON, {}, PowerOn),
+    ],
+)
+def test_only_what_we_fenced_is_switched_on_and_at_most_once_a_day(node, env, known, expected):
+    assert type(verdict(node, env, **{"has_bmc": True, "load": Load()} | known)) is expected
