@@ -10,7 +10,7 @@ import msgspec
 from nodekeeper_cli import permissions, rivals, terminal
 from nodekeeper_cli.installation import Controller, open_installation
 from nodekeeper_common.errors import MissingPermissionError, NodekeeperError
-from nodekeeper_common.service.diagnosis import Cluster, Finding
+from nodekeeper_common.service.diagnosis import Cluster, Finding, Note
 
 
 async def run(flags: Namespace) -> None:
@@ -21,20 +21,22 @@ async def run(flags: Namespace) -> None:
             results = await asyncio.gather(
                 *(_examine(each, cluster, others) for each in controllers.all)
             )
-    findings = [
-        (each.name, finding)
-        for each, found in zip(controllers.all, results, strict=True)
-        for finding in found
-    ]
+    findings, notes = list[tuple[str, Finding]](), list[tuple[str, Finding]]()
+    for each, found in zip(controllers.all, results, strict=True):
+        findings += [(each.name, one) for one in found if not isinstance(one, Note)]
+        if each.deployment or each.running:
+            notes += [(each.name, one) for one in found if isinstance(one, Note)]
     if not any(each.deployment or each.running for each in controllers.all):
         findings.insert(0, ("nodekeeper", _not_installed(flags.namespace)))
     if flags.output == "json":
-        report = [{"controller": name} | msgspec.to_builtins(each) for name, each in findings]
-        terminal.print_json({"findings": report})
+        terminal.print_json({"findings": _as_json(findings), "notes": _as_json(notes)})
     else:
         for each in controllers.all:
             if each.deployment is None or each.unknown or each.doubts:
                 terminal.say(f"{each.name}: {each.note}", "dim")
+        for name, note in notes:
+            terminal.say(f"{name}: note: {note.problem}", "yellow")
+            terminal.say(f"  Fix: {note.fix}")
         for name, finding in findings:
             terminal.say(f"{name}: {finding.subject}", "bold yellow")
             terminal.say(f"  {finding.problem}")
@@ -43,6 +45,10 @@ async def run(flags: Namespace) -> None:
             terminal.say("Nothing found.", "green")
     if findings:
         raise NodekeeperError(f"{len(findings)} finding{'s' * (len(findings) > 1)}")
+
+
+def _as_json(findings: list[tuple[str, Finding]]) -> list[dict[str, str]]:
+    return [{"controller": name} | msgspec.to_builtins(each) for name, each in findings]
 
 
 def _not_installed(namespace: str | None) -> Finding:

@@ -14,7 +14,9 @@ async def test_a_healthy_installation_has_no_findings(sandbox, nodekeeper):
         await sandbox.declare(replica.service)
         await eventually(replica.leads)
     await machine.until(lambda node: node.restored)
-    assert "Nothing found" in (await nodekeeper("doctor")).stdout
+    report = (await nodekeeper("doctor")).stdout
+    assert "Nothing found" in report
+    assert "oos-operator: note: it runs without proof" in report
 
 
 async def test_each_thing_that_will_bite_is_found_with_its_fix(sandbox, nodekeeper):

@@ -32,6 +32,8 @@ tests:
         values: 30+0x100 0+60x200
       - series: nodehealth_nodes_withheld{job="oos-operator",reason="mass-outage"}
         values: 0+0x100 4+0x200
+      - series: nodehealth_bmc_problems{job="oos-operator"}
+        values: 0+0x50 1+0x10 0+0x40 2+0x200
       - series: node_refresh_phase{job="node-refresh",name="workers",phase="Failed"}
         values: 0+0x100 1+0x200
       - series: node_refresh_next_due_timestamp_seconds{job="node-refresh",name="workers"}
@@ -49,6 +51,7 @@ tests:
           - {value: 1, labels: '{alertname="NodekeeperReconcileErrors",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperNodeGatedTooLong",job="ds-taint-manager"}'}
           - {value: 1, labels: '{alertname="NodekeeperOutOfServiceWithheld",job="oos-operator"}'}
+          - {value: 1, labels: '{alertname="NodekeeperBmcCheckFailing",job="oos-operator"}'}
           - {value: 1, labels: '{alertname="NodekeeperRefreshFailed",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperRefreshOverdue",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperCertificateExpiring",job="myapp-operator"}'}

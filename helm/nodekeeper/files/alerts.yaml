@@ -28,6 +28,12 @@ oos-operator:
     for: 5m
     labels: {severity: critical}
     annotations: {summary: "Nodes are down, and their stateful pods can't fail over ({{ $labels.reason }})."}
+  - alert: NodekeeperBmcCheckFailing
+    # Longer than two checks, so that a BMC that restarts doesn't set it off.
+    expr: max(nodehealth_bmc_problems{job="SERVICE"}) > 0
+    for: 25m
+    labels: {severity: warning}
+    annotations: {summary: "Some nodes could not be fenced if they died now."}
   - alert: NodekeeperPauseForgotten
     expr: max(nodekeeper_paused{job="SERVICE"}) > 0
     for: 4h

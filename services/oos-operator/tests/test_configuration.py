@@ -7,6 +7,7 @@ import yaml
 
 from nodekeeper_common.errors import NodekeeperError, UsageError
 from nodekeeper_sandbox import chart
+from oos_operator.fencing.bmc_file import BmcFile
 from oos_operator.fencing.endpoint import FenceEndpoint
 from oos_operator_builders import EXAMPLES, add_dead, configured, is_tainted
 
@@ -108,6 +109,18 @@ async def test_the_examples_give_the_settings_and_mounts_that_they_describe(sand
     deployment = chart.find(metal, "Deployment", "oos-operator")
     path = chart.resource_of(deployment).path(chart.NAMESPACE)
     await sandbox.client.request("POST", path, query={"dryRun": "All"}, body=deployment)
+
+
+async def test_the_redfish_example_mounts_its_file_and_its_ca(sandbox):
+    values = yaml.safe_load((EXAMPLES / "values-redfish.yaml").read_text())["oos-operator"]
+    manifests = await render(sandbox, values)
+    (mount,) = chart.container_of(manifests, "oos-operator")["volumeMounts"]
+    pod = chart.find(manifests, "Deployment", "oos-operator")["spec"]["template"]["spec"]
+    settings = configured(**chart.env_of(manifests, "oos-operator"))
+    assert [volume["secret"]["secretName"] for volume in pod["volumes"]] == ["bmcs"]
+    assert str(settings.fence_redfish_file) == f"{mount['mountPath']}/redfish.yaml"
+    bmc = BmcFile(EXAMPLES / "redfish.yaml").get("worker-7")
+    assert str(bmc.ca_file) == f"{mount['mountPath']}/ca.crt"
 
 
 async def test_the_ca_can_come_from_a_secret_but_not_from_two_places(sandbox):

@@ -9,7 +9,7 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.store import Store
-from nodekeeper_common.service.diagnosis import Cluster
+from nodekeeper_common.service.diagnosis import Cluster, Note
 from nodekeeper_sandbox import processes
 from oos_operator.diagnosis import checkup, explain
 from oos_operator_builders import (
@@ -132,10 +132,13 @@ async def test_the_checkup_finds_what_will_bite(sandbox):
     async def subjects(*, running=True, **env):
         settings = configured(POD_NAMESPACE="default", **env)
         findings = await checkup(await look(sandbox), settings, running=running)
-        return [finding.subject for finding in findings]
+        return [finding.subject for finding in findings if not isinstance(finding, Note)]
 
     await add_dead(sandbox, "ours", **OURS)
     assert await subjects() == []
+    for env, notes in [({}, 1), ({"REQUIRE_PROOF": "true"}, 0), ({"FENCE_REDFISH_FILE": "/f"}, 0)]:
+        assert len(await checkup(await look(sandbox), configured(**env), running=True)) == notes
+    assert await subjects(FENCE_POWER_ON="true") == ["oos-operator"]
     assert await subjects(running=False) == ["node/ours"]
     assert await subjects(DRY_RUN="true") == []
     assert await subjects(FENCE_TOKEN_FILE="/etc/fence/token") == ["oos-operator"]

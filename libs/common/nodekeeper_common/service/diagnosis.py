@@ -50,6 +50,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     fix: str
 
 
+class Note(Finding, frozen=True, kw_only=True):
+    """A risk that someone may have chosen to run, so it fails no `doctor`."""
+
+
 class Explain(Protocol[S_contra]):
     async def __call__(
         self, cluster: Cluster, settings: S_contra, only: str | None = None

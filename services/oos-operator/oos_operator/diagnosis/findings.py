@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
-from nodekeeper_common.service.diagnosis import Cluster, Finding
+from nodekeeper_common.service.diagnosis import Cluster, Finding, Note
 from oos_operator.diagnosis.explanations import explain, untaint_command
 from oos_operator.diagnosis.survey import bmc_problems, stored_outages
 from oos_operator.resources import out_of_service
@@ -46,6 +46,12 @@ def _check_bmcs(cluster: Cluster, problems: Problems) -> Iterator[Finding]:
 
 
 def _check_settings(settings: Settings) -> Iterator[Finding]:
+    if not (settings.needs_proof or settings.dry_run):
+        yield Note(
+            subject="oos-operator",
+            problem="it runs without proof, so it can taint a machine that is only cut off",
+            fix="set oos-operator.config.requireProof=true, and set up fencing",
+        )
     if settings.fence_power_on and not settings.fence_redfish_file:
         yield Finding(
             subject="oos-operator",
