@@ -27,6 +27,7 @@ _CLUSTER_SCOPED = {
     "NodeRefresh",
     "PersistentVolume",
     "PriorityClass",
+    "RuntimeClass",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",

@@ -96,16 +96,9 @@ class ControlPlane:
 
     def start_controllers(self, *, node_grace_seconds: int) -> None:
         self._node_grace_seconds = node_grace_seconds
-        shared = (
-            f"--kubeconfig={self.kubeconfig}",
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--kube-api-qps=500",
-            "--kube-api-burst=500",
-        )
         self._launch(
             "kube-controller-manager",
-            *shared,
+            *self._controller_flags(),
             "--service-account-private-key-file=accounts.key",
             f"--root-ca-file={self.ca}",
             f"--node-monitor-grace-period={node_grace_seconds}s",
@@ -113,7 +106,19 @@ class ControlPlane:
             # It would create this folder in a place that only root may write.
             "--flex-volume-plugin-dir=flex-volumes",
         )
-        self._launch("kube-scheduler", *shared)
+        self.start_scheduler()
+
+    def start_scheduler(self) -> None:
+        self._launch("kube-scheduler", *self._controller_flags())
+
+    def _controller_flags(self) -> tuple[str, ...]:
+        return (
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        )
 
     @contextmanager
     def controllers_paused(self) -> Iterator[None]:
