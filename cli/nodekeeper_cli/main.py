@@ -95,6 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("name", nargs="?", metavar="NAME", help="a NodeRefresh in the cluster")
     source.add_argument("-f", "--filename", metavar="FILE", help="a manifest; - for standard input")
 
+    approve = _command(commands, "approve", "Let a cycle go on after its canaries.", "approve:run")
+    approve.add_argument("name", metavar="NAME", help="a NodeRefresh")
+
     _command(commands, "doctor", "Find what will bite, each with its fix.", "doctor:run")
 
     _add_on_call_commands(commands)

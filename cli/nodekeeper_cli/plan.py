@@ -58,6 +58,7 @@ def _show(each: Plan, now: datetime) -> None:
     facts = [
         ("action", each.action),
         ("at a time", str(each.budget)),
+        ("canaries", ", ".join(each.canaries) or None),
         ("due", terminal.when(each.due, now)),
         ("window opens", terminal.when(each.window_opens, now)),
         ("starts", terminal.when(each.starts, now) or "not while it is suspended"),

@@ -18,7 +18,7 @@ from node_refresh.forecast.plan import plan_of
 from node_refresh.forecast.rehearsal import describe
 from node_refresh.forecast.summary import summary_of
 from node_refresh.resources.progress import Outcome, Progress, Result, cordon, with_outcome
-from node_refresh.resources.refresh import Claim, Cycle, Status, Step
+from node_refresh.resources.refresh import CanaryNode, Claim, Cycle, Status, Step
 from node_refresh.room.scout import Room
 from node_refresh.scheduling import choice as choice_module
 from node_refresh.scheduling import decision as decision_module
@@ -67,6 +67,7 @@ PODS = mostly(
     [a_pod("bare", None)],
     [a_pod("db", protection="do-not-disrupt")],
     [a_pod("big")],
+    [a_pod("agent", "DaemonSet")],
     [a_pod("big"), a_pod("bare", None)],
     [a_pod("batch", protection="do-not-disrupt", protected_until=NOW + HOUR)],
 )
@@ -75,6 +76,7 @@ SPECS = st.fixed_dictionaries(
         "suspend": mostly(False, True),
         "window": mostly(None, {"start": "01:00", "end": "02:00"}),
         "maxUnavailable": st.sampled_from([None, 2, 9]),
+        "canary": mostly(None, {}, {"nodes": 2}, {"soakSeconds": 0, "approval": True}),
         "zoneByZone": st.booleans(),
         "drain": st.sampled_from([{}, {"requireRoom": "LastReplica"}, {"requireRoom": "All"}]),
         "action": st.sampled_from([{}, {"type": "Delete"}]),
@@ -83,7 +85,8 @@ SPECS = st.fixed_dictionaries(
 STATUSES = mostly(
     Status(cycle=CYCLE),
     Status(cycle=replace(CYCLE, cooldown_from=NOW)),
-    Status(cycle=replace(CYCLE, retry_at=NOW + MINUTE)),
+    Status(cycle=replace(CYCLE, canaries=(CanaryNode("0", "uid-0", ("default/agent",), NOW),))),
+    Status(cycle=replace(CYCLE, retry_at=NOW + MINUTE, summary="some are left")),
     Status(cycle=CYCLE, nodes=(Claim("0", "uid-0", "c", Step.DRAINING),)),
     Status(cycle=CYCLE, nodes=(Claim("x", "x", "c", Step.SETTLING, ended=NOW),)),
     Status(cycle=CYCLE, nodes=(Claim("x", "x", "c", Step.SETTLING, ended=NOW - HOUR),)),

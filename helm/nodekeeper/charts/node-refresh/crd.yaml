@@ -372,6 +372,18 @@ spec:
                     summary: {type: string}
                     cooldownFrom: {type: string, format: date-time}
                     deleted: {type: integer, description: Nodes that the Delete action has removed.}
+                    soaked: {type: boolean, description: A node after the canaries has started.}
+                    canaries:
+                      type: array
+                      items:
+                        type: object
+                        required: [name, uid]
+                        properties:
+                          name: {type: string}
+                          uid: {type: string}
+                          daemonSets: {type: array, items: {type: string}}
+                          refreshed: {type: string, format: date-time}
+                          deleted: {type: boolean}
                 nodes:
                   description: The nodes in progress. Each uses up the budget from before its cordon.
                   type: array

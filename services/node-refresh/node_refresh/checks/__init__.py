@@ -9,6 +9,7 @@ from node_refresh.checks import (
     arrivals,
     availability,
     budget,
+    canary,
     control_plane,
     cooldown,
     equipment,
@@ -44,8 +45,10 @@ POOL_CHECKS: Sequence[PoolCheck] = (
     window.check,
     selection.check,
     arrivals.check,
+    canary.check,
     cooldown.check,
     budget.check_pool,
+    ReadingCheck(canary.gather, canary.judge),
     ReadingCheck(equipment.gather, equipment.judge),
     ReadingCheck(health.gather, health.judge),
 )

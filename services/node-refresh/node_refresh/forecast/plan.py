@@ -13,6 +13,7 @@ from node_refresh.forecast.casualties import Remark
 from node_refresh.forecast.outlook import Outlook
 from node_refresh.resources import workloads
 from node_refresh.resources.pods import Pod, leaving
+from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.workloads import Workload
 from node_refresh.room.scout import Room
 from node_refresh.scheduling.decision import due
@@ -70,6 +71,8 @@ class Plan(Struct, frozen=True, kw_only=True, rename="camel"):
     done: int
     """Nodes that the running cycle has refreshed already. They are not in `nodes`."""
     nodes: tuple[NodePlan, ...]
+    canaries: tuple[str, ...]
+    """Those of the running cycle, and then the nodes that are next to become one."""
     holds: tuple[ShownHold, ...]
     """What holds back every node."""
     blockers: tuple[str, ...]
@@ -83,6 +86,7 @@ async def plan_of(outlook: Outlook, *, most: int | None = None) -> Plan:
     placed = sorted(outlook.survey.holds.items(), key=lambda it: (_is_out(it[1]), it[0]))
     nodes = [*outlook.survey.queue, *filter(None, (view.pools.nodes.get(n) for n, _ in placed))]
     running = (claim.name for claim in refresh.status.nodes if not claim.ended)
+    planned = await _node_plans(outlook, nodes[:most])
     opens = refresh.spec.next_open(view.now)
     return Plan(
         name=refresh.name,
@@ -94,12 +98,25 @@ async def plan_of(outlook: Outlook, *, most: int | None = None) -> Plan:
         done=outlook.survey.done,
         nodes=(
             *(NodePlan(name=name, state="in-progress") for name in running),
-            *await _node_plans(outlook, nodes[:most]),
+            *planned,
         ),
+        canaries=_canaries(refresh, planned),
         holds=tuple(map(ShownHold.of, holds)),
         blockers=tuple(hold.text for hold in holds if hold.degraded or not hold.next),
         warnings=tuple(caution.message for caution in outlook.pool.cautions),
     )
+
+
+def _canaries(refresh: Refresh, planned: list[NodePlan]) -> tuple[str, ...]:
+    if not (rules := refresh.spec.canary):
+        return ()
+    cycle, claimed = refresh.cycle, {claim.uid for claim in refresh.status.nodes}
+    names = [
+        it.name for it in (cycle.canaries if cycle else ()) if it.refreshed or it.uid in claimed
+    ]
+    if not (cycle and cycle.soaked):
+        names += (each.name for each in planned if each.state == "ready")
+    return tuple(names[: rules.nodes])
 
 
 def _is_out(hold: NodeHold) -> bool:

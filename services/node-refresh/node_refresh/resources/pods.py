@@ -24,6 +24,7 @@ class Pod(ApiObject, frozen=True, kw_only=True):
     created: datetime | None = None
     owner: Owner | None = None
     ready: bool = False
+    ready_changed: datetime | None = None
     unready: bool = False
     """Reported as not ready, which is more than having no report."""
     finished: bool = False
@@ -144,6 +145,7 @@ def _pod(pod: _Pod) -> Pod:
         created=metadata.creation_timestamp,
         owner=metadata.controller,
         ready=ready is not None and ready.status == "True",
+        ready_changed=parse_time(ready.last_transition_time) if ready else None,
         unready=ready is not None and ready.status == "False",
         finished=pod.status.phase in {"Succeeded", "Failed"},
         terminating=metadata.deletion_timestamp is not None,

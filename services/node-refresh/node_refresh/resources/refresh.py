@@ -17,6 +17,7 @@ from nodekeeper_common.runtime.finalizers import Finalizable
 from nodekeeper_common.runtime.informer import Informer
 
 REFRESH_NOW_ANNOTATION = "nodekeeper.io/refresh-now"
+APPROVAL_ANNOTATION = "nodekeeper.io/approved-cycle"
 UNREADABLE = "UnreadableStatus"
 KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
 """The original controller's, which nothing else would ever remove."""
@@ -71,6 +72,17 @@ class Claim(Wire, omit_defaults=True):
     """Those of any other kind."""
 
 
+class CanaryNode(Wire, omit_defaults=True):
+    name: str
+    uid: str
+    daemon_sets: tuple[str, ...] = ()
+    """Those that were ready there before its turn."""
+    refreshed: datetime | None = None
+    """None until its turn has succeeded."""
+    deleted: bool = False
+    """By the action, so that there is nothing left to watch."""
+
+
 class Cycle(Wire):
     id: str
     began: datetime
@@ -83,6 +95,9 @@ class Cycle(Wire):
     summary: str | None = None
     cooldown_from: datetime | None = None
     deleted: int = 0
+    canaries: tuple[CanaryNode, ...] = ()
+    soaked: bool = False
+    """Whether a node after the canaries has started."""
 
 
 class Status(Wire):
@@ -119,6 +134,8 @@ class Refresh(Finalizable, frozen=True, kw_only=True):
     created: datetime | None = None
     generation: int = 0
     refresh_now: str | None = None
+    approved: str | None = None
+    """The id of the cycle that may go on after its canaries."""
     deleting: bool = False
 
     @property
@@ -181,6 +198,7 @@ def _from_wire(refresh: _Refresh) -> Refresh:
         created=metadata.creation_timestamp,
         generation=metadata.generation,
         refresh_now=metadata.annotations.get(REFRESH_NOW_ANNOTATION),
+        approved=metadata.annotations.get(APPROVAL_ANNOTATION),
         finalizers=metadata.finalizers,
         deleting=metadata.deletion_timestamp is not None,
     )

@@ -24,6 +24,7 @@ from node_refresh.resources.refresh import (
     Step,
     write_status,
 )
+from node_refresh.scheduling import canaries
 from node_refresh.scheduling.awaiting import Awaiting
 from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.claims import Claims
@@ -188,7 +189,9 @@ class Reconciler:
             if await leader.hand_over(refresh.name, node):
                 message = f"handing over to a standby, which will refresh {node.name}"
                 return Wait("HandingOver", message)
-        elif refusal := await self._claims.take(
+            return None
+        refresh = refresh.with_status(canaries.starting(refresh, node, choice.pods))
+        if refusal := await self._claims.take(
             refresh, cycle, found, request, choice.cautions, in_turn
         ):
             self._set_aside(refresh, node, refusal)

@@ -10,6 +10,7 @@ from node_refresh.actions import ACTIONS
 from node_refresh.checks.holds import Wait
 from node_refresh.resources.progress import Result, outcomes_of, progress_of
 from node_refresh.resources.refresh import Claim, Cycle, Phase, Refresh, Status, Step
+from node_refresh.scheduling import canaries
 from node_refresh.scheduling.decision import Begin, CycleStep, Finish, Postpone, Retry
 from node_refresh.scheduling.survey import Survey
 from nodekeeper_common.api.conditions import StatusCondition
@@ -41,7 +42,7 @@ def follow_nodes(
                 cycle = replace(status.cycle, cooldown_from=now, deleted=deleted)
                 status = replace(status, cycle=cycle)
         status = status.with_claim(claim)
-    return status, ended
+    return canaries.following(status, ended, nodes, now), ended
 
 
 def claimed_node(claim: Claim, nodes: Store[Node]) -> Node | None:

@@ -27,6 +27,7 @@ def corrected(refresh: Refresh, now: datetime) -> Refresh:
             ended=believed(cycle.ended),
             cooldown_from=believed(cycle.cooldown_from),
             retry_at=believed(cycle.retry_at, LONGEST_RETRY),
+            canaries=tuple(replace(it, refreshed=believed(it.refreshed)) for it in cycle.canaries),
         )
     # Dropped rather than moved: no cycle was seen to end now.
     last_holds = believed(refresh.last, refresh.spec.schedule) == refresh.last

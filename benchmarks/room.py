@@ -1,0 +1,178 @@
+"""python -m benchmarks.room: the verdict on room, against what kube-scheduler then does.
+
+Each seed gives a random cluster, of which one node is judged. Then that node is cordoned, and its
+pods are deleted and created again in a random order.
+"""
+
+import argparse
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+import uvloop
+
+from benchmarks import random_clusters
+from node_refresh.room.decoding import TENANTS
+from node_refresh.room.scout import Scout
+from node_refresh.room.tenants import Tenant
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Client, Query
+from nodekeeper_common.api.objects import Json
+from nodekeeper_common.concurrency import for_each
+from nodekeeper_common.nodes.node import NODES
+from nodekeeper_sandbox import chart, objects
+from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
+
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_NOW = {"gracePeriodSeconds": 0}
+
+
+async def trial(sandbox: Sandbox, seed: int) -> tuple[bool, bool]:
+    """Whether the pods fit: as we say, and as it turns out. The cluster must be empty."""
+    client, made, dice = sandbox.client, random_clusters.cluster(seed), Random(seed)
+    manifests = {pod["metadata"]["name"]: pod for pod in made.pods}
+    await _build(sandbox, made)
+    pods = await _judged(client, await _create(client, made.pods), everywhere=True)
+    drained = dice.choice(sorted({pod.node for pod in pods}))
+    moving = sorted((pod for pod in pods if pod.node == drained), key=lambda pod: pod.name)
+
+    nodes = await client.list(NODES)
+    node = next(each for each in nodes if each.name == drained)
+    room = await Scout(client, nodes, {}, {}).room_for(node, {pod.uid for pod in moving})
+
+    await _remove(client, moving)
+    await _cordon(client, next(it for it in made.nodes if it["metadata"]["name"] == drained))
+    dice.shuffle(moving)
+    left = await _schedule(client, [_replacement(manifests[pod.name]) for pod in moving])
+    await _clear(sandbox, made)
+    return not room.no_place, not left
+
+
+def _replacement(pod: Json) -> Json:
+    return pod | {"spec": pod["spec"] | {"nodeName": ""}}
+
+
+async def _create(client: Client, pods: Sequence[Json]) -> int:
+    """All at once, as a drain has them made. Returns the latest resourceVersion."""
+    versions = []
+
+    async def create(pod: Json) -> None:
+        body = pod | {"metadata": pod["metadata"] | {"uid": None}}
+        stored = await client.create(resources.PODS, body, namespace="default")
+        versions.append(int(stored["metadata"]["resourceVersion"]))
+
+    await for_each(pods, create)
+    return max(versions)
+
+
+async def _build(sandbox: Sandbox, made: random_clusters.Cluster) -> None:
+    async def add(node: Json) -> None:
+        await sandbox.client.create(NODES, node)
+        # Admission has added the not-ready taint.
+        await sandbox.client.patch(NODES, node["metadata"]["name"], {"spec": node["spec"]})
+
+    # Any owner makes a pod one that would be replaced. No controller acts for a ConfigMap.
+    owner = await sandbox.apply(objects.manifest("v1", "ConfigMap", "owner"))
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "controller": True}
+    for pod in made.pods:
+        pod["metadata"]["ownerReferences"] = [reference | {"uid": owner["metadata"]["uid"]}]
+    await for_each([random_clusters.RUNTIME, *made.storage], sandbox.apply)
+    await for_each(made.nodes, add)
+
+
+async def _schedule(client: Client, pods: Sequence[Json]) -> Sequence[Json]:
+    """Returns the pods that find no place, and deletes them.
+
+    The scheduler retries a pod only after a pause. One that is created again is tried at once.
+    """
+    while pods:
+        refused = await _judged(client, await _create(client, pods))
+        await _remove(client, refused)
+        if len(refused) == len(pods):
+            break
+        names = {pod.name for pod in refused}
+        pods = [pod for pod in pods if pod["metadata"]["name"] in names]
+    return pods
+
+
+async def _judged(client: Client, version: int, *, everywhere: bool = False) -> list[Tenant]:
+    """The pods without a node, or all, once the scheduler has dealt with each."""
+    query: Query = {
+        "resourceVersion": version,
+        "resourceVersionMatch": "NotOlderThan",
+        "fieldSelector": None if everywhere else "spec.nodeName=",
+    }
+    async with asyncio.timeout(120):
+        while True:
+            pages = [
+                page.items or () async for page in client.pages(TENANTS.path("default"), query)
+            ]
+            pods = [pod for items in pages for pod in map(TENANTS.decode, items) if pod]
+            if all(pod.node or pod.stuck for pod in pods):
+                return pods
+            await asyncio.sleep(0.03)
+
+
+async def _cordon(client: Client, node: Json) -> None:
+    """Returns once the scheduler has seen it, which a pod that needs the new label proves."""
+    spec = {"unschedulable": True, "taints": [*node["spec"]["taints"], _CORDON]}
+    label = {"drained": node["metadata"]["name"]}
+    await client.patch(NODES, label["drained"], {"metadata": {"labels": label}, "spec": spec})
+    probe = objects.bare_pod("probe", nodeSelector=label, tolerations=[{"operator": "Exists"}])
+    async with asyncio.timeout(120):
+        while await _schedule(client, [probe]):
+            pass
+    await client.request("DELETE", resources.PODS.path("default", "probe"), body=_NOW)
+
+
+async def _remove(client: Client, pods: Sequence[Tenant]) -> None:
+    paths = [resources.PODS.path(pod.namespace, pod.name) for pod in pods]
+    await for_each(paths, lambda path: client.request("DELETE", path, body=_NOW))
+
+
+async def _clear(sandbox: Sandbox, made: random_clusters.Cluster) -> None:
+    async def drop(each: Json) -> None:
+        kind, name = chart.resource_of(each), each["metadata"]["name"]
+        await sandbox.client.patch(
+            kind, name, {"metadata": {"finalizers": None}}, namespace="default"
+        )
+        await sandbox.delete(each)
+
+    await sandbox.client.request("DELETE", resources.PODS.path("default"), body=_NOW)
+    await sandbox.client.request("DELETE", NODES.path())
+    await for_each([*made.storage, random_clusters.RUNTIME], drop)
+
+
+def table(outcomes: Counter[tuple[bool, bool]]) -> str:
+    total, agree = outcomes.total(), outcomes[True, True] + outcomes[False, False]
+    return "\n".join(
+        [
+            "| Verdict | The scheduler placed every pod | It left a pod Pending |",
+            "| --- | --- | --- |",
+            f"| fits | {outcomes[True, True]} | {outcomes[True, False]} |",
+            f"| no room | {outcomes[False, True]} | {outcomes[False, False]} |",
+            f"\n{total} clusters: {agree / total:.1%} agree, "
+            f'and "fits" is wrong in {outcomes[True, False] / total:.1%}.',
+        ]
+    )
+
+
+async def compare(seeds: range) -> None:
+    outcomes = Counter[tuple[bool, bool]]()
+    async with open_sandbox(controllers=False) as sandbox:
+        sandbox.plane.start_scheduler()
+        for seed in seeds:
+            said, found = await trial(sandbox, seed)
+            outcomes[said, found] += 1
+            if said != found:
+                print(f"seed {seed}: wrongly {'fits' if said else 'no room'}", flush=True)
+    print(table(outcomes))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.room", description=__doc__)
+    parser.add_argument("--first", type=int, default=1000, help="the first seed")
+    parser.add_argument("--clusters", type=int, default=500)
+    flags = parser.parse_args()
+    uvloop.run(compare(range(flags.first, flags.first + flags.clusters)))
