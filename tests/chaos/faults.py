@@ -7,7 +7,8 @@ from collections import Counter
 
 from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
-from nodekeeper_sandbox import chart
+from nodekeeper_sandbox import chart, objects
+from nodekeeper_sandbox.mutation import mutating
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
 from tests.chaos.world import insist
 
@@ -20,6 +21,7 @@ class Faults:
         self.sandbox, self.env = sandbox, env
         self.counts = Counter()
         self._dice = random.Random(seed)
+        self._undoing = 0
 
     async def start(self, service):
         return await insist(lambda: self.sandbox.start(service, env=self.env[service], wait=False))
@@ -30,8 +32,8 @@ class Faults:
         end, restart_at = loop.time() + seconds, loop.time() + dice.uniform(0.2, 0.6) * seconds
         # Each kind comes up before any comes up twice.
         kinds = [self.kill, self.freeze, self.stop, self.compact, self.silence, self.expire]
-        kinds += [self.drop, self.stall, self.throttle, self.fail]
-        async with asyncio.TaskGroup() as group:
+        kinds += [self.drop, self.stall, self.throttle, self.fail, self.slow, self.undo]
+        async with mutating(self.sandbox, "nodes", self._admit), asyncio.TaskGroup() as group:
             group.create_task(self.restart_api_server(restart_at - loop.time()))
             while loop.time() < end:
                 for fault in dice.sample(kinds, len(kinds)):
@@ -86,6 +88,37 @@ class Faults:
 
     async def stall(self, service, dice):
         await self._sometimes(service, dice, Before(lambda: asyncio.sleep(dice.uniform(0.5, 5))))
+
+    async def slow(self, service, dice):
+        delay = dice.uniform(1.5, 4.5)
+        rules = [p.inject(Before(lambda: asyncio.sleep(delay))) for p in self._proxies(service)]
+        await asyncio.sleep(dice.uniform(8, 15))
+        for rule in rules:
+            rule.lift()
+
+    async def undo(self, _service, dice):
+        self._undoing += 1
+        await asyncio.sleep(dice.uniform(2, 5))
+        self._undoing -= 1
+
+    def _admit(self, old, new):
+        if self._undoing:
+            self.counts["undone writes"] += 1
+            new.update(metadata=old["metadata"], spec=old["spec"])
+
+    async def restore_etcd(self):
+        """For a cluster at rest, so that what the checker expects is not taken back too."""
+        self.counts["etcd restore"] += 1
+        snapshot = await self.sandbox.plane.snapshot()
+        for number in range(500):
+            await self.sandbox.apply(
+                objects.manifest("v1", "ConfigMap", "busy", data={"n": str(number)})
+            )
+        # A change that the services see, and the restore takes back.
+        lost = await self.sandbox.kubelets.add("lost")
+        await lost.until(lambda node: node.restored)
+        await lost.halt()
+        await self.sandbox.plane.restore(snapshot)
 
     async def _sometimes(self, service, dice, *faults):
         rules = [

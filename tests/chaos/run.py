@@ -60,6 +60,11 @@ async def run_seed(sandbox, seed, seconds, *, bugs=False):
         world.calm, calm_since = True, time.monotonic()
         await _settle(churning, checker)
         settled_after = time.monotonic() - calm_since
+        if not checker.violations:
+            await faults.restore_etcd()
+            await eventually(lambda: checker.nodes.get("lost") is None, "the checker to catch up")
+            churning = asyncio.create_task(world.churn())  # One more round, since it is calm.
+            await _settle(churning, checker)
     finally:
         churning.cancel()
         watching.cancel()

@@ -1,8 +1,10 @@
 """What happens to the cluster, and so what must be true of it in the end."""
 
 import asyncio
+import copy
 import itertools
 import random
+from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,7 +14,7 @@ from nodekeeper_common.errors import ApiError, NotFoundError
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
-from nodekeeper_sandbox import objects
+from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
 
@@ -25,6 +27,7 @@ CORDONED = POOL[-1]
 APPS = ["app-0", "app-1", "app-2"]
 BUDGET = 2
 WEB_PODS, WEB_MINIMUM = 5, 3
+SKEWS = [timedelta(minutes=minutes) for minutes in (0, -10, 10, -(10**6), 10**6)]
 
 
 def custom_taints(node):
@@ -53,13 +56,18 @@ class World:
         self.calm = False
         self._seed, self._budget = seed, budget
         self._extra_start_seconds = 0
+        self._rounds = defaultdict(itertools.count)
 
     async def build(self):
+        dice = random.Random(self._seed)
         for name in [*DEDICATED, *MORTAL, SICK, *POOL]:
             # A long Lease, so that no restart of the API server makes a live node look dead.
-            await self.kubelets.add(
+            machine = await self.kubelets.add(
                 name, labels={"pool": name.partition("-")[0]}, lease_seconds=120
             )
+            machine.clock_skew = SKEWS[1] if name == SICK else dice.choice(SKEWS)
+            await machine.revive()
+        await self._store_a_bad_refresh()
         await self.kubelets.nodes[CORDONED].edit(NodeChange(cordoned=True))
         await self.kubelets.nodes[SICK].set_ready(False, ago=timedelta(hours=1))
         agent = objects.daemon_set(
@@ -71,6 +79,23 @@ class World:
         await eventually(
             lambda: sum(pod.ready for pod in self.kubelets.find(app="web")) == WEB_PODS
         )
+
+    async def _store_a_bad_refresh(self):
+        """It has a step that only a later release knows, whose CRD allowed it."""
+        crd = chart.find(
+            self.sandbox.manifests, "CustomResourceDefinition", "noderefreshes.stable.example.com"
+        )
+        later = copy.deepcopy(crd)
+        status = later["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+        status["properties"]["nodes"]["items"]["properties"]["step"]["enum"].append("Pondering")
+        await self.sandbox.apply(later)
+        await self.sandbox.apply(objects.node_refresh("bad", {"pool": "sick"}, maxUnavailable=1))
+        claim = {"name": SICK, "uid": self.kubelets.nodes[SICK].uid, "id": "1", "step": "Pondering"}
+        body = {"status": {"nodes": [claim]}}
+        await insist(
+            lambda: self.client.patch(resources.NODE_REFRESHES, "bad", body, subresource="status")
+        )
+        await self.sandbox.apply(crd)
 
     def slow_down(self):
         """Pods take long to start and never end, so a bug shows however slow the machine is."""
@@ -88,7 +113,7 @@ class World:
 
         async def act(actor, name):
             dice = random.Random(f"{self._seed}/{name}")
-            for round_number in itertools.count():
+            for round_number in self._rounds[name]:
                 await actor(name, dice, round_number)
                 if self.calm:
                     return
