@@ -4,12 +4,14 @@ import asyncio
 import random
 import signal
 from collections import Counter
+from contextlib import suppress
 
 from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.mutation import mutating
 from nodekeeper_sandbox.proxy import Before, Drop, Fail
+from nodekeeper_sandbox.waiting import NeverHappenedError, eventually
 from tests.chaos.world import insist
 
 # Past the Lease's 15 s, so that the thawed leader has a successor.
@@ -97,12 +99,14 @@ class Faults:
             rule.lift()
 
     async def undo(self, _service, dice):
-        self._undoing += 1
-        await asyncio.sleep(dice.uniform(2, 5))
-        self._undoing -= 1
+        """By count: a spell of time often meets no write, with leaders dead or frozen."""
+        self._undoing += dice.randint(3, 6)
+        with suppress(NeverHappenedError):
+            await eventually(lambda: not self._undoing, within=30)
 
     def _admit(self, old, new):
         if self._undoing:
+            self._undoing -= 1
             self.counts["undone writes"] += 1
             new.update(metadata=old["metadata"], spec=old["spec"])
 
