@@ -128,12 +128,12 @@ class Population:
             await self._copy(f"/registry/minions/{node_name(zone)}", first, swaps)
         await eventually(lambda: self._client.find(resources.NODES, node_name(self.nodes - 1)))
 
-    async def add_pods(self, per_node: int) -> None:
-        """Bring each node up to this many, half of them DaemonSet pods."""
+    async def add_pods(self, per_node: int, *, daemons: bool = True) -> None:
+        """Bring each node up to this many. With `daemons`, half of them are DaemonSet pods."""
         for slot in range(self.pods_per_node, per_node):
             app = f"app-{slot:02}"
             owner = {"kind": "ReplicaSet", "name": app, "uid": str(uuid.uuid4())}
-            if slot % 2 == 0:
+            if daemons and slot % 2 == 0:
                 tolerations = objects.tolerating(marks.STARTUP_TAINT)
                 created = await self._sandbox.apply(
                     objects.daemon_set(app, tolerations=tolerations)

@@ -229,7 +229,7 @@ class Scout:
         return [bound(pod) if pod.volume_claims else pod for pod in pods]
 
     async def _pods_on(self, node: str) -> list[Tenant]:
-        return await self._client.list(TENANTS, fields=on_node(node), cached=True)
+        return await self._client.list(TENANTS, fields=on_node(node), cached=True, complete=True)
 
     async def _stream(
         self, namespace: str | None = None, labels: str = ""
