@@ -41,6 +41,8 @@ async def test_a_node_without_room_waits_and_goes_once_there_is_some(sandbox, no
     ((planned,),) = (each["nodes"] for each in (await nodekeeper.json("plan", "workers"))["plans"])
     assert (planned["state"], planned["holds"][0]["reason"]) == ("waiting", "NoRoom")
     assert planned["noPlace"][0]["reason"] == "not enough cpu (1 node)"
+    assert "not enough cpu" in (await nodekeeper.json("status"))["refreshes"][0]["blockedBy"]
+    assert "not enough cpu" in (await nodekeeper("explain", "a")).stdout
     assert cordons(replica) == ["b"]
     assert 0 < sum("nodeName=a" in unquote(str(each)) for each in replica.proxy.requests) < 20
 

@@ -204,7 +204,7 @@ def test_deferred_nodes_starve_no_other_and_come_back_last():
 
     def candidates(at):
         view.now = at
-        found = survey(refresh, CYCLE, view, deferrals.standing(view), deferrals.asked())
+        found = survey(refresh, CYCLE, view, deferrals.standing(refresh, view), deferrals.asked())
         return [each.node for each in decide(refresh, found, view).candidates]
 
     passes = 0
@@ -231,6 +231,16 @@ def test_a_deferred_node_is_asked_about_after_a_change_or_a_while_and_never_in_a
     assert deferrals.next_look(view) == NOW + SECOND
     defer(10 * SECOND)
     assert deferrals.next_look(view) == NOW + 110 * SECOND
+
+
+def test_the_turns_of_another_pool_do_not_rewrite_the_status_of_one_without_room():
+    refresh, deferrals, nodes = running(), Deferrals(), [THREE[0], *map(done, THREE[1:])]
+    view = view_of(nodes, refresh)
+    deferrals.add([(THREE[0], NO_ROOM)], view, view.pools.version, NOW)
+    other = running("other", holding="x", targetNodeLabels={"pool": "b"})
+    later = view_of([*nodes, a_node("x", labels={})], refresh, other, at=NOW + HOUR)
+    before, after = (outcome(refresh, it, deferrals.standing(refresh, it)) for it in (view, later))
+    assert before == after
 
 
 def test_a_node_without_room_holds_up_neither_a_retry_nor_the_next_cycle():

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from node_refresh.checks import protection, room
 from node_refresh.checks.holds import Wait
 from node_refresh.forecast.outlook import Outlook
 from node_refresh.resources.refresh import Phase
@@ -40,6 +41,14 @@ def summary_of(outlook: Outlook) -> RefreshSummary:
 
 def _what_blocks(outlook: Outlook) -> Wait | None:
     if not isinstance(wait := outlook.verdict, Wait):
-        return next(iter(outlook.pool.holds), None)
+        return next(iter(outlook.pool.holds), None) or _deferred(outlook)
     in_the_way = any(claim.detail for claim in outlook.refresh.status.nodes)
     return wait if wait.way_out or in_the_way else None
+
+
+def _deferred(outlook: Outlook) -> Wait | None:
+    """As the controller found it. Judging each node would make `status` as slow as `plan`."""
+    reported = outlook.refresh.status.condition("Degraded")
+    if reported.reason not in {room.REASON, protection.REASON}:
+        return None
+    return Wait(reported.reason, reported.message or "", degraded=reported.status == "True")

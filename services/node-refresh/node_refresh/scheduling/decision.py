@@ -166,8 +166,14 @@ def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) ->
         f"waiting for {with_reasons(waiting)}",
         telling.way_out if telling else "make those nodes, and one more of the pool, available",
         None if spec.suspend else renewal,
-        degraded=not view.claimants,
+        degraded=not _waits_for_a_turn(refresh, view),
     )
+
+
+def _waits_for_a_turn(refresh: Refresh, view: View) -> bool:
+    """Whether a node in progress may be all that is in the way."""
+    pool, nodes = view.pools.of(refresh.spec), map(view.pools.nodes.get, view.claimants)
+    return any(node and (node.name in pool or node.is_control_plane) for node in nodes)
 
 
 def _decide_next_node(refresh: Refresh, found: Survey, view: View) -> Wait | Start:

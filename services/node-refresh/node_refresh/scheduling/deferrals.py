@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from node_refresh.checks import budget
 from node_refresh.checks.holds import NodeHold
 from node_refresh.checks.view import View
+from node_refresh.resources.refresh import Refresh
 from nodekeeper_common.nodes.node import Node
 
 # Pods are not watched, so the room that one leaves behind is found only by looking.
@@ -48,9 +50,15 @@ class Deferrals:
     def drop(self, node: Node) -> None:
         self._nodes.pop(node.uid, None)
 
-    def standing(self, view: View) -> dict[str, NodeHold]:
-        """By UID, the answers that still count."""
-        return {uid: it.hold for uid, it in self._nodes.items() if view.now < self._due(it, view)}
+    def standing(self, refresh: Refresh, view: View) -> dict[str, NodeHold]:
+        """By UID, the answers that still count. All do while no node could start anyway."""
+        # Or the status would go back and forth with each turn of another NodeRefresh.
+        full = self._nodes and any(budget.check_pool(refresh, view))
+        return {
+            uid: it.hold
+            for uid, it in self._nodes.items()
+            if full or view.now < self._due(it, view)
+        }
 
     def asked(self) -> dict[str, datetime]:
         return {uid: each.asked for uid, each in self._nodes.items()}

@@ -156,7 +156,7 @@ class Reconciler:
             await leader.own_pod.locate()
         view = leader.view()
         if cycle := refresh.cycle:
-            tried = round_.deferrals.standing(view) | round_.tried
+            tried = round_.deferrals.standing(refresh, view) | round_.tried
             found = round_.surveyor.survey(refresh, cycle, view, tried, round_.deferrals.asked())
             self._tell_passed_over(refresh, found, round_)
         now = view.now
