@@ -236,7 +236,7 @@ async def test_it_lists_again_after_an_outage_since_a_restore_may_hide_in_one(wa
     await watched.watching()
     watched.informer.put("default/undone", Counter(name="undone", uid="1", count=1))
     cut = watched.proxy.cut()
-    await eventually(lambda: watched.informer.problem)
+    await eventually(lambda: "cannot reach" in (watched.informer.problem or ""))
     cut.lift()
     await eventually(lambda: not watched.informer.problem)
     assert (len(watched.informer), bool(watched.informer.recovered_at)) == (0, True)
