@@ -186,13 +186,13 @@ class Kubelets:
             told = self._reported.get(pod.uid) == (fate, node.boot_id)
             if not told or pod.ready != (fate is Fate.READY):
                 report = (fate, node.boot_id)
-                status = {"status": _status(pod, fate)}
+                status = {"status": _status(pod, fate, node.boot_id)}
                 await self.pods.patch(pod, status, subresource="status", how=Patch.STRATEGIC)
                 self._reported[pod.uid] = report
         return None
 
 
-def _status(pod: Pod, fate: Fate) -> Json:
+def _status(pod: Pod, fate: Fate, boot_id: str) -> Json:
     now, ready = format_time(utc_now()), fate is Fate.READY
     phase, state = "Running", Json(running={"startedAt": now})
     if fate in {Fate.SUCCEED, Fate.FAIL}:
@@ -209,7 +209,14 @@ def _status(pod: Pod, fate: Fate) -> Json:
             for kind in ("ContainersReady", "Ready")
         ],
         "containerStatuses": [
-            {"name": name, "image": image, "imageID": "", "ready": ready, "state": state}
+            {
+                "name": name,
+                "image": image,
+                "imageID": "",
+                "containerID": f"sandbox://{pod.uid}/{boot_id}/{name}",
+                "ready": ready,
+                "state": state,
+            }
             for name, image in pod.images.items()
         ],
     }

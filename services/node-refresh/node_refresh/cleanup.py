@@ -2,7 +2,15 @@
 
 from functools import partial
 
-from node_refresh.resources.progress import Result, claimant_of, outcomes_of, progress_of, release
+from node_refresh.resources.notices import take_down
+from node_refresh.resources.progress import (
+    Result,
+    claimant_of,
+    has_traces,
+    outcomes_of,
+    progress_of,
+    release,
+)
 from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES, Step
 from node_refresh.settings import Settings
 from nodekeeper_common.clock import utc_now
@@ -23,7 +31,11 @@ async def _release_nodes(cleanup: Cleanup) -> None:
 
     async def clean(name: str) -> None:
         node = await nodes.refresh(name)
-        if not node or not (progress := progress_of(node)):
+        if not (node and has_traces(node)):
+            return
+        if not (progress := progress_of(node)):
+            write = partial(write_node, nodes, node, take_down(node))
+            await cleanup.change("remove", write, what="notices", node=name)
             return
         claimant = claimant_of(node) or ""
         if node.cordoned and progress.step is not Step.DRAINING:
@@ -37,4 +49,4 @@ async def _release_nodes(cleanup: Cleanup) -> None:
             what = "cordon" if progress.owns_cordon(node) else "mark"
             await cleanup.change("remove", write, what=what, node=name, refresh=claimant)
 
-    await cleanup.each((node.name for node in nodes if claimant_of(node) is not None), clean)
+    await cleanup.each((node.name for node in nodes if has_traces(node)), clean)

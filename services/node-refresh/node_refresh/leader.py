@@ -5,10 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from node_refresh.actions import ACTIONS
 from node_refresh.checks.probes import Probes
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.metrics import Metrics
+from node_refresh.resources import notices
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import Progress, claimant_of, cordon, progress_of
@@ -79,8 +81,15 @@ class Leader:
 
     async def cordon(self, request: Request, progress: Progress) -> None:
         """Begin a turn. Raises UndoneError, with the node as it was, if admission won't have it."""
+        posted = notices.post(
+            request.node,
+            autoscalers=not ACTIONS[request.action.type].removes_node,
+            load_balancers=request.drain.leave_load_balancers_seconds > 0,
+        )
         try:
-            await self.write_whole(request.node, cordon(request.by, progress))
+            await self.write_whole(
+                request.node, notices.together(posted, cordon(request.by, progress))
+            )
         finally:
             self.wake_node(request.node.name)
 

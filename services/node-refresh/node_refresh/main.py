@@ -6,7 +6,7 @@ from node_refresh.cleanup import clean_up
 from node_refresh.forecast.rehearsal import Rehearsal
 from node_refresh.leader import Leader
 from node_refresh.resources.pools import Pools
-from node_refresh.resources.progress import claimant_of
+from node_refresh.resources.progress import claimant_of, has_traces
 from node_refresh.resources.refresh import REFRESHES, Refresh
 from node_refresh.scheduling.reconciler import Reconciler
 from node_refresh.settings import Settings
@@ -30,7 +30,9 @@ def build(host: Host, settings: Settings) -> None:
     pauses = watch_pause(host, settings.pod_namespace, "no node is drained")
     pools = Pools(nodes, refreshes)
     cycles = host.controller("node-refresh", keys=refreshes.keys, workers=4, pause_after_error=0.01)
-    turns = host.controller("node-refresh-nodes", keys=lambda: [n.name for n in pools.marked()])
+    turns = host.controller(
+        "node-refresh-nodes", keys=lambda: [n.name for n in nodes if has_traces(n)]
+    )
 
     def lead(term: Term) -> None:
         leader = Leader(

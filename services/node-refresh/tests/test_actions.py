@@ -14,7 +14,6 @@ from node_refresh_builders import (
     add_nodes,
     apply_refresh,
     at_step,
-    close_budget,
     cordons,
     hold_drain,
     look_at,
@@ -211,7 +210,7 @@ async def test_surge_moves_a_single_replica_without_a_gap_and_says_where_it_cann
     for name, spec in cannot.items():
         apps[name]["spec"] |= spec
     await run_on(cluster, a, *apps.values(), objects.deployment("pair", 2))
-    await close_budget(cluster, "web")
+    await cluster.apply(objects.disruption_budget("web", minAvailable=1))
     apps["paused"]["spec"]["paused"] = True
     await cluster.apply(apps["paused"])
     slow = cluster.kubelets.decree(Fate.UNREADY, lambda it: it.node == "b" and "web-" in it.name)

@@ -104,7 +104,10 @@ class Gathered(Reader):
     def forget(self, node):
         pass
 
-    async def room_for(self, node, view):
+    async def bound_volumes(self):
+        return []
+
+    async def room_for(self, node, view, rules):
         big = [pod for pod in self._pods[node.name] if pod.name == "big"]
         lost = [(SimpleNamespace(key=pod.key, workload="big"), "not enough cpu") for pod in big]
         return Room(lost, {"big"})

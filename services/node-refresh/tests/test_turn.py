@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from node_refresh.actions.verdicts import CarryOut, Fail, Release
+from node_refresh.actions.verdicts import CarryOut, Fail, Release, Stop
 from node_refresh.resources.jobs import Job, job_name
 from node_refresh.resources.progress import (
     JobRef,
@@ -129,7 +129,10 @@ def test_once_an_action_has_begun_only_its_success_uncordons(job, step, reboot, 
 
     assert decide_turn(node, progress, view_of([])) is None
     verdict = decide_action(node, progress, job, NOW + hours * HOUR)
-    assert isinstance(verdict, Release) == (worked and node.ready and step is Step.ACTING)
+    left_over = reboot and job and not job.complete
+    assert isinstance(verdict, Stop) == bool(worked and left_over and step is Step.ACTING)
+    done = worked and node.ready and not left_over and step is Step.ACTING
+    assert isinstance(verdict, Release) == done
 
 
 @pytest.mark.parametrize("name", ["a", "ip-10-0-0-1.eu-west-1.compute.internal", "a." * 120 + "b"])

@@ -21,6 +21,7 @@ KEPT_ANNOTATIONS = (
     "nodetaintpreserver.example.com/",
     "weave.works/kured-",
     "karpenter.sh/do-not-disrupt",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-repair",
 )
 # The etcd-only servers of k3s and RKE2 have only the last.

@@ -63,6 +63,10 @@ class Action(ABC):
         """Called for as long as `judge` answers CarryOut."""
         return
 
+    async def stop(self, client: Client, progress: Progress) -> None:
+        """Called for as long as `judge` answers Stop."""
+        return
+
     async def discard(
         self, client: Client, node: Node, progress: Progress, settings: Settings
     ) -> None:

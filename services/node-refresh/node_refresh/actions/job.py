@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from node_refresh.actions.action import Action, Grant, Lack
-from node_refresh.actions.verdicts import Fail, Release, Verdict, awaiting
+from node_refresh.actions.verdicts import Fail, Release, Stop, Verdict, awaiting
 from node_refresh.resources import jobs
 from node_refresh.resources.jobs import Job
 from node_refresh.resources.progress import Progress, Result
@@ -64,6 +64,10 @@ class RunJob(Action):
         if progress.job:
             await jobs.start(client, progress.job)
 
+    async def stop(self, client: Client, progress: Progress) -> None:
+        if progress.job:
+            await jobs.stop(client, progress.job)
+
     async def discard(
         self, client: Client, node: Node, progress: Progress, settings: Settings
     ) -> None:
@@ -88,4 +92,7 @@ def _judge_reboot(node: Node, progress: Progress, job: Job | None, now: datetime
         return awaiting(f"a reboot{failed}", progress, now, pending=pending)
     if pending:
         return Fail(f"it rebooted by itself, before Job {progress.job} had started")
+    # The kubelet may start its pod again. And if the reboot killed it, it would set off alerts.
+    if job and not (job.complete or job.deleting):
+        return Stop()
     return Release(Result.SUCCESS, "rebooted")

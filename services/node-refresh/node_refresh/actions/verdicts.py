@@ -21,6 +21,11 @@ class CarryOut:
 
 
 @dataclass(frozen=True)
+class Stop:
+    """The action has had its effect, and what is left of it could have that again."""
+
+
+@dataclass(frozen=True)
 class Watch:
     reason: str
     until: datetime | None = None
@@ -33,7 +38,7 @@ class Fail:
     reason: str
 
 
-Verdict = Release | CarryOut | Watch | Fail
+Verdict = Release | CarryOut | Stop | Watch | Fail
 
 
 def awaiting(what: str, progress: Progress, now: datetime, *, pending: bool = False) -> Verdict:

@@ -17,6 +17,7 @@ from node_refresh.checks import (
     fitness,
     freshness,
     health,
+    local_volumes,
     own_node,
     pause,
     pods,
@@ -68,6 +69,7 @@ NODE_CHECKS: Sequence[NodeCheck] = (
     own_node.check,
     fitness.check,
     ReadingCheck(pods.gather, pods.judge),
+    ReadingCheck(local_volumes.gather, local_volumes.judge),
     ReadingCheck(standby.gather, standby.judge),
     ReadingCheck(room.gather, room.judge),
 )

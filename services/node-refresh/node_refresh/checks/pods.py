@@ -10,7 +10,7 @@ from node_refresh.checks import protection
 from node_refresh.checks.holds import Caution, NodeHold, blocked
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
-from node_refresh.resources.pods import DisruptionBudget, Pod, leaving
+from node_refresh.resources.pods import DisruptionBudget, Pod, awaited, leaving
 from node_refresh.resources.request import Request
 from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.clock import format_time
@@ -32,6 +32,8 @@ async def gather(request: Request, view: View, reader: Reader) -> Facts:
 
 def judge(request: Request, facts: Facts, view: View) -> Iterator[NodeHold | Caution]:
     running = [pod for pod in facts.pods if not (pod.finished or pod.terminating)]
+    finishing = {pod.uid for pod in awaited(running, request.drain)}
+    running = [pod for pod in running if pod.uid not in finishing]
     running.sort(key=lambda pod: pod.key)
     evicted = leaving(running, view.settings, since=facts.cordoned_at)
     for pod in running if ACTIONS[request.action.type].disrupts else evicted:
@@ -51,7 +53,7 @@ def judge(request: Request, facts: Facts, view: View) -> Iterator[NodeHold | Cau
 
 
 def _protected(pod: Pod, now: datetime) -> Iterator[NodeHold]:
-    message, until = f"pod {pod.key} is annotated {pod.protection}", pod.protected_until
+    message, until = f"pod {pod.key} is annotated {pod.protection}", pod.protection_ends(now)
     if until is None:
         yield blocked(message, WAY_OUT)
     elif now < until:

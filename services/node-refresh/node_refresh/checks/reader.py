@@ -11,9 +11,12 @@ from node_refresh.resources.pods import (
     PODS,
     DisruptionBudget,
     Pod,
+    awaited,
     leaving,
     on_node,
 )
+from node_refresh.resources.spec import DrainRules
+from node_refresh.resources.volumes import BOUND_VOLUMES, BoundVolume
 from node_refresh.room.scout import Room, Scout
 from node_refresh.settings import Settings
 from nodekeeper_common.api.client import Client
@@ -38,6 +41,7 @@ class Reader:
         self._budgets: dict[str, list[DisruptionBudget]] = {}
         self._rooms: dict[str, Room] = {}
         self._scout: Scout | None = None
+        self._volumes: list[BoundVolume] | None = None
 
     async def pods_on(self, node: str) -> list[Pod]:
         if node not in self._pods:
@@ -53,10 +57,11 @@ class Reader:
         self._pods |= {node: by_node[node] for node in nodes}
         await (await self._scouting(view)).read_ahead(nodes)
 
-    async def room_for(self, node: Node, view: View) -> Room:
+    async def room_for(self, node: Node, view: View, rules: DrainRules) -> Room:
         """Which of the node's pods would have no place elsewhere, were it drained now."""
         if node.name not in self._rooms:
-            if not (uids := await self._leaving(node.name)):
+            finishing = {pod.uid for pod in awaited(await self.pods_on(node.name), rules)}
+            if not (uids := await self._leaving(node.name) - finishing):
                 return Room()
             self._rooms[node.name] = await (await self._scouting(view)).room_for(node, uids)
         return self._rooms[node.name]
@@ -86,6 +91,12 @@ class Reader:
             lambda each: self.client.list(DISRUPTION_BUDGETS, namespace=each),
         )
         return [budget for each in namespaces for budget in self._budgets[each]]
+
+    async def bound_volumes(self) -> list[BoundVolume]:
+        """Those that only some nodes can reach."""
+        if self._volumes is None:
+            self._volumes = await self.client.list(BOUND_VOLUMES, complete=True)
+        return self._volumes
 
     async def may(self, permission: Permission) -> bool:
         return not await refused_verbs(self.client, permission, self.account)

@@ -26,7 +26,9 @@ def rule_for(request: Request) -> RoomRule:
 
 
 async def gather(request: Request, view: View, reader: Reader) -> Room:
-    return Room() if rule_for(request) == "None" else await reader.room_for(request.node, view)
+    if rule_for(request) == "None":
+        return Room()
+    return await reader.room_for(request.node, view, request.drain)
 
 
 def judge(request: Request, room: Room, view: View) -> Iterator[NodeHold | Caution]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from node_refresh.resources.pods import SAFE_TO_EVICT, Pod
+from node_refresh.resources.pods import SAFE_TO_EVICT, Pod, awaited
 from node_refresh.resources.spec import DrainRules
 
 
@@ -37,9 +37,5 @@ def long_grace(pods: Sequence[Pod], rules: DrainRules) -> Iterator[Remark]:
 
 
 def _evicted(pods: Sequence[Pod], rules: DrainRules) -> Iterator[Pod]:
-    awaited = rules.awaited_pods
-    for pod in pods:
-        of_a_job = pod.owner and pod.owner.kind == "Job"
-        finishes = (of_a_job and rules.wait_for_jobs) or (awaited and awaited.matches(pod.labels))
-        if not (pod.terminating or finishes):
-            yield pod
+    finishing = {pod.uid for pod in awaited(pods, rules)}
+    return (pod for pod in pods if not (pod.terminating or pod.uid in finishing))

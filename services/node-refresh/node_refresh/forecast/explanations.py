@@ -2,13 +2,12 @@
 
 from msgspec.structs import replace
 
-from node_refresh.actions.verdicts import CarryOut, Fail, Release, Watch
+from node_refresh.actions.verdicts import CarryOut, Fail, Release, Stop, Watch
 from node_refresh.checks import pods as pods_check
 from node_refresh.checks.holds import Caution, Standing
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.forecast.outlook import Outlook
-from node_refresh.resources import jobs
 from node_refresh.resources.pods import PODS, on_node
 from node_refresh.resources.progress import (
     LAST_REFRESHED_ANNOTATION,
@@ -16,10 +15,16 @@ from node_refresh.resources.progress import (
     claimant_of,
     progress_of,
 )
-from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request
 from node_refresh.scheduling.decision import due
-from node_refresh.turn.decision import Evict, decide_action, decide_drain, decide_turn
+from node_refresh.turn.clearance import assess_action, hold_action
+from node_refresh.turn.decision import (
+    BeginAction,
+    Evict,
+    decide_drain,
+    decide_turn,
+    drain_deadline,
+)
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.service.diagnosis import Explanation
@@ -51,22 +56,23 @@ async def _explain_turn(node: Node, progress: Progress, view: View, reader: Read
     verdict: object = decide_turn(node, progress, view)
     if isinstance(request := verdict, Request):
         pods = await reader.client.list(PODS, fields=on_node(node.name))
-        if isinstance(verdict := decide_drain(request, progress, pods, view), Evict):
+        if isinstance(verdict := decide_drain(request, progress, pods, view), BeginAction):
+            verdict = await hold_action(request, progress, view, reader) or verdict
+        draining = replace(held, state="draining", at=drain_deadline(request, progress))
+        if isinstance(verdict, Evict):
             remaining = listing(pod.key for pod in verdict.pods)
             return replace(
-                held,
-                state="draining",
+                draining,
                 sees=(f"still to move: {remaining}",),
                 will="undo the drain, unless the pods are gone by then",
-                at=verdict.until,
                 held_by=await _in_the_way(request, progress, verdict, view, reader) or remaining,
                 way_out=f"let the pods go (budgets, room elsewhere), or give up: {uncordon}",
             )
+        if isinstance(verdict, Watch):
+            will, way_out = "undo the drain, unless it can go on by then", f"wait, or {uncordon}"
+            return replace(draining, will=will, held_by=verdict.reason, way_out=way_out)
     elif not verdict:
-        job = None
-        if (ref := progress.job) and progress.step is Step.ACTING:
-            job = await reader.client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
-        verdict = decide_action(node, progress, job, view.now, view.brake)
+        verdict = await assess_action(node, progress, view, reader)
     match verdict:
         case Release(_, reason):
             what = "cordon and mark" if node.cordoned and progress.owns_cordon(node) else "mark"
@@ -79,11 +85,17 @@ async def _explain_turn(node: Node, progress: Progress, view: View, reader: Read
                 held_by=reason,
                 way_out=f"repair the node, then run {uncordon}",
             )
-        case Watch(reason, until):
+        case Watch(reason):
             will = "stop the cycle, unless the action has succeeded by then"
             return replace(
-                held, will=will, at=until, held_by=reason, way_out=f"wait, or {uncordon}"
+                held,
+                will=will,
+                at=progress.deadline,
+                held_by=reason,
+                way_out=f"wait, or {uncordon}",
             )
+        case Stop():
+            return replace(held, will=f"delete Job {progress.job}, which has done its work")
         case CarryOut():
             return replace(held, will=f"carry out the action {progress.action}")
     return replace(held, state="draining", will=f"begin the action {progress.action}")

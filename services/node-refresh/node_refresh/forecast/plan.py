@@ -153,7 +153,9 @@ async def _node_plan(
 ) -> NodePlan:
     request, view = outlook.survey.request(outlook.refresh, node), outlook.view
     # Also where `requireRoom` has the controller not look.
-    places = await outlook.reader.room_for(node, view) if pods else Room()
+    places = (
+        await outlook.reader.room_for(node, view, outlook.refresh.spec.drain) if pods else Room()
+    )
     cautions = (*found.cautions, *room.judge(request, places, view))
     moves, warnings = [], [each.message for each in cautions if isinstance(each, Caution)]
     jobs, unsafe, slow = (
@@ -164,7 +166,8 @@ async def _node_plan(
     for pod in pods:
         how = "evict"
         if (owner := owners.get(pod.uid)) and owner.single:
-            if why := await workloads.why_no_surge(outlook.reader.client, owner, pod):
+            budgets = await outlook.reader.budgets_for([pod])
+            if why := await workloads.why_no_surge(outlook.reader.client, owner, pod, budgets):
                 warnings.append(f"Deployment {owner.key} is evicted as usual, since {why}")
             else:
                 how = "surge"

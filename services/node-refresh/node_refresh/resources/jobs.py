@@ -13,10 +13,11 @@ from node_refresh.resources.request import Request
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire
-from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
+from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError, UndoneError
 from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
 from nodekeeper_common.nodes.node import Node
 
+NODE_LABEL, REFRESH_LABEL = "nodekeeper.io/node", "nodekeeper.io/refresh"
 _STARTED_ANNOTATION = "nodekeeper.io/started"
 _KEPT_SECONDS = 3 * 24 * 3600
 
@@ -25,6 +26,7 @@ class Job(ApiObject, frozen=True, kw_only=True):
     started: bool = False
     """Ours to say, since resuming a Job that a person has suspended would run it again."""
     suspended: bool = False
+    deleting: bool = False
     complete: bool = False
     failure: str | None = None
 
@@ -38,10 +40,32 @@ def job_name(node: Node, progress: Progress) -> str:
     return f"refresh-{re.sub('[^a-z0-9]+', '-', node.name)[:38].rstrip('-')}-{digest}"
 
 
+def _as_label(name: str) -> str:
+    """A name may have 253 characters, and a label's value only 63."""
+    digest = hashlib.sha256(name.encode()).hexdigest()[:10]
+    return name if len(name) <= 63 else f"{name[:52]}-{digest}"
+
+
+def _with_node_name(container: Json, node: Node) -> Json:
+    env = container.get("env", [])
+    if any(each["name"] == "NODE_NAME" for each in env):
+        return container
+    # First, so that the template's own variables can refer to it.
+    return {**container, "env": [{"name": "NODE_NAME", "value": node.name}, *env]}
+
+
 def manifest(template: Json, progress: Progress, request: Request) -> Json:
     node = request.node
+    labels = {NODE_LABEL: _as_label(node.name), REFRESH_LABEL: _as_label(request.by)}
+    metadata = template.get("metadata", {})
+    metadata = {**metadata, "labels": metadata.get("labels", {}) | labels}
     pod = {
         **template["spec"],
+        **{
+            kind: [_with_node_name(each, node) for each in template["spec"][kind]]
+            for kind in ("initContainers", "containers")
+            if kind in template["spec"]
+        },
         "nodeName": node.name,
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -52,7 +76,7 @@ def manifest(template: Json, progress: Progress, request: Request) -> Json:
     return {
         "metadata": {
             "name": job_name(node, progress),
-            "labels": {"app.kubernetes.io/managed-by": "node-refresh"},
+            "labels": {"app.kubernetes.io/managed-by": "node-refresh", **labels},
             "annotations": {REFRESHING_ANNOTATION: request.by},
             "ownerReferences": [
                 {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
@@ -63,7 +87,7 @@ def manifest(template: Json, progress: Progress, request: Request) -> Json:
             "backoffLimit": 0,
             "activeDeadlineSeconds": request.action.timeout_seconds,
             "ttlSecondsAfterFinished": _KEPT_SECONDS,
-            "template": {**template, "spec": pod},
+            "template": {"metadata": metadata, "spec": pod},
         },
     }
 
@@ -87,6 +111,11 @@ async def start(client: Client, job: JobRef) -> None:
         unmarked = {"metadata": {"uid": job.uid, "annotations": {_STARTED_ANNOTATION: None}}}
         await client.patch(JOBS, job.name, unmarked, namespace=job.namespace)
         raise UndoneError(f"admission undid the start of Job {job}, which is still suspended")
+
+
+async def stop(client: Client, job: JobRef) -> None:
+    with suppress(NotFoundError):
+        await client.delete(JOBS, job.name, namespace=job.namespace, uid=job.uid)
 
 
 async def discard_unstarted(client: Client, namespace: str, name: str) -> None:
@@ -123,6 +152,7 @@ def _from_wire(job: _Job) -> Job:
         **job.metadata.identity(),
         started=_STARTED_ANNOTATION in job.metadata.annotations or not job.spec.suspend,
         suspended=job.spec.suspend,
+        deleting=job.metadata.deletion_timestamp is not None,
         complete="Complete" in met,
         failure=(met["Failed"] or "no reason given") if "Failed" in met else None,
     )

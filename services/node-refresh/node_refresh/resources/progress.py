@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from node_refresh.resources import notices
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.spec import ActionRules, ActionType
 from nodekeeper_common.api.objects import Wire
@@ -62,11 +63,19 @@ class Progress(Wire, omit_defaults=True):
     failure: str = ""
     timeout_seconds: Annotated[int, Meta(ge=0, le=_LONGEST_TIMEOUT)] = 0
     """The action's, against which its deadline is checked. The first release stored none."""
+    start_by: datetime | None = None
+    """When a strict window closes."""
+    daemons: dict[str, str] = {}
+    """The DaemonSets that were ready here before the action, each with its pods' `run`."""
+    daemons_boot: str = ""
+    """The boot in which those were seen."""
     was_cordoned: bool = False
     """Whether the cordon is someone else's, and so stays after the turn."""
 
     def __post_init__(self) -> None:
-        if any(moment and not moment.tzinfo for moment in (self.since, self.deadline)):
+        if any(
+            moment and not moment.tzinfo for moment in (self.since, self.deadline, self.start_by)
+        ):
             raise ValueError("a time has no zone")
 
     def corrected(self, now: datetime) -> Self:
@@ -98,6 +107,11 @@ _decode_outcomes = msgspec.json.Decoder(dict[str, Outcome]).decode
 def claimant_of(node: Node) -> str | None:
     """The name of the NodeRefresh whose mark the node carries."""
     return node.annotations.get(REFRESHING_ANNOTATION)
+
+
+def has_traces(node: Node) -> bool:
+    """Whether anything of a turn is on the node."""
+    return claimant_of(node) is not None or notices.DISPLACED_ANNOTATION in node.annotations
 
 
 def progress_of(node: Node) -> Progress | None:
@@ -152,7 +166,7 @@ def release(
     existing: Container[str],
     now: datetime,
 ) -> NodeChange:
-    """Uncordon, remove the mark and store the outcome, in one write."""
+    """Uncordon, remove the mark and our notices, and store the outcome, in one write."""
     succeeded = result is Result.SUCCESS
     detail = "" if succeeded else detail[:_LONGEST_DETAIL]
     annotations: dict[str, str | None] = {REFRESHING_ANNOTATION: None, PROGRESS_ANNOTATION: None}
@@ -162,7 +176,9 @@ def release(
     if succeeded:
         annotations[LAST_REFRESHED_ANNOTATION] = format_time(now)
     cordoned = False if progress.owns_cordon(node) else None
-    return NodeChange(cordoned=cordoned, annotations=annotations)
+    return notices.together(
+        notices.take_down(node), NodeChange(cordoned=cordoned, annotations=annotations)
+    )
 
 
 def _encode(value: object) -> str:

@@ -6,6 +6,7 @@ from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import Progress, claimant_of
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.spec import ActionRules, DrainRules, Spec
+from node_refresh.resources.window import Window
 from node_refresh.settings import Settings
 from nodekeeper_common.nodes.node import Node
 
@@ -18,6 +19,8 @@ class Request(Struct, frozen=True, kw_only=True):
     action: ActionRules
     pool: Spec | None = None
     """Where one more node must be available."""
+    window: Window | None = None
+    """Outside it the drain is undone, and no action begins."""
     alone: bool = True
     """Whether its maker has no other node queued or in progress."""
 
@@ -25,7 +28,13 @@ class Request(Struct, frozen=True, kw_only=True):
     def of(cls, refresh: Refresh, node: Node, *, alone: bool = True) -> "Request":
         spec = refresh.spec
         return cls(
-            by=refresh.name, node=node, drain=spec.drain, action=spec.action, pool=spec, alone=alone
+            by=refresh.name,
+            node=node,
+            drain=spec.drain,
+            action=spec.action,
+            pool=spec,
+            window=spec.window if spec.window and spec.window.strict else None,
+            alone=alone,
         )
 
 

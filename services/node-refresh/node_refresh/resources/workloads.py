@@ -1,18 +1,17 @@
-"""The Deployments and StatefulSets behind pods: whether they can surge, and have recovered."""
+"""The controllers behind pods that we may read, and whether they can surge."""
 
 from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
-from node_refresh.resources.pods import PODS, RESTARTED_ANNOTATION, Pod
-from node_refresh.resources.refresh import Moved
+from node_refresh.resources.pods import RESTARTED_ANNOTATION, DisruptionBudget, Pod
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.api.objects import ApiObject, Metadata, Owner, Wire
 from nodekeeper_common.concurrency import read_each
 
-Kind = Literal["Deployment", "StatefulSet"]
+Kind = Literal["Deployment", "StatefulSet", "ReplicaSet"]
 
 
 class Workload(ApiObject, frozen=True, kw_only=True):
@@ -20,6 +19,7 @@ class Workload(ApiObject, frozen=True, kw_only=True):
     wanted: int
     ready: int
     selector: str
+    owner: Owner | None = None
     restarted_at: str | None = None
     why_no_surge: str | None = None
     rolling: bool = False
@@ -33,23 +33,32 @@ class Workload(ApiObject, frozen=True, kw_only=True):
 async def workloads_of(client: Client, pods: Iterable[Pod]) -> dict[str, Workload]:
     """By the pod's UID. Pods of any other kind of owner are left out."""
 
-    async def find(key: tuple[str, Owner]) -> Workload | None:
-        namespace, owner = key[0], key[1] if key[1].api_version == "apps/v1" else None
-        if owner and owner.kind == "ReplicaSet":
-            owner = await client.find(_REPLICA_SET_OWNERS, owner.name, namespace=namespace)
+    async def read(namespace: str, owner: Owner | None) -> Workload | None:
         if owner and owner.api_version == "apps/v1" and owner.kind in WORKLOADS:
             return await client.find(WORKLOADS[owner.kind], owner.name, namespace=namespace)
         return None
+
+    async def find(key: tuple[str, Owner]) -> Workload | None:
+        workload = await read(*key)
+        return workload and (await read(workload.namespace, workload.owner) or workload)
 
     owners = {pod.uid: (pod.namespace, pod.owner) for pod in pods if pod.owner}
     found = await read_each(owners.values(), find)
     return {uid: workload for uid, key in owners.items() if (workload := found[key])}
 
 
-async def why_no_surge(client: Client, workload: Workload, pod: Pod) -> str | None:
+async def why_no_surge(
+    client: Client, workload: Workload, pod: Pod, budgets: Iterable[DisruptionBudget]
+) -> str | None:
     """Why a restart would not move this single replica without a gap."""
     if workload.why_no_surge:
         return workload.why_no_surge
+    # A restart asks no budget, so it must not do what no eviction ever could.
+    covering = [budget for budget in budgets if budget.covers(pod)]
+    if len(covering) > 1:
+        return "its pod is under more than one budget"
+    if covering and covering[0].never_opens:
+        return f"budget {covering[0].key} is written to allow no disruption"
     for name in pod.volume_claims:
         modes = await client.find(_ACCESS_MODES, name, namespace=pod.namespace) or ()
         if not {"ReadWriteMany", "ReadOnlyMany"}.intersection(modes):
@@ -66,30 +75,6 @@ async def restart(client: Client, workload: Workload, stamp: str) -> Workload:
     }
     resource = WORKLOADS[workload.kind]
     return await client.patch(resource, workload.name, body, namespace=workload.namespace)
-
-
-async def lagging(client: Client, moved: Iterable[Moved]) -> dict[Moved, str]:
-    """The workloads that have fewer ready than before, and than they now want."""
-
-    async def find(each: Moved) -> Workload | None:
-        return await client.find(WORKLOADS[each.kind], each.name, namespace=each.namespace)
-
-    async def count(each: Moved) -> int:
-        pods = await client.list(PODS, namespace=each.namespace, labels=found[each].selector)
-        return sum(pod.ready and not pod.terminating for pod in pods)
-
-    def short(ready: dict[Moved, int]) -> dict[Moved, str]:
-        return {
-            each: f"{each} has {have} of {needed} ready"
-            for each, have in ready.items()
-            if have < (needed := min(each.ready, found[each].wanted))
-        }
-
-    found = {each: now for each, now in (await read_each(moved, find)).items() if now}
-    # A status can still count the pod that has just gone, so good news is checked against pods.
-    return short({each: now.ready for each, now in found.items()}) or short(
-        await read_each(found, count)
-    )
 
 
 class _Rolling(Wire):
@@ -139,6 +124,7 @@ def _workload(kind: Kind, workload: _Object) -> Workload:
         wanted=0 if workload.metadata.deletion_timestamp else workload.spec.replicas,
         ready=workload.status.ready_replicas,
         selector=_as_query(workload.spec.selector),
+        owner=workload.metadata.controller,
         restarted_at=workload.spec.template.metadata.annotations.get(RESTARTED_ANNOTATION),
         why_no_surge=_why_strategy_cannot_surge(workload.spec),
         rolling=workload.status.observed_generation < workload.metadata.generation
@@ -174,6 +160,6 @@ def _as_query(selector: Selector) -> str:
 WORKLOADS = {
     "Deployment": resources.DEPLOYMENTS.decoded(_Object, partial(_workload, "Deployment")),
     "StatefulSet": resources.STATEFUL_SETS.decoded(_Object, partial(_workload, "StatefulSet")),
+    "ReplicaSet": resources.REPLICA_SETS.decoded(_Object, partial(_workload, "ReplicaSet")),
 }
-_REPLICA_SET_OWNERS = resources.REPLICA_SETS.decoded(_Object, lambda it: it.metadata.controller)
 _ACCESS_MODES = resources.VOLUME_CLAIMS.decoded(_Object, lambda it: it.spec.access_modes)

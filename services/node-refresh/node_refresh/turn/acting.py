@@ -2,23 +2,25 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from node_refresh.actions import ACTIONS
-from node_refresh.actions.verdicts import CarryOut, Fail, Release, Watch
-from node_refresh.checks import freshness
+from node_refresh.actions.verdicts import CarryOut, Fail, Release, Stop, Watch
+from node_refresh.checks import daemons
 from node_refresh.resources import jobs
 from node_refresh.resources.refresh import Step
-from node_refresh.turn.decision import decide_action
+from node_refresh.turn.clearance import assess_action
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ConflictError, UndoneError
 
 
 async def act(turn: Turn) -> datetime | None:
-    leader, progress, job = turn.leader, turn.progress, None
-    if (ref := progress.job) and progress.step is Step.ACTING:
-        turn.watch(jobs.JOBS, f"metadata.name={ref.name}", ref.namespace)
-        job = await leader.client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
-    view = leader.view()
-    verdict = decide_action(turn.node, progress, job, view.now, view.brake or freshness.hold(view))
+    leader, progress, view = turn.leader, turn.progress, turn.leader.view()
+    if progress.step is Step.ACTING:
+        turn.watch_pods()
+        if ref := progress.job:
+            turn.watch(jobs.JOBS, f"metadata.name={ref.name}", ref.namespace)
+    verdict = await assess_action(turn.node, progress, view, leader.reader())
     match verdict:
         case Release():
             await turn.release(verdict)
@@ -26,18 +28,34 @@ async def act(turn: Turn) -> datetime | None:
             await turn.fail(reason)
         case Watch(reason, until):
             turn.note(reason)
+            await _note_restarts(turn)
             return until
         case CarryOut():
             await _carry_out(turn)
             return progress.deadline
+        case Stop():
+            await ACTIONS[progress.action].stop(leader.client, progress)
+            return view.now
     return None
+
+
+async def _note_restarts(turn: Turn) -> None:
+    """A patch may restart pods before its reboot, and that run must not pass for the new boot's."""
+    progress = turn.progress
+    if progress.step is Step.ACTING and progress.boot_id == turn.node.boot_id:
+        ready = daemons.ready_among(turn.seen_pods())
+        runs = {key: ready.get(key, run) for key, run in progress.daemons.items()}
+        if runs != progress.daemons:
+            await turn.advance(replace(progress, daemons=runs))
 
 
 async def _carry_out(turn: Turn) -> None:
     leader, node, progress = turn.leader, turn.node, turn.progress
-    # A cache that is behind could hide an uncordon, and the pods that came with it.
+    # A cache that is behind could hide an uncordon.
     if await leader.nodes.refresh(node.name) != node:
         raise ConflictError(f"{node.name} has changed")
+    if (view := leader.view()).brake or view.stale:
+        raise ConflictError(f"the action on {node.name} was held meanwhile")
     try:
         await ACTIONS[progress.action].carry_out(leader.client, node, progress)
     except UndoneError as cause:

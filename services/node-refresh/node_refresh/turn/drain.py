@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from msgspec.structs import replace
-
 from node_refresh.leader import Leader
 from node_refresh.resources import workloads
 from node_refresh.resources.pods import PODS, Pod
 from node_refresh.resources.progress import Progress
-from node_refresh.resources.refresh import Claim, Moved
+from node_refresh.resources.replicas import Tally, with_moved
 from node_refresh.resources.request import Request
 from node_refresh.resources.workloads import Workload
+from node_refresh.turn.decision import next_to_go
 from node_refresh.turn.surge import Surge
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import earliest
@@ -47,6 +46,7 @@ class Drain:
         self._leader, self._node = leader, node
         self._surge = Surge(leader, progress)
         self._moves: dict[str, _Move] = {}
+        self._no_place: set[str] | None = None
 
     def describe(self, pods: Sequence[Pod]) -> str:
         """The pods in the way, those that something refuses first."""
@@ -59,27 +59,30 @@ class Drain:
 
     async def move(self, request: Request, pods: Sequence[Pod]) -> datetime | None:
         """Do what is due for each pod. Returns when the first is due again."""
-        pods = [pod for pod in pods if not pod.terminating]
-        self._moves = {pod.uid: self._moves[pod.uid] for pod in pods if pod.uid in self._moves}
-        if new := [pod for pod in pods if pod.uid not in self._moves]:
+        running = [pod for pod in pods if not pod.terminating]
+        self._moves = {pod.uid: self._moves[pod.uid] for pod in running if pod.uid in self._moves}
+        if new := [pod for pod in running if pod.uid not in self._moves]:
             await self._take_on(request, new)
+        going = [pod for pod in next_to_go(pods, self._no_place or ()) if not pod.terminating]
         now = self._leader.clock()
-        due = [pod for pod in pods if (at := self._moves[pod.uid].retry_at) and at <= now]
+        due = [pod for pod in going if (at := self._moves[pod.uid].retry_at) and at <= now]
         results = await asyncio.gather(
             *(self._move(request, pod) for pod in due), return_exceptions=True
         )
         for result in results:
             if result:
                 raise result
-        return earliest(*(move.retry_at for move in self._moves.values()))
+        return earliest(*(self._moves[pod.uid].retry_at for pod in going))
 
     async def _take_on(self, request: Request, pods: Sequence[Pod]) -> None:
         leader = self._leader
         owners = await workloads.workloads_of(leader.client, pods)
+        moved = await Tally(leader.client).before(pods, owners)
         # Stored before any pod goes: afterwards, nobody could say how many were ready.
-        await leader.amend_claim(
-            request.by, self.claim, lambda claim: _with_workloads(claim, pods, owners)
-        )
+        await leader.amend_claim(request.by, self.claim, lambda claim: with_moved(claim, moved))
+        if self._no_place is None and len(pods) > 1:
+            room = await leader.reader().room_for(request.node, leader.view(), request.drain)
+            self._no_place = {pod.uid for pod, _ in (*room.no_place, *room.pinned)}
         for pod in pods:
             owner = owners.get(pod.uid)
             may_surge = request.drain.surge and owner and owner.single
@@ -127,12 +130,3 @@ class Drain:
         else:
             result, move.state, move.retry_at, move.failures = "evicted", "terminating", None, 0
         self._leader.metrics.count_eviction(request.by, result)
-
-
-def _with_workloads(claim: Claim, pods: Sequence[Pod], owners: dict[str, Workload]) -> Claim:
-    moved = {str(each): each for each in claim.workloads}
-    for workload in owners.values():
-        here = sum(pod.ready for pod in pods if owners.get(pod.uid) == workload)
-        each = Moved(workload.kind, workload.namespace, workload.name, max(workload.ready, here))
-        moved.setdefault(str(each), each)
-    return replace(claim, workloads=tuple(moved.values()))

@@ -6,13 +6,15 @@ from msgspec.structs import replace
 
 from node_refresh.actions import ACTIONS
 from node_refresh.actions.verdicts import Release, Watch
+from node_refresh.checks import daemons
 from node_refresh.checks.own_node import ends_the_leader
 from node_refresh.checks.standby import NO_STANDBY
-from node_refresh.resources.pods import leaving
+from node_refresh.resources.pods import Pod, leaving
 from node_refresh.resources.progress import Result
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request
-from node_refresh.turn.decision import BeginAction, Evict, decide_drain, decide_turn
+from node_refresh.turn.clearance import hold_action
+from node_refresh.turn.decision import TIMED_OUT, BeginAction, Evict, decide_drain, decide_turn
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.on_call import pause
@@ -25,6 +27,8 @@ async def drain(turn: Turn, request: Request) -> datetime | None:
     if not isinstance(verdict, Evict | Watch):
         pods = await turn.read_pods()
         verdict = decide_drain(request, progress, pods, leader.view())
+    if isinstance(verdict, BeginAction):
+        verdict = await hold_action(request, progress, leader.view(), leader.reader()) or verdict
     match verdict:
         case Watch(reason, until):
             turn.watch_pods()
@@ -36,17 +40,17 @@ async def drain(turn: Turn, request: Request) -> datetime | None:
             turn.note(turn.drain.describe(remaining))
             return earliest(retry_at, until)
         case BeginAction():
-            return await _begin_action(turn, request)
-        case Release(Result.TIMEOUT, reason):
-            if left := leaving(pods, leader.settings, since=progress.since):
-                verdict = Release(Result.TIMEOUT, f"{reason} on {turn.drain.describe(left)}")
+            return await _begin_action(turn, request, pods)
+        case Release() if verdict == TIMED_OUT:
+            left = turn.drain.describe(leaving(pods, leader.settings, since=progress.since))
+            verdict = Release(Result.TIMEOUT, f"{verdict.reason} on {left}")
     await turn.release(verdict)
     if verdict.result is Result.SUCCESS:
         _time_drain(turn)
     return None
 
 
-async def _begin_action(turn: Turn, request: Request) -> datetime | None:
+async def _begin_action(turn: Turn, request: Request, pods: list[Pod]) -> datetime | None:
     leader, node, progress, rules = turn.leader, turn.node, turn.progress, request.action
     if ends_the_leader(request, await leader.own_pod.locate()):  # We took over in mid-drain.
         if not await leader.hand_over(request.by, node):
@@ -60,8 +64,9 @@ async def _begin_action(turn: Turn, request: Request) -> datetime | None:
     # An action can't be undone, so a watch that has gone silent must not hide a pause.
     await leader.pauses.refresh(pause.NAME, leader.settings.pod_namespace)
     view = leader.view()
-    # During those requests the action may have failed on another node.
-    if view.stale or isinstance(decide_turn(node, progress, view), Release):
+    # During those requests the action may have failed on another node, or the window closed.
+    given_up = isinstance(decide_turn(node, progress, view), Release)
+    if given_up or decide_drain(request, progress, pods, view) != BeginAction():
         return view.now
     acting = replace(
         prepared,
@@ -69,6 +74,9 @@ async def _begin_action(turn: Turn, request: Request) -> datetime | None:
         since=view.now,
         deadline=view.now + timedelta(seconds=rules.timeout_seconds),
         timeout_seconds=rules.timeout_seconds,
+        start_by=request.window.closing(view.now) if request.window else None,
+        daemons=daemons.ready_among(pods),
+        daemons_boot=node.boot_id,
     )
     await turn.advance(acting)
     _time_drain(turn)

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from node_refresh.actions.verdicts import Release
 from node_refresh.leader import Leader
+from node_refresh.resources.notices import DISPLACED_ANNOTATION, take_down
 from node_refresh.resources.progress import Progress, Result, progress_of
 from node_refresh.resources.refresh import Step
 from node_refresh.turn.acting import act
@@ -12,6 +13,7 @@ from node_refresh.turn.draining import drain
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.writes import write_node
 
 _LONGEST_BACKOFF = timedelta(seconds=30)
 _SOON = timedelta(seconds=2)
@@ -29,6 +31,8 @@ class TurnReconciler:
         node = leader.nodes.get(name)
         if not node or not (stored := progress_of(node)):
             self._forget(name)
+            if node and DISPLACED_ANNOTATION in node.annotations:  # Its mark was removed by hand.
+                await write_node(leader.nodes, node, take_down(node))
             return None
         progress = stored.corrected(leader.clock())
         turn = self._turn(node, progress)

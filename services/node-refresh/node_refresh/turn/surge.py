@@ -22,7 +22,10 @@ class Surge:
         workload = await self._read(owner)
         if not (workload and workload.single):
             return False
-        why = await workloads.why_no_surge(self._leader.client, workload, pod)
+        reader = self._leader.reader()
+        why = await workloads.why_no_surge(
+            reader.client, workload, pod, await reader.budgets_for([pod])
+        )
         if why := why or await self._restart(request, workload, pod):
             self._give_up(request, workload, why)
         return not why

@@ -1,0 +1,181 @@
+"""What is awaited after an action: the Job's pod, DaemonSets, and controllers of every kind."""
+
+import re
+
+from msgspec.structs import replace
+
+from node_refresh.checks import daemons
+from node_refresh.diagnosis import explain
+from node_refresh.resources import jobs
+from node_refresh.resources.progress import Progress, progress_of
+from node_refresh.resources.refresh import Step
+from node_refresh.resources.request import Request
+from node_refresh_builders import (
+    ALL_SWITCHES,
+    JOB,
+    JOBS,
+    NOW,
+    REBOOT,
+    SETTINGS,
+    a_node,
+    a_pod,
+    a_refresh,
+    add_nodes,
+    apply_refresh,
+    cordons,
+    look_at,
+    refreshed,
+    run_on,
+    start,
+    until_status,
+)
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Patch
+from nodekeeper_common.api.labels import check_value
+from nodekeeper_common.api.objects import Metadata
+from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.waiting import eventually
+from tests.forks import move_clock
+
+
+def test_a_daemon_counts_only_with_a_ready_pod_that_is_not_left_over():
+    old = a_pod("agent", "DaemonSet", ready=True, run="old")
+    surged, new = replace(old, run="surged"), replace(old, run="new")
+    before = daemons.ready_among([old, surged, a_pod("web", ready=True)])
+
+    def missing(*pods, earlier=before):
+        facts = daemons.Facts(daemons.ready_among(pods), dict.fromkeys(before, Metadata()))
+        return list(daemons.missing(facts, earlier))
+
+    assert missing(new) == missing(old, earlier={}) == []
+    assert missing(old) == missing(surged) == ["DaemonSet default/agent to be ready in this boot"]
+    for pods in ([], [replace(new, ready=False)], [replace(new, terminating=True)]):
+        assert missing(*pods) == ["DaemonSet default/agent to be ready"]
+
+
+def test_a_job_says_whose_it_is_and_knows_its_node():
+    own = {"name": "NODE_NAME", "value": "mine"}
+    template = objects.pod_template("patch", initContainers=[{"name": "init", "env": [own]}])
+
+    def made(node):
+        request = Request.of(a_refresh(action=JOB), a_node(node))
+        return jobs.manifest(template, Progress(Step.DRAINING, NOW), request)
+
+    job, labels = made("a"), {"nodekeeper.io/node": "a", "nodekeeper.io/refresh": "workers"}
+    pod = job["spec"]["template"]
+    assert labels.items() <= job["metadata"]["labels"].items()
+    assert pod["metadata"]["labels"] == {"app": "patch", **labels}
+    assert pod["spec"]["containers"][0]["env"] == [{"name": "NODE_NAME", "value": "a"}]
+    assert pod["spec"]["initContainers"][0]["env"] == [own]
+    long = (made("a." * 100 + last)["metadata"]["labels"]["nodekeeper.io/node"] for last in "xy")
+    assert len(set(map(check_value, long))) == 2
+
+
+async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_node(sandbox):
+    await sandbox.install(ALL_SWITCHES)
+    await sandbox.namespace(JOBS)
+    a, b, _ = await add_nodes(sandbox, "a", "b", "c")
+    kubelets = sandbox.kubelets
+    kubelets.decree(Fate.READY)  # A Job runs until its reboot.
+    kubelets.decree(Fate.UNREADY, lambda pod: "never-" in pod.name)
+    for name in ("storage", "retired", "never"):
+        await sandbox.apply(objects.daemon_set(name))
+    await eventually(lambda: sum(pod.ready for pod in kubelets.find()) == 6)
+    replica = await start(sandbox)
+    await apply_refresh(sandbox, action=REBOOT)
+    await eventually(lambda: kubelets.find(node="a", app="patch"))
+
+    # The patch restarts the runtime before it reboots, and the reboot leaves that status behind.
+    silent = kubelets.decree(Fate.IGNORED, lambda pod: pod.labels["app"] != "patch")
+    before = progress_of(await a.get()).daemons
+    (pod,) = kubelets.find(node="a", app="storage")
+    container = {"name": "app", "image": "x", "imageID": "", "ready": True, "restartCount": 1}
+    restarted = {"status": {"containerStatuses": [container]}}
+    await kubelets.pods.patch(pod, restarted, subresource="status", how=Patch.STRATEGIC)
+    await a.until(lambda node: progress_of(node).daemons != before)
+    lingering = kubelets.decree(Fate.IGNORED, lambda pod: pod.labels["app"] == "patch")
+    await a.reboot()
+    await sandbox.delete(objects.daemon_set("retired"))
+
+    await until_status(sandbox, "ProcessingNode", "for the Job's pod nodekeeper-jobs/refresh-a-")
+    assert not await sandbox.client.list(resources.JOBS)
+    lingering.lift()
+    waiting = "waiting for DaemonSet default/storage to be ready in this boot"
+    await until_status(sandbox, "ProcessingNode", f"({waiting})")
+    (explanation,) = await explain(await look_at(sandbox), SETTINGS, "a")
+    assert (explanation.state, explanation.held_by) == ("acting", waiting)
+    silent.lift()
+    await a.until(refreshed)
+
+    await eventually(lambda: kubelets.find(node="b", app="patch"))
+    kubelets.decree(Fate.CRASH_LOOP, lambda pod: "storage-" in pod.name and pod.node == "b")
+    await b.reboot()
+    await until_status(sandbox, "ProcessingNode", "DaemonSet default/storage to be ready)")
+    move_clock(replica, minutes=30)
+    await until_status(sandbox, "Failed", "waiting for DaemonSet default/storage to be ready")
+    assert (cordons(replica), (await b.get()).cordoned) == (["a", "b"], True)
+
+
+async def test_controllers_of_any_kind_are_awaited_unless_they_want_no_replacement(sandbox):
+    a, b = await add_nodes(sandbox, "a", "b")
+    bare = {**objects.deployment("bare"), "kind": "ReplicaSet"}
+    await run_on(sandbox, a, bare)
+
+    async def operate(name, owner, node):
+        """As an operator would, whose kind node-refresh may not read."""
+        made = await sandbox.apply(objects.manifest("v1", "ConfigMap", owner))
+        reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": owner, "controller": True}
+        pod = objects.bare_pod(name, nodeName=node)
+        pod["metadata"]["ownerReferences"] = [{**reference, "uid": made["metadata"]["uid"]}]
+        await sandbox.apply(pod)
+
+    for each in (("db-0", "db", "a"), ("db-1", "db", "b"), ("shrunk-0", "shrunk", "a")):
+        await operate(*each)
+    await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.find()) == 4)
+    slow = sandbox.kubelets.decree(Fate.UNREADY, lambda it: it.node == "b" and "bare" in it.name)
+    starting = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.name == "db-2")
+    replica = await start(sandbox)
+
+    await apply_refresh(sandbox)
+    await until_status(sandbox, "WaitingCooldown", "ReplicaSet default/bare has 0 of 1 ready")
+    await operate("db-2", "db", "a")
+    slow.lift()
+    await until_status(sandbox, "WaitingCooldown", "a: ConfigMap default/db has 1 of 2 ready")
+    move_clock(replica, minutes=3)
+    starting.lift()
+    await until_status(sandbox, "WaitingCooldown", "a: ConfigMap default/shrunk has 0 of 1 ready")
+    assert cordons(replica) == ["a"]
+
+    move_clock(replica, minutes=2)
+    await sandbox.event("workers", "NoReplacement", "default/shrunk")
+    await b.until(refreshed)
+
+
+async def test_nodes_that_await_the_same_workloads_share_a_few_reads(sandbox):
+    names = [f"app-{number}" for number in range(12)]
+    for name in names:
+        await sandbox.apply(objects.deployment(name))
+    moved = [{"kind": "Deployment", "namespace": "default", "name": n, "ready": 1} for n in names]
+    now = format_time(utc_now())
+    claim = {"uid": "gone", "step": "Settling", "ended": now, "workloads": moved}
+    claims = [{"name": f"node-{n}", "id": str(n), **claim} for n in range(20)]
+    await apply_refresh(sandbox)
+    body = {"status": {"cycle": {"id": "c", "began": now}, "nodes": claims}}
+    await sandbox.client.patch(resources.NODE_REFRESHES, "workers", body, subresource="status")
+    replica = await start(sandbox)
+
+    await until_status(sandbox, "WaitingCooldown", "default/app-0 has 0 of 1 ready")
+    reads = [it for it in replica.proxy.requests if re.search("/deployments/app-", it.path)]
+    assert 0 < len(reads) < 40
+
+    for name in names:
+        await sandbox.delete(objects.deployment(name))
+    await add_nodes(sandbox, "a", "b")
+    await eventually(lambda: no_claim_waits(sandbox))
+
+
+async def no_claim_waits(sandbox):
+    status = (await sandbox.client.get(resources.NODE_REFRESHES, "workers"))["status"]
+    return not [each for each in status.get("nodes", ()) if each["uid"] == "gone"]
