@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodekeeper_common.api.objects import Metadata
 from nodekeeper_common.nodes.node import Node, NodeCondition
 from nodekeeper_common.nodes.provisions import CsiNode, Provisions
 
@@ -17,7 +18,10 @@ NODE = Node(
 
 
 def provisions(kind, text):
-    return Provisions.of({f"nodekeeper.io/provides-{kind}": text, "other": "x"})
+    return Provisions.of(
+        Metadata(annotations={f"nodekeeper.io/provides-{kind}": text, "other": "x"}),
+        Metadata(annotations={f"nodekeeper.io/provides-{kind}": "outranked!"}),
+    )
 
 
 def csi_node(owner):

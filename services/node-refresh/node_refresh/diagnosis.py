@@ -157,6 +157,7 @@ def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NAMESPACES, "list")
     yield Permission(resources.DISRUPTION_BUDGETS, "list")
     yield Permission(resources.DAEMON_SETS, "get")
+    yield Permission(resources.CSI_NODES, "get")
     yield Permission(resources.REPLICA_SETS, "get list watch")
     yield Permission(resources.DEPLOYMENTS, "get list watch")
     yield Permission(resources.STATEFUL_SETS, "get list watch")

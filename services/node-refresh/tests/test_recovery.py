@@ -32,8 +32,8 @@ from node_refresh_builders import (
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch
 from nodekeeper_common.api.labels import check_value
-from nodekeeper_common.api.objects import Metadata
 from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_common.nodes.provisions import CONDITION, CSI_DRIVER, RESOURCE, Provisions
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
@@ -45,12 +45,14 @@ def test_a_daemon_counts_only_with_a_ready_pod_that_is_not_left_over():
     surged, new = replace(old, run="surged"), replace(old, run="new")
     before = daemons.ready_among([old, surged, a_pod("web", ready=True)])
 
-    def missing(*pods, earlier=before):
-        facts = daemons.Facts(daemons.ready_among(pods), dict.fromkeys(before, Metadata()))
+    def missing(*pods, earlier=before, problem=""):
+        expected = dict.fromkeys(before, Provisions(problem=problem))
+        facts = daemons.Facts(daemons.ready_among(pods), expected, a_node("a"))
         return list(daemons.missing(facts, earlier))
 
     assert missing(new) == missing(old, earlier={}) == []
     assert missing(old) == missing(surged) == ["DaemonSet default/agent to be ready in this boot"]
+    assert "annotation corrected (why)" in missing(new, problem="why")[0]
     for pods in ([], [replace(new, ready=False)], [replace(new, terminating=True)]):
         assert missing(*pods) == ["DaemonSet default/agent to be ready"]
 
@@ -115,6 +117,42 @@ async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_
     await until_status(sandbox, "ProcessingNode", "DaemonSet default/storage to be ready)")
     move_clock(replica, minutes=30)
     await until_status(sandbox, "Failed", "waiting for DaemonSet default/storage to be ready")
+    assert (cordons(replica), (await b.get()).cordoned) == (["a", "b"], True)
+
+
+async def test_a_node_that_is_back_with_seven_of_eight_gpus_stops_the_rollout(sandbox):
+    async def has_gpus(machine, count):
+        status = {"status": {"allocatable": {"nvidia.com/gpu": count}}}
+        await sandbox.client.patch(resources.NODES, machine.name, status, subresource="status")
+
+    await sandbox.install(ALL_SWITCHES)
+    await sandbox.namespace(JOBS)
+    a, b, c = await add_nodes(sandbox, "a", "b", "c")
+    for machine in (a, b, c):
+        await has_gpus(machine, "8")
+        drivers = {"drivers": [{"name": "a.io", "nodeID": machine.name}]}
+        csi_node = {"metadata": {"name": machine.name}, "spec": drivers}
+        await sandbox.client.create(resources.CSI_NODES, csi_node)
+    plugin = objects.daemon_set("gpu")
+    provides = {RESOURCE: "nvidia.com/gpu=8", CSI_DRIVER: "a.io", CONDITION: "Ready=True"}
+    plugin["metadata"]["annotations"] = provides
+    await sandbox.apply(plugin)
+    sandbox.kubelets.decree(Fate.READY)  # A Job runs until its reboot.
+    await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.find()) == 3)
+    replica = await start(sandbox)
+    await apply_refresh(sandbox, action=REBOOT)
+
+    await eventually(lambda: sandbox.kubelets.find(node="a", app="patch"))
+    await a.reboot()
+    await a.until(refreshed)
+
+    await eventually(lambda: sandbox.kubelets.find(node="b", app="patch"))
+    await has_gpus(b, "7")
+    await b.reboot()
+    lack = "DaemonSet default/gpu to provide the resource nvidia.com/gpu=8 (it has 7)"
+    await until_status(sandbox, "ProcessingNode", f"(waiting for {lack})")
+    move_clock(replica, minutes=30)
+    await until_status(sandbox, "Failed", lack)
     assert (cordons(replica), (await b.get()).cordoned) == (["a", "b"], True)
 
 

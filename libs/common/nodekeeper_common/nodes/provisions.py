@@ -37,7 +37,9 @@ class Provisions(Struct, frozen=True, kw_only=True, gc=False):
     """Which annotation is unreadable, and why. No node then has what the DaemonSet provides."""
 
     @classmethod
-    def of(cls, annotations: Mapping[str, str]) -> "Provisions":
+    def of(cls, daemon_set: Metadata, template: Metadata) -> "Provisions":
+        """The pod template counts too, since many charts can annotate nothing else."""
+        annotations = template.annotations | daemon_set.annotations
         # A misspelt one would otherwise let every node through.
         ours = {key for key in annotations if key.startswith(_PREFIX)}
         if unknown := ours - {CSI_DRIVER, RESOURCE, CONDITION}:

@@ -62,8 +62,6 @@ class _DaemonSet(Wire):
 
 def _from_wire(daemon_set: _DaemonSet) -> DaemonSet:
     metadata, pod = daemon_set.metadata, daemon_set.spec.template.spec
-    # Many charts can annotate only the pods.
-    annotations = daemon_set.spec.template.metadata.annotations | metadata.annotations
     return DaemonSet(
         **metadata.identity(),
         labels=metadata.labels,
@@ -72,7 +70,7 @@ def _from_wire(daemon_set: _DaemonSet) -> DaemonSet:
         node_selector=pod.node_selector,
         affinity=pod.affinity.terms,
         tolerations=pod.tolerations,
-        provides=Provisions.of(annotations),
+        provides=Provisions.of(metadata, daemon_set.spec.template.metadata),
     )
 
 

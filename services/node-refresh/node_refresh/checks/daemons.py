@@ -1,4 +1,4 @@
-"""The DaemonSets that were ready on a node are ready there again."""
+"""The DaemonSets that were ready on a node are ready there again, with all that they provide."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,14 +10,17 @@ from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import Metadata, Wire, key_of
 from nodekeeper_common.concurrency import read_each
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.nodes.provisions import CSI_NODES, CsiNode, Provisions
 
 
 @dataclass(frozen=True)
 class Facts:
     ready: Mapping[str, str]
     """As `ready_among` gives them."""
-    daemon_sets: Mapping[str, Metadata]
+    daemon_sets: Mapping[str, Provisions]
     """Those that are expected and still exist."""
+    node: Node
+    csi_node: CsiNode | None = None
 
 
 def ready_among(pods: Iterable[Pod]) -> dict[str, str]:
@@ -32,13 +35,15 @@ def ready_among(pods: Iterable[Pod]) -> dict[str, str]:
 async def gather(client: Client, node: Node, pods: Iterable[Pod], expected: Iterable[str]) -> Facts:
     """`pods` are those of the node."""
 
-    async def read(key: str) -> Metadata | None:
+    async def read(key: str) -> Provisions | None:
         namespace, _, name = key.partition("/")
         return await client.find(_DAEMON_SETS, name, namespace=namespace)
 
     found = await read_each(expected, read)
-    existing = {key: it for key, it in found.items() if it and not it.deletion_timestamp}
-    return Facts(ready_among(pods), existing)
+    existing = {key: it for key, it in found.items() if it}
+    has_drivers = any(each.csi_drivers for each in existing.values())
+    csi_node = await client.find(CSI_NODES, node.name) if has_drivers else None
+    return Facts(ready_among(pods), existing, node, csi_node)
 
 
 def missing(facts: Facts, earlier_boot: Mapping[str, str]) -> Iterator[str]:
@@ -47,15 +52,34 @@ def missing(facts: Facts, earlier_boot: Mapping[str, str]) -> Iterator[str]:
     A reboot can leave a pod's Ready behind. `earlier_boot` has the runs that are known to be old,
     so no clock is asked.
     """
-    for key in facts.daemon_sets:
+    for key, provides in facts.daemon_sets.items():
         if key not in facts.ready:
             yield f"DaemonSet {key} to be ready"
         elif set(facts.ready[key].split()) <= set(earlier_boot.get(key, "").split()):
             yield f"DaemonSet {key} to be ready in this boot"
+        elif provides.problem:
+            yield f"DaemonSet {key} to have its annotation corrected ({provides.problem})"
+        else:
+            for each in provides.missing_on(facts.node, facts.csi_node):
+                yield f"DaemonSet {key} to provide {each}"
+
+
+class _Template(Wire):
+    metadata: Metadata = Metadata()
+
+
+class _Spec(Wire):
+    template: _Template
 
 
 class _DaemonSet(Wire):
     metadata: Metadata
+    spec: _Spec
 
 
-_DAEMON_SETS = resources.DAEMON_SETS.decoded(_DaemonSet, lambda it: it.metadata)
+def _provisions(it: _DaemonSet) -> Provisions | None:
+    deleting = it.metadata.deletion_timestamp
+    return None if deleting else Provisions.of(it.metadata, it.spec.template.metadata)
+
+
+_DAEMON_SETS = resources.DAEMON_SETS.decoded(_DaemonSet, _provisions)
