@@ -13,7 +13,7 @@ from nodekeeper_common.nodes.taints import Taint
 _HOSTNAME = "kubernetes.io/hostname"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Site:
     """A node, and all that is kept of the pods on it."""
 

@@ -15,7 +15,7 @@ from node_refresh.resources.pods import on_node
 from node_refresh.room.decoding import NAMESPACE_LABELS, TENANTS, VOLUME_NAMES, VOLUME_REACH
 from node_refresh.room.fit import Site, why_barred, why_pinned
 from node_refresh.room.neighbours import Census, Neighbours
-from node_refresh.room.simulation import Refusals, without_place
+from node_refresh.room.simulation import Refusals, Simulation
 from node_refresh.room.tenants import Needs, Peers, Tenant, Terms
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.labels import WORD_PATTERN
@@ -122,20 +122,25 @@ class Scout:
         vacated: Mapping[str, Sequence[Tenant]],
     ) -> dict[str, Refusals]:
         """Tries a few nodes, and more for the pods that find no place, until there are no more."""
-        everyone, most = (*ahead, *pods), _FIRST_LOOK
-        names = dict.fromkeys(islice(self._nodes, most))
+        everyone, names = (*ahead, *pods), dict.fromkeys(islice(self._nodes, _FIRST_LOOK))
         await self._read_sites([*names, node.name])
         while True:
             await self._count_peers(everyone)
             sites = [self._sites[it] for it in names if it != node.name and it not in self._closed]
-            refused = without_place(pods, ahead, sites, Neighbours(everyone, self._census, vacated))
-            tried, wanting = len(names), dict.fromkeys(it.needs for it in pods if it.uid in refused)
-            while len(names) == tried:
-                found = [await self._search(needs, most) for needs in wanting]
-                names |= dict.fromkeys(name for each in found for name in each)
-                if len(names) == tried and all(len(each) < most for each in found):
+            simulation = Simulation(pods, ahead, sites, Neighbours(everyone, self._census, vacated))
+            if not (left := simulation.some_without_place()):
+                return {}
+            if not (more := await self._more_for(left, names)):
+                refused = simulation.without_place()
+                if not (more := await self._more_for([p for p in pods if p.uid in refused], names)):
                     return refused
-                most *= 4
+            names |= more
+
+    async def _more_for(self, pods: Sequence[Tenant], tried: Collection[str]) -> dict[str, None]:
+        """Nodes that could take one of these. Empty only if there are no more in the cluster."""
+        most = 2 * len(tried) + 1
+        found = [await self._search(needs, most) for needs in dict.fromkeys(p.needs for p in pods)]
+        return {name: None for each in found for name in each if name not in tried}
 
     async def _search(self, needs: Needs, most: int) -> list[str]:
         search = self._searches.setdefault(needs, _Search(iter(self._nodes.values())))

@@ -9,7 +9,7 @@ from random import Random
 
 from node_refresh.room.fit import Site, why_barred
 from node_refresh.room.neighbours import Neighbours
-from node_refresh.room.tenants import Tenant
+from node_refresh.room.tenants import Needs, Tenant
 
 _SHUFFLES = 4
 
@@ -17,45 +17,72 @@ Refusals = dict[str, str]
 """Why each node that its own rules allow would not take a pod."""
 
 
-def without_place(
-    pods: Sequence[Tenant], ahead: Sequence[Tenant], sites: Sequence[Site], neighbours: Neighbours
-) -> dict[str, Refusals]:
-    """By UID, the pods to leave out so that the rest fit. Those `ahead` get their room first."""
-    allowed = {
-        rules: [site.node.name for site in sites if not why_barred(rules, site.node)]
-        for rules in {pod.needs.rules for pod in (*ahead, *pods)}
-    }
+class Simulation:
+    """The pods `ahead` get their room first."""
 
-    def attempt(order: Sequence[Tenant]) -> dict[str, Refusals]:
-        room = {site.node.name: site.copy() for site in sites}
-        choices = {rules: [room[name] for name in names] for rules, names in allowed.items()}
-        neighbours.reset()
-        waiting, before = [*ahead, *order], None
-        while len(waiting) != before:  # One pod's arrival can be what another waits for.
-            before = len(waiting)
-            waiting = [it for it in waiting if not _place(it, choices[it.needs.rules], neighbours)]
-        return {
-            pod.uid: {
-                site.node.name: site.lack(pod.needs) or neighbours.objection(pod, site.node) or ""
-                for site in choices[pod.needs.rules]
-            }
-            for pod in waiting
-            if pod.uid in ours
+    def __init__(
+        self,
+        pods: Sequence[Tenant],
+        ahead: Sequence[Tenant],
+        sites: Sequence[Site],
+        neighbours: Neighbours,
+    ) -> None:
+        self._pods, self._ahead, self._neighbours = pods, ahead, neighbours
+        self._sites = {site.node.name: site for site in sites}
+        self._allowed = {
+            rules: [name for name, site in self._sites.items() if not why_barred(rules, site.node)]
+            for rules in {pod.needs.rules for pod in (*ahead, *pods)}
         }
 
-    ours, found = {pod.uid for pod in pods}, dict[str, Refusals]()
-    while rest := [pod for pod in pods if pod.uid not in found]:
-        if not (worst := max(map(attempt, _orders(rest)), key=len)):
-            break
-        found |= worst
-    return found
+    def some_without_place(self) -> list[Tenant]:
+        """From the first order that leaves any. That is enough to know where to look further."""
+        attempts = (self._attempt(order)[0] for order in _orders(self._pods))
+        return next(filter(None, attempts), [])
+
+    def without_place(self) -> dict[str, Refusals]:
+        """By UID, the pods to leave out so that the rest fit in every order."""
+        found: dict[str, Refusals] = {}
+        while rest := [pod for pod in self._pods if pod.uid not in found]:
+            worst = max(_orders(rest), key=lambda order: len(self._attempt(order)[0]))
+            left, sites = self._attempt(worst)
+            if not left:
+                break
+            for pod in left:
+                found[pod.uid] = {
+                    name: sites[name].lack(pod.needs)
+                    or self._neighbours.objection(pod, sites[name].node)
+                    or ""
+                    for name in self._allowed[pod.needs.rules]
+                }
+        return found
+
+    def _attempt(self, order: Sequence[Tenant]) -> tuple[list[Tenant], dict[str, Site]]:
+        """Those of `order` that are left without a place, and the nodes as they then are."""
+        sites = {name: site.copy() for name, site in self._sites.items()}
+        choices: dict[Needs, list[Site]] = {}
+
+        def place(pod: Tenant) -> bool:
+            if pod.needs not in choices:
+                choices[pod.needs] = [sites[name] for name in self._allowed[pod.needs.rules]]
+            return _place(pod, choices[pod.needs], self._neighbours)
+
+        self._neighbours.reset()
+        waiting, before = [*self._ahead, *order], None
+        while len(waiting) != before:  # One pod's arrival can be what another waits for.
+            before = len(waiting)
+            waiting = [pod for pod in waiting if not place(pod)]
+        ours = {pod.uid for pod in order}
+        return [pod for pod in waiting if pod.uid in ours], sites
 
 
-def _place(pod: Tenant, sites: Sequence[Site], neighbours: Neighbours) -> bool:
+def _place(pod: Tenant, sites: list[Site], neighbours: Neighbours) -> bool:
+    """Drops from `sites` those that are too full, since they only get fuller."""
     requests = dict(pod.needs.requests)
     cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)
     for site in sorted(sites, key=lambda site: -site.left_after(cpu, memory)):
-        if not (site.lack(pod.needs) or neighbours.objection(pod, site.node)):
+        if site.lack(pod.needs):
+            sites.remove(site)
+        elif not neighbours.objection(pod, site.node):
             site.take(pod)
             neighbours.place(pod, site.node)
             return True
