@@ -55,7 +55,7 @@ def cluster(seed: int) -> Cluster:
             wanted -= cpu
         apps.append(app)
     made.pods = list(_settled(made, dice))
-    return made
+    return made if made.pods else cluster(seed + 1_000_000)
 
 
 def _settled(made: Cluster, dice: Random) -> Iterator[Json]:

@@ -68,7 +68,7 @@ async def test_the_rest_wait_for_the_canary_to_stay_well_and_for_approval(sandbo
     broken = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.node == "a")
     await storage_is(False)
     replica = await start(sandbox)
-    await until_status(sandbox, "Failed", "DaemonSet default/storage is not ready")
+    await until_status(sandbox, "Failed", "DaemonSet default/storage to be ready")
     broken.lift()
     await storage_is(True)
     move_clock(replica, seconds=20)

@@ -26,6 +26,7 @@ from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.decision import Start, decide
 from node_refresh.scheduling.survey import survey
 from node_refresh_builders import KARPENTER, NOW, POOL, SETTINGS, a_node, a_pod, a_refresh, view_of
+from nodekeeper_common.api.objects import Metadata
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 CYCLE = Cycle("cycle", NOW - HOUR)
@@ -94,10 +95,10 @@ STATUSES = mostly(
 
 
 class Gathered(Reader):
-    """The facts, as if they had been read. It also stands in for the controller's own pod."""
+    """The facts, as if they had been read. It stands in for the client and our own pod too."""
 
     def __init__(self, pods, *, node=None, allowed=True, has_standby=True):
-        super().__init__(None, self, SETTINGS)
+        super().__init__(self, self, SETTINGS)
         self._pods, self._budgets = pods, {"default": []}
         self.node, self._allowed, self._has_standby = node, allowed, has_standby
 
@@ -111,6 +112,9 @@ class Gathered(Reader):
         big = [pod for pod in self._pods[node.name] if pod.name == "big"]
         lost = [(SimpleNamespace(key=pod.key, workload="big"), "not enough cpu") for pod in big]
         return Room(lost, {"big"})
+
+    async def find(self, resource, name, namespace):
+        return Metadata(name=name)
 
     async def may(self, permission):
         return self._allowed

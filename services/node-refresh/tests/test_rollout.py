@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from node_refresh.checks import canary, room
+from node_refresh.checks import canary, daemons, room
 from node_refresh.checks import pods as pods_check
 from node_refresh.checks.holds import Caution, NodeHold, Wait
 from node_refresh.forecast import casualties
@@ -252,7 +252,7 @@ def test_a_node_without_room_holds_up_neither_a_retry_nor_the_next_cycle():
 
 
 def storage(**fields):
-    return a_pod("storage", "DaemonSet", **{"ready": True, **fields})
+    return a_pod("storage", "DaemonSet", **{"ready": True, "run": "first", **fields})
 
 
 def after_canary(**rules):
@@ -261,8 +261,11 @@ def after_canary(**rules):
 
 
 def soak(refresh, pods, later, nodes=THREE):
+    """Only the DaemonSets of these pods exist."""
+    existing = {pod.key: None for pod in pods if pod.name == "storage"}
+    seen = canary.Seen(pods, daemons.Facts(daemons.ready_among(pods), existing))
     view = view_of(nodes, refresh, at=NOW + later)
-    holds = (*canary.check(refresh, view), *canary.judge(refresh, {"a": pods}, view))
+    holds = (*canary.check(refresh, view), *canary.judge(refresh, {"a": seen}, view))
     return [(each.reason, each.next) for each in holds]
 
 

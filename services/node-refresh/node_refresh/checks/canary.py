@@ -4,22 +4,31 @@ A break in a canary's readiness stops the cycle, and the soak begins again when 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from node_refresh.checks import daemons
 from node_refresh.checks.holds import Wait
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.resources.pods import Pod
 from node_refresh.resources.refresh import CanaryNode, Phase, Refresh
 from nodekeeper_common.clock import format_time
-from nodekeeper_common.concurrency import read_each
+from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing, with_reasons
 
 FAILED = "CanaryFailed"
 # Pods are not watched.
 _RECHECK = timedelta(seconds=15)
 
-Facts = Mapping[str, Sequence[Pod]]
+
+@dataclass(frozen=True)
+class Seen:
+    pods: Sequence[Pod]
+    daemon_sets: daemons.Facts
+
+
+Facts = Mapping[str, Seen]
 
 
 def refreshed(refresh: Refresh) -> list[CanaryNode]:
@@ -39,15 +48,10 @@ def is_soaking(refresh: Refresh) -> bool:
     return bool(refresh.spec.canary and cycle and not cycle.soaked and not wants_more(refresh))
 
 
-def ready_daemon_sets(pods: Sequence[Pod]) -> tuple[str, ...]:
-    return tuple(sorted({name for name, pod in _of_daemon_sets(pods) if pod.ready}))
-
-
 def check(refresh: Refresh, view: View) -> Iterator[Wait]:
     failed = {}
     for canary in (each for each in refreshed(refresh) if not each.deleted):
-        node = view.pools.nodes.get(canary.name)
-        if not node or node.uid != canary.uid:
+        if not (node := _node_of(canary, view)):
             failed[canary.name] = "gone"
         elif not node.ready:
             failed[canary.name] = "not Ready"
@@ -58,16 +62,23 @@ def check(refresh: Refresh, view: View) -> Iterator[Wait]:
 
 
 async def gather(refresh: Refresh, view: View, reader: Reader) -> Facts:
-    return await read_each((it.name for it in refreshed(refresh) if it.daemon_sets), reader.pods_on)
+    found = {}
+    for canary in refreshed(refresh):
+        if canary.daemon_sets and (node := _node_of(canary, view)):
+            pods = await reader.pods_on(node.name)
+            # Whether a DaemonSet still exists matters only if it is not ready.
+            unready = sorted(set(canary.daemon_sets) - daemons.ready_among(pods).keys())
+            found[node.name] = Seen(pods, await daemons.gather(reader.client, node, pods, unready))
+    return found
 
 
-def judge(refresh: Refresh, pods: Facts, view: View) -> Iterator[Wait]:
+def judge(refresh: Refresh, facts: Facts, view: View) -> Iterator[Wait]:
     rules, cycle, canaries = refresh.spec.canary, refresh.cycle, refreshed(refresh)
-    failed = {it.name: why for it in canaries if (why := _why_unwell(it, pods.get(it.name, ())))}
-    if failed:
+    missing = {name: listing(daemons.missing(it.daemon_sets, {})) for name, it in facts.items()}
+    if failed := {name: f"waiting for {what}" for name, what in missing.items() if what}:
         yield _stop(failed, view.now + _RECHECK)
     elif rules and cycle and is_soaking(refresh):
-        since = max(_well_since(each, pods.get(each.name, ()), view) for each in canaries)
+        since = max(_well_since(each, facts.get(each.name), view) for each in canaries)
         names, again = listing(each.name for each in canaries), view.now + _RECHECK
         if view.now < (over := since + timedelta(seconds=rules.soak_seconds)):
             message = f"watching the canaries ({names}) until {format_time(over)}"
@@ -97,23 +108,18 @@ def _stop(failed: Mapping[str, str], until: datetime | None) -> Wait:
     )
 
 
-def _of_daemon_sets(pods: Sequence[Pod]) -> Iterator[tuple[str, Pod]]:
-    for pod in pods:
-        if pod.owner and pod.owner.kind == "DaemonSet" and not pod.terminating:
-            yield f"{pod.namespace}/{pod.owner.name}", pod
+def _node_of(canary: CanaryNode, view: View) -> Node | None:
+    node = view.pools.nodes.get(canary.name)
+    return node if node and node.uid == canary.uid else None
 
 
-def _why_unwell(canary: CanaryNode, pods: Sequence[Pod]) -> str | None:
-    # One with no pod there has been deleted, or no longer wants this node.
-    watched = {name for name, _ in _of_daemon_sets(pods)}.intersection(canary.daemon_sets)
-    unready = sorted(watched.difference(ready_daemon_sets(pods)))
-    return f"DaemonSet {listing(unready)} is not ready" if unready else None
-
-
-def _well_since(canary: CanaryNode, pods: Sequence[Pod], view: View) -> datetime:
+def _well_since(canary: CanaryNode, seen: Seen | None, view: View) -> datetime:
     """The stamps show a break that came and went between two looks."""
-    node = None if canary.deleted else view.pools.nodes.get(canary.name)
-    stamps = [pod.ready_changed for it, pod in _of_daemon_sets(pods) if it in canary.daemon_sets]
-    stamps += [canary.refreshed, node.ready_changed if node else None]
+    node = _node_of(canary, view)
+    stamps = [canary.refreshed, node.ready_changed if node else None]
+    pods = seen.pods if seen else ()
+    stamps += (
+        it.ready_changed for it in pods if daemons.ready_among([it]).keys() & canary.daemon_sets
+    )
     # The node's own clock wrote them, and may be ahead.
     return max((at for at in stamps if at and at <= view.now), default=view.now)

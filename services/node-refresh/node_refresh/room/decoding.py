@@ -254,7 +254,6 @@ class _VolumeAffinity(Wire):
 
 
 class _StorageSpec(Wire):
-    volume_name: str = ""
     node_affinity: _VolumeAffinity = _VolumeAffinity()
 
 
@@ -271,7 +270,6 @@ def _reach(volume: _Storage) -> Terms:
 
 
 TENANTS = resources.PODS.decoded(_Pod, _tenant)
-VOLUME_NAMES = resources.VOLUME_CLAIMS.decoded(_Storage, lambda claim: claim.spec.volume_name)
 VOLUME_REACH = resources.VOLUMES.decoded(_Storage, _reach)
 NAMESPACE_LABELS = resources.NAMESPACES.decoded(
     _Namespace, lambda each: (each.metadata.name, each.metadata.labels)

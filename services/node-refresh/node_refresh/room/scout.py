@@ -12,7 +12,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from node_refresh.resources.pods import on_node
-from node_refresh.room.decoding import NAMESPACE_LABELS, TENANTS, VOLUME_NAMES, VOLUME_REACH
+from node_refresh.resources.volumes import CLAIMED_VOLUMES
+from node_refresh.room.decoding import NAMESPACE_LABELS, TENANTS, VOLUME_REACH
 from node_refresh.room.fit import Site, why_barred, why_pinned
 from node_refresh.room.neighbours import Census, Neighbours
 from node_refresh.room.simulation import Refusals, Simulation
@@ -219,7 +220,7 @@ class Scout:
 
     async def _with_volumes(self, pods: Sequence[Tenant]) -> list[Tenant]:
         async def reach(claim: tuple[str, str]) -> Terms | None:
-            name = await self._client.find(VOLUME_NAMES, claim[1], namespace=claim[0])
+            name = await self._client.find(CLAIMED_VOLUMES, claim[1], namespace=claim[0])
             return await self._client.find(VOLUME_REACH, name) if name else None
 
         def bound(pod: Tenant) -> Tenant:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from node_refresh.checks import canary
+from node_refresh.checks import canary, daemons
 from node_refresh.resources.pods import Pod
 from node_refresh.resources.progress import Result
 from node_refresh.resources.refresh import CanaryNode, Claim, Refresh, Status
@@ -18,7 +18,7 @@ def starting(refresh: Refresh, node: Node, pods: Sequence[Pod]) -> Status:
     if not (cycle := refresh.cycle):
         return refresh.status
     if canary.wants_more(refresh):
-        new = CanaryNode(node.name, node.uid, canary.ready_daemon_sets(pods))
+        new = CanaryNode(node.name, node.uid, tuple(daemons.ready_among(pods)))
         cycle = replace(cycle, canaries=(*canary.refreshed(refresh), new))
     elif canary.is_soaking(refresh):
         cycle = replace(cycle, soaked=True)

@@ -15,7 +15,7 @@ from nodekeeper_common.nodes.node import Node
 
 # Pods are not watched, so the room that one leaves behind is found only by looking.
 _AGAIN = timedelta(seconds=30)
-_SHORTEST_REST, _LONGEST_REST = timedelta(seconds=1), timedelta(minutes=5)
+_SHORTEST_REST, _LONGEST_REST = timedelta(seconds=1), timedelta(minutes=15)
 _REST_FACTOR = 10
 
 
