@@ -11,8 +11,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from myapp_operator.resources.pods import LONGEST_TROUBLE, TroubledPod
-from nodekeeper_common.api import resources
+from nodekeeper_common import log
 from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.resources import EVENTS
+from nodekeeper_common.errors import ApiError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=2), timedelta(minutes=1)
 
@@ -53,7 +55,11 @@ class Complaints:
         return found
 
     async def _look(self, client: Client, reason: str, namespace: str) -> None:
-        events = await client.list(resources.EVENTS, namespace=namespace, fields=f"reason={reason}")
+        try:
+            events = await client.list(EVENTS, namespace=namespace, fields=f"reason={reason}")
+        except ApiError as cause:  # An explanation must not hold up the work.
+            log.warning("cannot read Events", namespace=namespace, error=str(cause))
+            return
         for event in sorted(events, key=lambda each: each.get("lastTimestamp") or ""):
             if (key := (event["involvedObject"].get("uid"), reason)) in self._messages:
                 self._messages[key] = event.get("message", "")

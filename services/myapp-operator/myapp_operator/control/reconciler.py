@@ -99,14 +99,14 @@ class Reconciler:
 
     def _surroundings(self, app: MyApp, memory: Memory, now: datetime) -> Surroundings:
         deployment, budget = self._own(app, Kind.DEPLOYMENT), self._own(app, Kind.BUDGET)
-        ready, wanted = (0, 0)
+        ready = wanted = 0
         if deployment and budget:
             ready, wanted = deployment.rollout.ready_replicas, deployment.replicas
         memory.shortage = drain_safety.shortage_now(memory.shortage, ready, wanted, now)
         if (most := drain_safety.most_unavailable(memory.shortage, now)) > 1:
             message = (
-                f"Pods have been missing for {format_duration(drain_safety.PATIENCE)}, so the "
-                "budget is to let a drain take one more"
+                f"Pods have been missing for {format_duration(drain_safety.PATIENCE)}, so a "
+                "drain may take one more"
             )
             self.events.emit(MY_APPS, app, "BudgetLoosened", message, warning=True, once=True)
         return Surroundings(

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from myapp_operator.policy.claims import Claims, entry
 from myapp_operator.policy.drain_safety import shape_drain_safety
 from myapp_operator.policy.gaps import Gap, gaps_between
+from myapp_operator.policy.own_fields import OwnFields, entry
 from myapp_operator.policy.pod import PORT_NAME, shape_pod
 from myapp_operator.resources.apps import MyApp, pod_labels
-from myapp_operator.resources.children import CLAIMS_ANNOTATION, Kind
+from myapp_operator.resources.children import OWN_FIELDS_ANNOTATION, Kind
 from myapp_operator.resources.spec import Ingress, Spec
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.api.resources import MY_APPS
@@ -46,28 +46,28 @@ class Blueprint:
         owner.update(apiVersion=MY_APPS.api_version, kind=MY_APPS.kind, name=self.app.name)
         owner.update(controller=True, blockOwnerDeletion=True)
         annotations = metadata.setdefault("annotations", {})
-        claims = Claims(annotations.get(CLAIMS_ANNOTATION))
+        own = OwnFields(annotations.get(OWN_FIELDS_ANNOTATION))
         match self.kind:
             case Kind.DEPLOYMENT:
-                self._shape_deployment(body, claims)
+                self._shape_deployment(body, own)
             case Kind.SERVICE:
                 self._shape_service(body)
             case Kind.BUDGET:
                 self._shape_budget(body)
             case Kind.INGRESS if self.spec.ingress:
-                self._shape_ingress(body, self.spec.ingress, claims)
-        annotations[CLAIMS_ANNOTATION] = str(claims)
+                self._shape_ingress(body, self.spec.ingress, own)
+        annotations[OWN_FIELDS_ANNOTATION] = str(own)
         return manifest
 
-    def _shape_deployment(self, deployment: Json, claims: Claims) -> None:
+    def _shape_deployment(self, deployment: Json, own: OwnFields) -> None:
         labels, safe = pod_labels(self.app.name), bool(self.spec.drain_safe)
         deployment["replicas"] = self.spec.replicas
         deployment.setdefault("selector", {"matchLabels": labels})
         template = deployment.setdefault("template", {})
         template.setdefault("metadata", {}).setdefault("labels", {}).update(labels)
         pod = template.setdefault("spec", {})
-        shape_pod(pod, self.spec, claims)
-        shape_drain_safety(pod, labels, claims, wanted=safe, sleep_action=self.sleep_action)
+        shape_pod(pod, self.spec, own)
+        shape_drain_safety(pod, labels, own, wanted=safe, sleep_action=self.sleep_action)
 
     def _shape_service(self, service: Json) -> None:
         service.update(type="ClusterIP", selector=pod_labels(self.app.name))
@@ -91,10 +91,10 @@ class Blueprint:
         budget["unhealthyPodEvictionPolicy"] = "AlwaysAllow"
         budget["selector"] = {"matchLabels": pod_labels(self.app.name)}
 
-    def _shape_ingress(self, body: Json, ingress: Ingress, claims: Claims) -> None:
+    def _shape_ingress(self, body: Json, ingress: Ingress, own: OwnFields) -> None:
         service = {"name": Kind.SERVICE.name_for(self.app), "port": {"number": _SERVICE_PORT}}
         path = {"path": "/", "pathType": "Prefix", "backend": {"service": service}}
         body["rules"] = [{"host": ingress.host, "http": {"paths": [path]}}]
-        claims.put(body, "ingressClassName", ingress.class_name or None)
+        own.put(body, "ingressClassName", ingress.class_name or None)
         tls = [{"hosts": [ingress.host], "secretName": ingress.tls_secret}]
-        claims.put(body, "tls", tls if ingress.tls_secret else None)
+        own.put(body, "tls", tls if ingress.tls_secret else None)

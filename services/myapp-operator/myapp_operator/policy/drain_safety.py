@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from myapp_operator.policy.claims import Claims, value_at
+from myapp_operator.policy.own_fields import OwnFields, value_at
 from myapp_operator.policy.pod import app_container
 from nodekeeper_common.api.objects import Json
 
@@ -18,7 +18,7 @@ _DEFAULT_GRACE_SECONDS = 30
 
 
 def shape_drain_safety(
-    pod: Json, labels: dict[str, str], claims: Claims, *, wanted: bool, sleep_action: bool
+    pod: Json, labels: dict[str, str], own: OwnFields, *, wanted: bool, sleep_action: bool
 ) -> None:
     # Preferences only: a rule could leave an evicted pod with nowhere to go. And each revision
     # by itself, or the pods that a rollout removes would decide where the new ones land.
@@ -29,9 +29,9 @@ def shape_drain_safety(
     ]
     # The scheduler applies neither constraint to a node without a zone.
     apart = [{"weight": 100, "podAffinityTerm": {"topologyKey": _NODE, **peers}}]
-    claims.offer(pod, ("topologySpreadConstraints",), spread if wanted else None)
-    claims.offer(pod, _APART, apart if wanted else None)
-    claims.offer(app_container(pod), _PRE_STOP, _linger(pod, sleep_action) if wanted else None)
+    own.offer(pod, ("topologySpreadConstraints",), spread if wanted else None)
+    own.offer(pod, _APART, apart if wanted else None)
+    own.offer(app_container(pod), _PRE_STOP, _linger(pod, sleep_action) if wanted else None)
 
 
 def _linger(pod: Json, sleep_action: bool) -> Json | None:

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import msgspec
 
-from myapp_operator.policy.claims import Claims, entry, set_unless_empty
+from myapp_operator.policy.own_fields import OwnFields, entry, set_unless_empty
 from myapp_operator.resources import variables
 from myapp_operator.resources.pods import FILES_VOLUME
 from myapp_operator.resources.spec import Files, Resources, Scheduling, Security, Source, Spec
@@ -27,22 +27,22 @@ def app_container(pod: Json) -> Json:
     return entry(pod.setdefault("containers", []), "name", "app")
 
 
-def shape_pod(pod: Json, spec: Spec, claims: Claims) -> None:
+def shape_pod(pod: Json, spec: Spec, own: OwnFields) -> None:
     container = app_container(pod)
     container["image"] = spec.image
-    claims.put(container, "command", None if spec.command is None else list(spec.command))
-    claims.put(container, "args", None if spec.args is None else list(spec.args))
-    _shape_environment(container, spec, claims)
+    own.put(container, "command", None if spec.command is None else list(spec.command))
+    own.put(container, "args", None if spec.args is None else list(spec.args))
+    _shape_environment(container, spec, own)
     _shape_port(container, spec.container_port)
-    _shape_resources(container.setdefault("resources", {}), spec.resources or Resources(), claims)
-    _shape_probes(container, spec, claims)
+    _shape_resources(container.setdefault("resources", {}), spec.resources or Resources(), own)
+    _shape_probes(container, spec, own)
     _shape_folders(pod, container, spec)
-    _shape_identity(pod, spec, claims)
-    _shape_security(pod, container, spec.security or Security(), claims)
-    _shape_scheduling(pod, spec.scheduling or Scheduling(), claims)
+    _shape_identity(pod, spec, own)
+    _shape_security(pod, container, spec.security or Security(), own)
+    _shape_scheduling(pod, spec.scheduling or Scheduling(), own)
 
 
-def _shape_environment(container: Json, spec: Spec, claims: Claims) -> None:
+def _shape_environment(container: Json, spec: Spec, own: OwnFields) -> None:
     def reference(source: Source) -> Json:
         kind = "secretRef" if source.secret else "configMapRef"
         return {kind: {"name": source.secret or source.config_map}}
@@ -51,7 +51,7 @@ def _shape_environment(container: Json, spec: Spec, claims: Claims) -> None:
     entries = [_filled({"name": name, "value": env[name]}) for name in variables.in_order(env)]
     set_unless_empty(container, "env", entries)
     sources = None if spec.env_from is None else list(map(reference, spec.env_from))
-    claims.put(container, "envFrom", sources)
+    own.put(container, "envFrom", sources)
 
 
 def _shape_port(container: Json, number: int) -> None:
@@ -62,7 +62,7 @@ def _shape_port(container: Json, number: int) -> None:
         entry(ports, "name", PORT_NAME).update(containerPort=number, protocol="TCP")
 
 
-def _shape_resources(resources: Json, wanted: Resources, claims: Claims) -> None:
+def _shape_resources(resources: Json, wanted: Resources, own: OwnFields) -> None:
     for group, key, quantity in (
         ("requests", "cpu", wanted.cpu),
         ("requests", "memory", wanted.memory),
@@ -72,10 +72,10 @@ def _shape_resources(resources: Json, wanted: Resources, claims: Claims) -> None
         amounts, text = resources.get(group, {}), None if quantity is None else str(quantity)
         if text and key in amounts and thousandths(amounts[key]) == thousandths(text):
             text = amounts[key]  # The API server spells 0.5 as 500m.
-        claims.put(resources, (group, key), text)
+        own.put(resources, (group, key), text)
 
 
-def _shape_probes(container: Json, spec: Spec, claims: Claims) -> None:
+def _shape_probes(container: Json, spec: Spec, own: OwnFields) -> None:
     """Only what is asked is ours, so timings that someone has tuned stay."""
     port = spec.container_port
     for name, timing in _PROBES.items():
@@ -85,12 +85,12 @@ def _shape_probes(container: Json, spec: Spec, claims: Claims) -> None:
         }
         if spec.health_path:
             request = {**existing.get("httpGet", {}), "path": spec.health_path, "port": port}
-            claims.put(container, name, {**kept, "httpGet": request})
+            own.put(container, name, {**kept, "httpGet": request})
         elif spec.drain_safe and name == "readinessProbe":
             # Or a new pod would get requests, and let an old one go, before it listens.
-            claims.offer(container, (name,), {**kept, "tcpSocket": {"port": port}})
+            own.offer(container, (name,), {**kept, "tcpSocket": {"port": port}})
         else:
-            claims.put(container, name, None)
+            own.put(container, name, None)
 
 
 def _shape_folders(pod: Json, container: Json, spec: Spec) -> None:
@@ -140,37 +140,37 @@ def _by_name(entries: Iterable[Json]) -> list[Json]:
     return sorted(entries, key=lambda each: each["name"])
 
 
-def _shape_identity(pod: Json, spec: Spec, claims: Claims) -> None:
+def _shape_identity(pod: Json, spec: Spec, own: OwnFields) -> None:
     account, secrets = spec.service_account_name or None, spec.image_pull_secrets
     pod["automountServiceAccountToken"] = account is not None
     # The API server fills in each of these from the other.
-    claims.put(pod, "serviceAccountName", account)
-    claims.put(pod, "serviceAccount", account)
+    own.put(pod, "serviceAccountName", account)
+    own.put(pod, "serviceAccount", account)
     named = None if secrets is None else [{"name": name} for name in secrets]
-    claims.put(pod, "imagePullSecrets", named)
+    own.put(pod, "imagePullSecrets", named)
 
 
-def _shape_security(pod: Json, container: Json, security: Security, claims: Claims) -> None:
+def _shape_security(pod: Json, container: Json, security: Security, own: OwnFields) -> None:
     context = pod.setdefault("securityContext", {})
-    claims.put(context, "runAsUser", security.run_as_user)
+    own.put(context, "runAsUser", security.run_as_user)
     for parent, path, value in (
         (context, ("runAsNonRoot",), True),
         (context, ("seccompProfile",), {"type": "RuntimeDefault"}),
         (container, ("securityContext", "allowPrivilegeEscalation"), False),
         (container, ("securityContext", "capabilities", "drop"), ["ALL"]),
     ):
-        claims.put(parent, path, value if security.restricted else None)
+        own.put(parent, path, value if security.restricted else None)
 
 
-def _shape_scheduling(pod: Json, scheduling: Scheduling, claims: Claims) -> None:
+def _shape_scheduling(pod: Json, scheduling: Scheduling, own: OwnFields) -> None:
     wanted = scheduling.node_selector or {}
     for key in wanted.keys() | pod.get("nodeSelector", {}).keys():
-        claims.put(pod, ("nodeSelector", key), wanted.get(key))
-    claims.put(pod, "priorityClassName", scheduling.priority_class or None)
-    claims.put(pod, "schedulerName", scheduling.scheduler_name or None)
+        own.put(pod, ("nodeSelector", key), wanted.get(key))
+    own.put(pod, "priorityClassName", scheduling.priority_class or None)
+    own.put(pod, "schedulerName", scheduling.scheduler_name or None)
     pod.setdefault("schedulerName", "default-scheduler")
     tolerations = msgspec.to_builtins(scheduling.tolerations)
-    claims.put(pod, "tolerations", None if tolerations is None else list(map(_filled, tolerations)))
+    own.put(pod, "tolerations", None if tolerations is None else list(map(_filled, tolerations)))
 
 
 def _filled(fields: Json) -> Json:

@@ -16,7 +16,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire, key_of
 
-CLAIMS_ANNOTATION = "myapps.example.com/claimed-fields"
+OWN_FIELDS_ANNOTATION = "myapps.example.com/claimed-fields"
 """On every child. With our two labels, it is the mark by which a child is taken back."""
 
 
@@ -122,7 +122,9 @@ def _encode_editable(child: _Child) -> bytes:
     metadata = child.metadata
     kept = {
         "labels": metadata.labels,
-        "annotations": {k: v for k, v in metadata.annotations.items() if k == CLAIMS_ANNOTATION},
+        "annotations": {
+            k: v for k, v in metadata.annotations.items() if k == OWN_FIELDS_ANNOTATION
+        },
         "ownerReferences": metadata.owner_references,
     }
     return msgspec.json.encode({"metadata": kept, "spec": child.spec})
@@ -161,7 +163,7 @@ def _from_wire(kind: Kind, child: _Child) -> Child | None:
         selector=selector,
         owner_uid=owner_uid,
         orphan=not owner_uid,
-        marked=CLAIMS_ANNOTATION in metadata.annotations,
+        marked=OWN_FIELDS_ANNOTATION in metadata.annotations,
         terminating=metadata.deletion_timestamp is not None,
         finalizers=metadata.finalizers,
         generation=metadata.generation,

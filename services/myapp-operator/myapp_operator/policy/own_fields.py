@@ -16,21 +16,21 @@ _FIRST_FIELDS = (
 )
 
 
-class Claims:
+class OwnFields:
     def __init__(self, stored: str | None) -> None:
         self._before = None if stored is None else set(stored.split(","))
         self._now: list[str] = []
 
-    def held(self, claim: str) -> bool:
-        return claim.startswith(_FIRST_FIELDS) if self._before is None else claim in self._before
+    def held(self, field: str) -> bool:
+        return field.startswith(_FIRST_FIELDS) if self._before is None else field in self._before
 
     def put(self, parent: Json, path: tuple[str, ...] | str, value: object) -> None:
         """Set a field. None removes it if we set it, and leaves it if someone else did."""
         keys = (path,) if isinstance(path, str) else path
-        claim = ".".join(keys)
+        field = ".".join(keys)
         if value is not None:
-            self._now.append(claim)
-        if value is not None or self.held(claim):
+            self._now.append(field)
+        if value is not None or self.held(field):
             _set(parent, keys, value)
 
     def offer(self, parent: Json, path: tuple[str, ...], value: object) -> None:
