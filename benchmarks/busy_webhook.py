@@ -6,6 +6,7 @@ import base64
 import json
 import ssl
 import time
+from pathlib import Path
 from statistics import median
 
 import uvloop
@@ -34,6 +35,11 @@ async def slowest_of_a_burst(port: int, tls: ssl.SSLContext, connections: int) -
     return time.monotonic() - started
 
 
+def cpu_seconds(pid: int) -> float:
+    """The operator's share of a wait, which other load on the machine changes far less."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 async def measure(apps: int, connections: int) -> None:
     async with open_sandbox(controllers=False) as sandbox:
         await for_each(range(apps), lambda number: sandbox.apply(objects.my_app(f"app-{number}")))
@@ -44,23 +50,28 @@ async def measure(apps: int, connections: int) -> None:
         )
         tls = ssl.create_default_context(cadata=base64.b64decode(secret["data"]["ca.crt"]).decode())
 
-        async def burst() -> float:
+        async def burst() -> tuple[float, float]:
             await asyncio.sleep(1)
-            return await slowest_of_a_burst(replica.webhook_port or 0, tls, connections)
+            before = cpu_seconds(replica.pid)
+            seconds = await slowest_of_a_burst(replica.webhook_port or 0, tls, connections)
+            return seconds, cpu_seconds(replica.pid) - before
 
         busy = []
         while True:
-            seconds = await burst()
+            result = await burst()
             if replica.output().count('"deployment": ') >= apps:
                 break  # The work ran out during this burst, so it doesn't count.
-            busy.append(seconds)
+            busy.append(result)
         await quiet(sandbox)
         idle = [await burst() for _ in range(5)]
 
     print(f"The last answer to {connections} new connections, beside {apps} new MyApps:")
-    for name, times in (("busy", busy), ("idle", idle)):
-        if times:
-            print(f"{name}: median {median(times):.2f} s, worst {max(times):.2f} s of {len(times)}")
+    for name, results in (("busy", busy), ("idle", idle)):
+        for what, times in zip(
+            ("wait", "operator's CPU"), zip(*results, strict=True), strict=False
+        ):
+            print(f"{name}, {what}: median {median(times):.2f} s, worst {max(times):.2f} s")
+        print(f"{name}: {len(results)} bursts")
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -54,7 +54,8 @@ def shop(**more):
 
 @pytest.fixture
 async def restricted(cluster):
-    await cluster.install({"node-refresh": {"actions": {"job": JOB}}})
+    unused = {name: {"enabled": False} for name in ("taint-preserver", "oos-operator")}
+    await cluster.install(unused | {"node-refresh": {"actions": {"job": JOB}}})
     for name in cluster.workers:
         await cluster.open(name)
     namespace = objects.manifest("v1", "Namespace", RESTRICTED)
@@ -70,7 +71,7 @@ async def says(cluster, app, words):
         current = ready.get("observedGeneration") == app["metadata"]["generation"]
         return current and words in f"{ready['reason']}: {ready['message']}"
 
-    print((await cluster.status(app, has_them))["conditions"][0]["message"])
+    print((await cluster.status(app, has_them))["conditions"][0]["message"], flush=True)
 
 
 async def nodes_of_the_pods(cluster):
@@ -97,7 +98,7 @@ async def reboot_in_turn(cluster, names, group):
         assert before.cordoned
         await cluster.power(name, "reboot")
         assert (await cluster.open(name)).boot_id != before.boot_id
-        print(f"rebooted {name}")
+        print(f"rebooted {name}", flush=True)
     await cluster.status(refresh, lambda status: status.get("lastRefreshTimestamp"))
     await cluster.delete(refresh)
 
@@ -126,7 +127,9 @@ async def test_a_drain_safe_myapp_answers_through_a_rollout_and_reboots(cluster,
     async with cluster.polling("shop-service", on=others[0], namespace=restricted) as second:
         await reboot_in_turn(cluster, [last], "second")
 
-    print(f"{failures(first) + failures(second)} of {len(first + second)} requests failed")
+    print(
+        f"{failures(first) + failures(second)} of {len(first + second)} requests failed", flush=True
+    )
     assert [outcome for outcome in first + second if outcome != "hello"] == []
     await says(cluster, app, "RolledOut")
     assert "adjustments" not in (await cluster.read(app))["status"]

@@ -18,6 +18,8 @@ from nodekeeper_common.errors import UsageError
 Check = Callable[[], str | None]
 """Returns what is wrong, or None."""
 
+_ACCEPTS_PER_TURN = 64
+
 
 class Address(NamedTuple):
     host: str
@@ -91,7 +93,10 @@ async def serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | Non
     config.load()
     config.ssl = tls
     server = _Server(config)
-    serving = asyncio.ensure_future(server.serve([listener]))
+    # uvloop accepts one connection from each socket in a turn of the loop, and a busy controller
+    # makes the turns long. With copies of the socket, a crowd gets in within a few turns.
+    copies = [listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1)]
+    serving = asyncio.ensure_future(server.serve([listener, *copies]))
     try:
         await asyncio.shield(serving)
     finally:
