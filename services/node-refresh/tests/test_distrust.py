@@ -153,7 +153,6 @@ async def test_a_cycle_gets_past_the_year_9999_and_waits_out_a_stale_view(sandbo
     (summary,) = await refreshes(await look_at(sandbox), SETTINGS)
     assert "9999" not in summary.blocked_by
     replica = await start(sandbox)
-    move_clock(replica, seconds=2)  # Past the second in which the nodes were made.
     await until_status(sandbox, "WaitingCooldown", "cooling down")
     move_clock(replica, seconds=300)
 

@@ -196,17 +196,19 @@ def test_which_volumes_would_go_with_a_node(stored, phase, local):
 
 
 async def bind(sandbox, stored):
+    async def apply(manifest, phase):
+        async def reached():
+            return (await sandbox.read(manifest))["status"]["phase"] == phase
+
+        await sandbox.apply(manifest)
+        await eventually(reached, f"{name} to be {phase}")
+
     name = stored["metadata"]["name"]
-    stored["spec"]["claimRef"] = {"namespace": "default", "name": name}
-    await sandbox.apply(stored)
+    # A claim that comes sooner is bound only at the next resync.
+    await apply(stored, "Available")
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    claim = objects.manifest("v1", "PersistentVolumeClaim", name, spec=spec | {"volumeName": name})
-    await sandbox.apply(claim)
-
-    async def bound():
-        return (await sandbox.read(claim))["status"]["phase"] == "Bound"
-
-    await eventually(bound, f"{name} to be bound")
+    spec["volumeName"] = name
+    await apply(objects.manifest("v1", "PersistentVolumeClaim", name, spec=spec), "Bound")
     return [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
 
 
