@@ -21,13 +21,14 @@ from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.processes import Process, run
 from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
+from nodekeeper_sandbox.waiting import eventually
 
 POOL = {"pool": "bench"}
 
 
 async def writes(sandbox: Sandbox) -> None:
     """200 NodeRefreshes, each with two nodes of its own, take turns. A turn lasts two seconds."""
-    refreshes, skipped, counted = 200, 5, 15
+    refreshes, counted = 200, 16
     await Population(sandbox, 2 * refreshes).add_nodes()
     await for_each(range(2 * refreshes), lambda n: _label(sandbox, n, {"team": str(n // 2)}))
     drain = {"leaveLoadBalancersSeconds": 2}
@@ -37,15 +38,24 @@ async def writes(sandbox: Sandbox) -> None:
     await for_each(manifests, sandbox.apply)
     replica = await sandbox.start("node-refresh", env={"LEADER_ELECT": "false"})
 
-    async def writes_at_cordon(number: int) -> int:
-        while True:
-            bodies = (each.json() for each in replica.proxy.writes("/nodes/") if each.status == 200)
-            if sum(bool(each.get("spec", {}).get("unschedulable")) for each in bodies) >= number:
-                return len(replica.proxy.writes("/noderefreshes/"))
-            await asyncio.sleep(0.1)
+    def cordons() -> int:
+        bodies = (each.json() for each in replica.proxy.writes("/nodes/") if each.status == 200)
+        return sum(bool(each.get("spec", {}).get("unschedulable")) for each in bodies)
 
-    before = await writes_at_cordon(skipped)  # By then each has begun its cycle.
-    each = (await writes_at_cordon(skipped + counted) - before) / counted
+    async def all_have_begun() -> bool:
+        stored = await sandbox.client.list(resources.NODE_REFRESHES)
+        return all(
+            "cycle" in it.get("status", {}) and not _has_reached(it, "FindingNodes")
+            for it in stored
+        )
+
+    async def writes_at_cordon(number: int) -> int:
+        await eventually(lambda: cordons() >= number, within=600)
+        return len(replica.proxy.writes("/noderefreshes/"))
+
+    await eventually(all_have_begun, within=600)
+    before = await writes_at_cordon(first := cordons() + 1)
+    each = (await writes_at_cordon(first + counted) - before) / counted
     print(f"{refreshes} NodeRefreshes: {each:.1f} status writes for each node")
 
 

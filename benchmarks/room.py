@@ -28,13 +28,14 @@ _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _NOW = {"gracePeriodSeconds": 0}
 
 
-async def trial(sandbox: Sandbox, seed: int) -> tuple[bool, bool]:
+async def trial(sandbox: Sandbox, seed: int, busiest: bool = False) -> tuple[bool, bool]:
     """Whether the pods fit: as we say, and as it turns out. The cluster must be empty."""
     client, made, dice = sandbox.client, random_clusters.cluster(seed), Random(seed)
     manifests = {pod["metadata"]["name"]: pod for pod in made.pods}
     await _build(sandbox, made)
     pods = await _judged(client, await _create(client, made.pods), everywhere=True)
-    drained = dice.choice(sorted({pod.node for pod in pods}))
+    hosts = Counter(sorted(pod.node for pod in pods))
+    drained = hosts.most_common()[0][0] if busiest else dice.choice(list(hosts))
     moving = sorted((pod for pod in pods if pod.node == drained), key=lambda pod: pod.name)
 
     nodes = await client.list(NODES)
@@ -158,12 +159,12 @@ def table(outcomes: Counter[tuple[bool, bool]]) -> str:
     )
 
 
-async def compare(seeds: range) -> None:
+async def compare(seeds: range, busiest: bool = False) -> None:
     outcomes = Counter[tuple[bool, bool]]()
     async with open_sandbox(controllers=False) as sandbox:
         sandbox.plane.start_scheduler()
         for seed in seeds:
-            said, found = await trial(sandbox, seed)
+            said, found = await trial(sandbox, seed, busiest)
             outcomes[said, found] += 1
             if said != found:
                 print(f"seed {seed}: wrongly {'fits' if said else 'no room'}", flush=True)
@@ -174,5 +175,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.room", description=__doc__)
     parser.add_argument("--first", type=int, default=1000, help="the first seed")
     parser.add_argument("--clusters", type=int, default=500)
+    parser.add_argument("--busiest", action="store_true", help="drain the node with most pods")
     flags = parser.parse_args()
-    uvloop.run(compare(range(flags.first, flags.first + flags.clusters)))
+    uvloop.run(compare(range(flags.first, flags.first + flags.clusters), flags.busiest))
