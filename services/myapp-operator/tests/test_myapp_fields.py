@@ -101,13 +101,13 @@ def test_what_was_patched_in_by_hand_stays_until_the_myapp_sets_that_field(recor
 
 def test_a_pod_lingers_in_a_way_that_its_cluster_and_its_grace_period_allow():
     app = app_record(drainSafe=True)
-    old, recent = (new(Kind.DEPLOYMENT, app, sleep_action=has) for has in (False, True))
+    old, recent = (new(Kind.DEPLOYMENT, app, kubernetes=minor) for minor in (29, 34))
     assert container(old)["lifecycle"] == {"preStop": {"exec": {"command": ["sleep", "10"]}}}
     assert container(recent)["lifecycle"] == {"preStop": {"sleep": {"seconds": 10}}}
-    assert laid_over(old, sleep_action=True)(drainSafe=True) == old
+    assert laid_over(old, kubernetes=34)(drainSafe=True) == old
 
     pod_spec(recent)["terminationGracePeriodSeconds"] = 6
-    shorter = container(laid_over(recent)(drainSafe=True))
+    shorter = container(laid_over(recent, kubernetes=34)(drainSafe=True))
     assert shorter["lifecycle"] == {"preStop": {"sleep": {"seconds": 3}}}
 
 

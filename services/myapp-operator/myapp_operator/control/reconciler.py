@@ -43,8 +43,6 @@ from nodekeeper_common.runtime.finalizers import add_finalizer, remove_finalizer
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.store import Index
 
-_FIRST_WITH_SLEEP_ACTION = 30
-
 
 @dataclass
 class Reconciler:
@@ -114,7 +112,7 @@ class Reconciler:
             autoscalers=[each.name for each in self.autoscalers[app.key]],
             budgets=self.budgets[app.namespace],
             most_unavailable=most,
-            sleep_action=self._kubernetes_minor >= _FIRST_WITH_SLEEP_ACTION,
+            kubernetes=self._kubernetes_minor,
         )
 
     def _own(self, app: MyApp, kind: Kind) -> Child | None:

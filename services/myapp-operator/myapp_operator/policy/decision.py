@@ -25,8 +25,8 @@ class Surroundings:
     budgets: Collection[Child] = ()
     """All in its namespace."""
     most_unavailable: int = 1
-    sleep_action: bool = True
-    """Whether the cluster can delay a container's stop without a program in its image."""
+    kubernetes: int = 0
+    """The API server's minor version, which only `drainSafe` needs."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def decide(app: MyApp, children: Children, around: Surroundings) -> Verdict:
     wanted = [kind for kind in _kinds_for(spec) if not (kind is Kind.BUDGET and rival)]
     steps = [
         _decide_child(
-            Blueprint(kind, app, spec, around.most_unavailable, around.sleep_action),
+            Blueprint(kind, app, spec, around.most_unavailable, around.kubernetes),
             children,
             around.accepted,
         )

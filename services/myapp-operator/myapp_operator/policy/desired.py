@@ -29,7 +29,7 @@ class Blueprint:
     app: MyApp
     spec: Spec
     most_unavailable: int
-    sleep_action: bool
+    kubernetes: int
 
     def new(self) -> Json:
         return self.laid_over({"metadata": {"name": self.kind.name_for(self.app)}})
@@ -67,7 +67,7 @@ class Blueprint:
         template.setdefault("metadata", {}).setdefault("labels", {}).update(labels)
         pod = template.setdefault("spec", {})
         shape_pod(pod, self.spec, own)
-        shape_drain_safety(pod, labels, own, wanted=safe, sleep_action=self.sleep_action)
+        shape_drain_safety(pod, labels, own, wanted=safe, kubernetes=self.kubernetes)
 
     def _shape_service(self, service: Json) -> None:
         service.update(type="ClusterIP", selector=pod_labels(self.app.name))

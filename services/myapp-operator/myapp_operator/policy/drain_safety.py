@@ -13,12 +13,15 @@ PATIENCE = timedelta(minutes=15)
 _NODE, _ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 _APART = ("affinity", "podAntiAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
 _PRE_STOP = ("lifecycle", "preStop")
+# Minor versions of Kubernetes. A pod keeps the older form when its cluster is upgraded, which is
+# no reason to roll it.
+_FIRST_WITH_SLEEP_ACTION, _FIRST_WITH_AFFINITY_BY_REVISION = 30, 31
 _LINGER_SECONDS = 10
 _DEFAULT_GRACE_SECONDS = 30
 
 
 def shape_drain_safety(
-    pod: Json, labels: dict[str, str], own: OwnFields, *, wanted: bool, sleep_action: bool
+    pod: Json, labels: dict[str, str], own: OwnFields, *, wanted: bool, kubernetes: int
 ) -> None:
     # Preferences only: a rule could leave an evicted pod with nowhere to go. And each revision
     # by itself, or the pods that a rollout removes would decide where the new ones land.
@@ -28,20 +31,24 @@ def shape_drain_safety(
         for key in (_NODE, _ZONE)
     ]
     # The scheduler applies neither constraint to a node without a zone.
-    apart = [{"weight": 100, "podAffinityTerm": {"topologyKey": _NODE, **peers}}]
+    plain, by_revision = (
+        [{"weight": 100, "podAffinityTerm": {"topologyKey": _NODE, **selection}}]
+        for selection in ({"labelSelector": peers["labelSelector"]}, peers)
+    )
+    old_form = kubernetes < _FIRST_WITH_AFFINITY_BY_REVISION or value_at(pod, _APART) == plain
+    apart = plain if old_form else by_revision
     own.offer(pod, ("topologySpreadConstraints",), spread if wanted else None)
     own.offer(pod, _APART, apart if wanted else None)
-    own.offer(app_container(pod), _PRE_STOP, _linger(pod, sleep_action) if wanted else None)
+    own.offer(app_container(pod), _PRE_STOP, _linger(pod, kubernetes) if wanted else None)
 
 
-def _linger(pod: Json, sleep_action: bool) -> Json | None:
+def _linger(pod: Json, kubernetes: int) -> Json | None:
     """Keeps a pod serving until the proxies have heard that it is going."""
     grace = pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
     if not (seconds := min(_LINGER_SECONDS, grace // 2)):
         return None
     command = {"exec": {"command": ["sleep", str(seconds)]}}
-    # An upgrade of the cluster is no reason to roll the pods.
-    if not sleep_action or value_at(app_container(pod), _PRE_STOP) == command:
+    if kubernetes < _FIRST_WITH_SLEEP_ACTION or value_at(app_container(pod), _PRE_STOP) == command:
         return command
     return {"sleep": {"seconds": seconds}}
 
