@@ -26,7 +26,7 @@ from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.decision import Start, decide
 from node_refresh.scheduling.survey import survey
 from node_refresh_builders import KARPENTER, NOW, POOL, SETTINGS, a_node, a_pod, a_refresh, view_of
-from nodekeeper_common.api.objects import Metadata
+from nodekeeper_common.nodes.provisions import Provisions
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 CYCLE = Cycle("cycle", NOW - HOUR)
@@ -114,7 +114,7 @@ class Gathered(Reader):
         return Room(lost, {"big"})
 
     async def find(self, resource, name, namespace):
-        return Metadata(name=name)
+        return Provisions()
 
     async def may(self, permission):
         return self._allowed

@@ -25,6 +25,7 @@ from node_refresh_builders import JOB, NOW, POOL, a_node, a_pod, a_refresh, view
 from nodekeeper_common.api.labels import Requirement, Selector
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes.marks import STARTUP_TAINT
+from nodekeeper_common.nodes.provisions import Provisions
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.store import Store
 
@@ -262,8 +263,8 @@ def after_canary(**rules):
 
 def soak(refresh, pods, later, nodes=THREE):
     """Only the DaemonSets of these pods exist."""
-    existing = {pod.key: None for pod in pods if pod.name == "storage"}
-    seen = canary.Seen(pods, daemons.Facts(daemons.ready_among(pods), existing))
+    existing = {pod.key: Provisions() for pod in pods if pod.name == "storage"}
+    seen = canary.Seen(pods, daemons.Facts(daemons.ready_among(pods), existing, THREE[0]))
     view = view_of(nodes, refresh, at=NOW + later)
     holds = (*canary.check(refresh, view), *canary.judge(refresh, {"a": seen}, view))
     return [(each.reason, each.next) for each in holds]

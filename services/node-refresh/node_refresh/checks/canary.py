@@ -66,9 +66,8 @@ async def gather(refresh: Refresh, view: View, reader: Reader) -> Facts:
     for canary in refreshed(refresh):
         if canary.daemon_sets and (node := _node_of(canary, view)):
             pods = await reader.pods_on(node.name)
-            # Whether a DaemonSet still exists matters only if it is not ready.
-            unready = sorted(set(canary.daemon_sets) - daemons.ready_among(pods).keys())
-            found[node.name] = Seen(pods, await daemons.gather(reader.client, node, pods, unready))
+            daemon_sets = await daemons.gather(reader.client, node, pods, canary.daemon_sets)
+            found[node.name] = Seen(pods, daemon_sets)
     return found
 
 
