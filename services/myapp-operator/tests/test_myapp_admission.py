@@ -234,7 +234,7 @@ def test_a_valid_reference_is_refused_only_for_the_tag_latest(registry, path, ta
     assert verdict == (LATEST if tag == "latest" else None)
 
 
-async def test_the_controller_gives_way_to_new_connections_but_not_for_ever(monkeypatch):
+async def test_the_controller_gives_way_to_a_crowd_but_not_for_ever(monkeypatch):
     admission, lulls, still_to_come = RightOfWay(), [], 0
 
     async def lull(seconds):
@@ -243,10 +243,12 @@ async def test_the_controller_gives_way_to_new_connections_but_not_for_ever(monk
             admission.arrive()
 
     monkeypatch.setattr(right_of_way, "asyncio", SimpleNamespace(sleep=lull))
+    admission.arrive()
     await admission.give_way()
     assert not lulls
-    for still_to_come, expected in ((0, 1), (3, 4), (10**6, 20)):  # noqa: B007
+    for still_to_come, expected in ((0, 1), (3, 4), (10**6, 5)):  # noqa: B007
         lulls.clear()
-        admission.arrive()
+        for _ in range(5):
+            admission.arrive()
         await admission.give_way()
         assert len(lulls) == expected
