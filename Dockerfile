@@ -14,7 +14,8 @@ FROM python:3.13-slim AS base
 # A read-only root can't cache bytecode, and the base image ships none for the standard library.
 RUN python -m compileall -q -x '/(test|idlelib|tkinter|site-packages)/' /usr/local/lib/python3.13
 COPY --from=dependencies /opt/venv /opt/venv
-ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/app
+# OpenSSL takes a key only from a file. The root is read-only, and an emptyDir would stop a drain.
+ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/app TMPDIR=/dev/shm
 
 # Only the package, without its tests, and a command named after the service.
 FROM base AS source
