@@ -55,13 +55,14 @@ def _from_file(filename: str) -> tuple[str, list[Manifest]]:
 def _show(each: Plan, now: datetime) -> None:
     terminal.say(f"NodeRefresh {each.name}", "bold")
     states = Counter(node.state for node in each.nodes)
+    never = "not while it is suspended" if each.due else "once a node is due"
     facts = [
         ("action", each.action),
         ("at a time", str(each.budget)),
         ("canaries", ", ".join(each.canaries) or None),
         ("due", terminal.when(each.due, now)),
         ("window opens", terminal.when(each.window_opens, now)),
-        ("starts", terminal.when(each.starts, now) or "not while it is suspended"),
+        ("starts", terminal.when(each.starts, now) or never),
         ("done", f"{each.done} nodes of this cycle" if each.done else None),
         ("nodes", ", ".join(f"{count} {state}" for state, count in states.items()) or None),
         *(("blocked by", terminal.plain(blocker, "red")) for blocker in each.blockers),
@@ -77,6 +78,8 @@ def _show_node(number: int, node: NodePlan) -> None:
     terminal.console.print(terminal.plain(f"{number}. {node.name}: ", "bold") + state)
     terminal.facts(
         [
+            ("due", node.due),
+            ("action", node.action),
             *(("blocked by", blocker) for blocker in node.blockers),
             *(("note", warning) for warning in node.warnings),
             *(("no place", each.pod) for each in node.no_place),

@@ -22,6 +22,7 @@ from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.diagnosis import Cluster, Explanation
 
 _WATCH_SECONDS = 2
+_MOST_DUE = 20
 
 
 class Status(Struct, frozen=True):
@@ -174,3 +175,14 @@ def _sections(status: Status) -> Iterator[RenderableType]:
                 for each in status.refreshes
             ),
         )
+    if due := [(each.name, it) for each in status.refreshes for it in each.due]:
+        yield ""
+        yield terminal.table(
+            ["DUE NODE", "NODEREFRESH", "FOR", "WHY"],
+            (
+                (it.node, name, terminal.age(it.since, now), it.reason)
+                for name, it in due[:_MOST_DUE]
+            ),
+        )
+        if len(due) > _MOST_DUE:
+            yield plain(f"And {len(due) - _MOST_DUE} more, which `-o json` lists.", "dim")

@@ -38,7 +38,7 @@ async def _release_nodes(cleanup: Cleanup) -> None:
             await cleanup.change("remove", write, what="notices", node=name)
             return
         claimant = claimant_of(node) or ""
-        if node.cordoned and progress.step is not Step.DRAINING:
+        if node.cordoned and (progress.step is not Step.DRAINING or progress.earlier):
             fix = f"check the node, then run kubectl uncordon {name}"
             cleanup.left("the cordon of a node in mid-action", node=name, refresh=claimant, fix=fix)
         else:

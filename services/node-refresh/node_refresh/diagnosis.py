@@ -14,6 +14,7 @@ from node_refresh.forecast.manifest import as_applied
 from node_refresh.forecast.outlook import Outlook
 from node_refresh.forecast.plan import Plan, plan_of
 from node_refresh.forecast.summary import RefreshSummary, summary_of
+from node_refresh.resources import runs
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import claimant_of, progress_of
@@ -63,7 +64,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
     for node in sorted(cluster.nodes, key=lambda node: node.name):
         subject, progress = f"Node {node.name}", progress_of(node)
         if progress and progress.step is Step.FAILED:
-            problem = f"it stays cordoned, and stops {claimant_of(node)}: {progress.failure}"
+            problem = f"it stays cordoned for {claimant_of(node)}: {progress.failure}"
             fix = f"repair the node, then run kubectl uncordon {node.name}"
             findings.append(Finding(subject=subject, problem=problem, fix=fix))
         elif progress and not running:
@@ -138,7 +139,11 @@ async def _look(
     own_pod = OwnPod(client, settings)
     with suppress(MissingPermissionError):
         await own_pod.locate()
-    pools, pause = Pools(cluster.nodes.snapshot(), stored), None
+    ran = None
+    if any(each.spec.when for each in stored):
+        with suppress(MissingPermissionError):
+            ran = await client.find(runs.RUNS, runs.NAME, namespace=namespace)
+    pools, pause = Pools(cluster.nodes.snapshot(), stored, Store([ran] if ran else [])), None
     with suppress(MissingPermissionError):
         pause = await read_pause(client, namespace, cluster.now)
     view = View(pools, cluster.now, settings, own_pod.node, pause=pause)
@@ -148,6 +153,7 @@ async def _look(
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NODE_REFRESHES, "get list watch patch")
     yield Permission(resources.NODE_REFRESHES, "patch", subresource="status")
+    yield Permission(runs.RUNS, "get list watch create patch", settings.pod_namespace, runs.NAME)
     yield pause_permission(settings.pod_namespace)
     yield Permission(resources.PODS, "get list watch")
     yield Permission(resources.PODS, "create", subresource="eviction")

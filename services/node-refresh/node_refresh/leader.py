@@ -14,8 +14,9 @@ from node_refresh.resources import notices
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import Progress, claimant_of, cordon, progress_of
-from node_refresh.resources.refresh import REFRESHES, Claim, Refresh, write_status
+from node_refresh.resources.refresh import REFRESHES, Claim, DueNodes, Refresh, write_status
 from node_refresh.resources.request import Request
+from node_refresh.resources.runs import Runs
 from node_refresh.settings import Settings
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import Clock
@@ -40,6 +41,7 @@ class Leader:
     nodes: Informer[Node]
     refreshes: Informer[Refresh]
     pauses: Informer[Pause]
+    runs: Informer[Runs]
     step_down: Callable[[], None]
     wake_refresh: Callable[[str], None]
     wake_node: Callable[[str], None]
@@ -56,6 +58,7 @@ class Leader:
         self.own_pod = OwnPod(self.client, self.settings)
         self.probes = Probes(self.settings, self.clock)
         self.eviction_slots = asyncio.Semaphore(WORKERS)
+        self.storing = asyncio.Lock()
         self._amending = asyncio.Lock()
 
     def view(self, *, deciding: str | None = None) -> View:
@@ -65,6 +68,9 @@ class Leader:
 
     def reader(self) -> Reader:
         return Reader(self.client, self.own_pod, self.settings, probes=self.probes)
+
+    def show_needs(self, refresh: str, due: tuple[DueNodes, ...] | None) -> None:
+        self.metrics.show_needs(refresh, due or (), len(self.pools.failures(refresh)), self.clock)
 
     def wake_nodes_of(self, refresh: str) -> None:
         for node in self.pools.marked(refresh):

@@ -1,11 +1,15 @@
 """The metrics of node-refresh. Only the leader exports them, and only for objects that exist."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from node_refresh.resources.progress import Result
-from node_refresh.resources.refresh import Phase, Refresh
+from node_refresh.resources.refresh import DueNodes, Phase, Refresh
+from node_refresh.triggers.needs import NODE_TRIGGERS
+from nodekeeper_common.clock import Clock, parse_time
 
 ACTION_FAILED = "action_failed"
 
@@ -45,6 +49,22 @@ class Metrics:
             ["name"],
             registry=own,
         )
+        by_cause = ["name", "cause"]
+        self._nodes_due = Gauge(
+            "node_refresh_nodes_due", "Nodes that are due under `when`.", by_cause, registry=own
+        )
+        self._longest_due = Gauge(
+            "node_refresh_longest_due_seconds",
+            "How long the oldest of them has been due.",
+            by_cause,
+            registry=own,
+        )
+        self._failed = Gauge(
+            "node_refresh_nodes_failed",
+            "Nodes that stay cordoned after a failed action.",
+            ["name"],
+            registry=own,
+        )
         self._shown: set[str] = set()
 
     def show(self, refresh: Refresh, due: datetime | None) -> None:
@@ -62,6 +82,15 @@ class Metrics:
                 gauge.labels(name).set(moment.timestamp())
             else:
                 gauge.remove_by_labels({"name": name})
+
+    def show_needs(self, name: str, due: Iterable[DueNodes], failed: int, clock: Clock) -> None:
+        self._failed.labels(name).set(failed)
+        by_cause = {each.cause: each for each in due}
+        for cause in NODE_TRIGGERS:
+            found = by_cause.get(cause, DueNodes())
+            self._nodes_due.labels(name, cause).set(found.nodes)
+            waited = partial(_seconds_since, parse_time(found.since), clock)
+            self._longest_due.labels(name, cause).set_function(waited)
 
     def count_node(self, name: str, result: str) -> None:
         if name in self._shown:
@@ -84,5 +113,12 @@ class Metrics:
             self._drains,
             self._last,
             self._due,
+            self._nodes_due,
+            self._longest_due,
+            self._failed,
         ):
             metric.remove_by_labels({"name": name})
+
+
+def _seconds_since(moment: datetime | None, clock: Clock) -> float:
+    return max((clock() - moment).total_seconds(), 0) if moment else 0

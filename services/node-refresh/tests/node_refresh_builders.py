@@ -11,12 +11,13 @@ from node_refresh.resources.pods import Pod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import claimant_of, progress_of
 from node_refresh.resources.refresh import Refresh, Status
+from node_refresh.resources.runs import Run, Runs
 from node_refresh.resources.spec import Spec
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import Owner
-from nodekeeper_common.clock import utc_now
-from nodekeeper_common.nodes.node import NODES, Node
+from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_common.nodes.node import DETAILED_NODES, NODES, Node, NodeCondition
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.store import Store
@@ -58,8 +59,21 @@ def a_pod(name, kind="ReplicaSet", **fields):
     return Pod(name=name, uid=name, owner=owner, **{"namespace": "default", **fields})
 
 
-def pools_of(nodes, *refreshes):
-    return Pools(Store(nodes), Store(refreshes))
+def conditions(*kinds, status="True", since=NOW - timedelta(hours=1)):
+    return tuple(NodeCondition(kind, status, since) for kind in kinds)
+
+
+def ran(at=NOW - timedelta(hours=1), **actions):
+    """By node, the actions that have run on it."""
+    by_node = {
+        node: msgspec.json.encode(dict.fromkeys(each, Run(format_time(at), "earlier"))).decode()
+        for node, each in actions.items()
+    }
+    return Runs(name="runs", uid="runs", by_node=by_node)
+
+
+def pools_of(nodes, *refreshes, runs=None):
+    return Pools(Store(nodes), Store(refreshes), Store([runs] if runs else []))
 
 
 async def start(sandbox, **env):
@@ -167,7 +181,9 @@ def cordons(*replicas):
 
 
 async def look_at(sandbox, *, later=timedelta()):
-    return Cluster(sandbox.client, Store(await sandbox.client.list(NODES)), utc_now() + later)
+    return Cluster(
+        sandbox.client, Store(await sandbox.client.list(DETAILED_NODES)), utc_now() + later
+    )
 
 
 @asynccontextmanager
@@ -192,5 +208,5 @@ async def counting_cordons(sandbox):
         yield counts
 
 
-def view_of(nodes, *refreshes, at=NOW, **more):
-    return View(pools_of(nodes, *refreshes), at, SETTINGS, **more)
+def view_of(nodes, *refreshes, at=NOW, runs=None, **more):
+    return View(pools_of(nodes, *refreshes, runs=runs), at, SETTINGS, **more)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from node_refresh import checks
 from node_refresh.checks.holds import NodeHold, Wait
+from node_refresh.checks.probes import Reading
 from node_refresh.checks.reader import Reader
 from node_refresh.forecast import outlook as outlook_module
 from node_refresh.forecast.explanations import explain_wait
@@ -25,7 +26,18 @@ from node_refresh.scheduling import decision as decision_module
 from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.decision import Start, decide
 from node_refresh.scheduling.survey import survey
-from node_refresh_builders import KARPENTER, NOW, POOL, SETTINGS, a_node, a_pod, a_refresh, view_of
+from node_refresh_builders import (
+    KARPENTER,
+    NOW,
+    POOL,
+    SETTINGS,
+    a_node,
+    a_pod,
+    a_refresh,
+    conditions,
+    ran,
+    view_of,
+)
 from nodekeeper_common.nodes.provisions import Provisions
 
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
@@ -92,6 +104,9 @@ STATUSES = mostly(
     Status(cycle=CYCLE, nodes=(Claim("x", "x", "c", Step.SETTLING, ended=NOW),)),
     Status(cycle=CYCLE, nodes=(Claim("x", "x", "c", Step.SETTLING, ended=NOW - HOUR),)),
 )
+UNHEALTHY_SOAK = Status(
+    cycle=replace(CYCLE, canaries=(CanaryNode("0", "uid-0", (), NOW),), unhealthy="it is down")
+)
 
 
 class Gathered(Reader):
@@ -131,6 +146,8 @@ async def first_to_start(refresh, view, reader):
     ):
         choice = await choose(refresh, start, view, reader)
         tried |= {node.uid: hold for node, hold in (*choice.blocked, *choice.waiting)}
+        if not (start.candidates or choice.wait):
+            return None, tried
         if choice.request or choice.wait:
             return choice.wait or choice.request.node.name, tried
     return start, tried
@@ -179,6 +196,63 @@ def test_all_five_agree_on_which_node_may_start_and_why_not(drawn, spec, status,
     other = a_refresh("gpu", targetNodeLabels={"gpu": "yes"}, maxUnavailable=1)
     reader = Gathered({str(n): pods for n, (_, pods) in enumerate(drawn)}, **facts)
     run(compare(refresh, view_of(nodes, refresh, other, own_node=facts["node"]), reader))
+
+
+SICK, PATCHED = conditions("KernelDeadlock"), conditions("RebootRequired")
+NEEDS = st.sampled_from(
+    [
+        having(),
+        having(conditions=PATCHED),
+        having(conditions=PATCHED),
+        having(conditions=SICK),
+        having(conditions=SICK, annotations={"karpenter.sh/do-not-repair": "true"}),
+    ]
+)
+ON_NEED = st.fixed_dictionaries(
+    {
+        "when": st.fixed_dictionaries(
+            {
+                "rebootRequired": st.just(True),
+                "conditions": st.just([{"type": "KernelDeadlock"}]),
+                "maxSick": st.sampled_from(["20%", 9]),
+            }
+        ),
+        "maxUnavailable": st.sampled_from([None, 2, 9]),
+        "maxFailures": st.sampled_from([0, 1]),
+        "escalation": st.sampled_from([[], [{"type": "Delete"}]]),
+        "canary": mostly(None, {}),
+        "healthChecks": st.just([{"name": "it", "promql": "up"}]),
+    }
+)
+
+
+def test_all_five_agree_on_nodes_that_are_due_sick_or_held_by_a_health_check():
+    seen = set()
+
+    @settings(max_examples=400)
+    @given(
+        st.lists(st.tuples(NODES, NEEDS, PODS, st.booleans()), min_size=2, max_size=5),
+        ON_NEED,
+        st.one_of(STATUSES, st.just(UNHEALTHY_SOAK)),
+        mostly(None, "it is down"),
+    )
+    def agree(drawn, spec, status, problem):
+        blank = [a_node(str(n), finalizers=(KARPENTER,)) for n in range(len(drawn))]
+        nodes = [it(need(node)) for node, (it, need, *_) in zip(blank, drawn, strict=True)]
+        runs = ran(**{str(n): ["Uncordon"] for n, each in enumerate(drawn) if each[3]})
+        reader = Gathered({str(n): each[2] for n, each in enumerate(drawn)})
+
+        async def read(checks):
+            return [Reading(problem, NOW + MINUTE)]
+
+        reader.probes = SimpleNamespace(read=read)
+        refresh = a_refresh(status=status, **spec)
+        _, plan = run(compare(refresh, view_of(nodes, refresh, runs=runs), reader))
+        assert all(each.due for each in plan.nodes if each.state != "in-progress")
+        seen.update(it.reason for each in (plan, *plan.nodes) for it in each.holds)
+
+    agree()
+    assert seen >= {"DueAgain", "TooManySick", "DoNotRepair", "HealthCheckFailed", "BudgetUsed"}
 
 
 def run(coroutine):

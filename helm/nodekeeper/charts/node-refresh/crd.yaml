@@ -358,6 +358,16 @@ spec:
                       message: {type: string}
                       lastTransitionTime: {type: string}
                       observedGeneration: {type: integer, format: int64}
+                due:
+                  description: Under `when`, the nodes that are due for each cause.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      cause: {type: string}
+                      nodes: {type: integer}
+                      since: {type: string, description: When the first of them fell due.}
+                      message: {type: string}
                 cycle:
                   description: The current or latest cycle.
                   type: object
@@ -371,6 +381,8 @@ spec:
                     retryAt: {type: string, format: date-time}
                     summary: {type: string}
                     cooldownFrom: {type: string, format: date-time}
+                    unhealthy: {type: string, description: What a health check has against the soak.}
+                    healthySince: {type: string, format: date-time}
                     deleted: {type: integer, description: Nodes that the Delete action has removed.}
                     soaked: {type: boolean, description: A node after the canaries has started.}
                     canaries:

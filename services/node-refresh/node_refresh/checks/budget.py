@@ -19,7 +19,8 @@ _WAY_OUT = "wait for those nodes or repair them, or raise maxUnavailable"
 
 
 def check_pool(refresh: Refresh, view: View) -> Iterator[Wait]:
-    if why := _why_the_cluster_is_full(refresh, view) or _why_full(refresh, view):
+    repairs = bool(view.sick and view.needs(refresh).sick)
+    if why := _why_the_cluster_is_full(refresh, view) or _why_full(refresh, view, repairs):
         yield Wait(REASON, why, _WAY_OUT, steady=steady(refresh, view))
 
 
@@ -30,9 +31,9 @@ def check_node(request: Request, view: View) -> Iterator[NodeHold]:
         yield NodeHold(REASON, f"{node.name} is held by NodeRefresh {claimant}", _WAY_OUT)
     for other in view.pools.refreshes:
         if (
-            other.name != request.by
+            (other.name != request.by or (view.sick and not request.remedy.sick))
             and other.spec.matches(node)
-            and (why := _why_full(other, view))
+            and (why := _why_full(other, view, request.remedy.sick))
         ):
             yield NodeHold(REASON, why, _WAY_OUT)
 
@@ -61,16 +62,23 @@ def _why_the_cluster_is_full(refresh: Refresh, view: View) -> str | None:
     return None
 
 
-def _why_full(refresh: Refresh, view: View) -> str | None:
+def _why_full(refresh: Refresh, view: View, repair: bool) -> str | None:
+    """Sick nodes use the budget, but not against a repair: none could ever begin."""
+
     def count() -> str | None:
         pool = view.pools.of(refresh.spec)
         used = {node.name: why for node in pool.suspects() if (why := _why_down(node, view))}
+        if repair:
+            used = {name: why for name, why in used.items() if name not in view.sick}
+        else:
+            used |= {name: "sick" for name in view.sick if name in pool}
+        used = {name: why for name, why in used.items() if name not in view.written_off}
         used |= {name: why for name, why in _held(view).items() if name in pool}
         if len(used) < (budget := refresh.spec.budget(len(pool))):
             return None
         return f"NodeRefresh {refresh.name} allows {budget} unavailable, and {_named(used)}"
 
-    return view.once(("budget", refresh.name), count)
+    return view.once(("budget", refresh.name, repair), count)
 
 
 def _why_down(node: Node, view: View) -> str | None:

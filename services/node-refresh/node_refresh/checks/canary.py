@@ -17,7 +17,7 @@ from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing, with_reasons
 
-FAILED = "CanaryFailed"
+FAILED, APPROVAL = "CanaryFailed", "AwaitingApproval"
 # Pods are not watched.
 _RECHECK = timedelta(seconds=15)
 
@@ -78,6 +78,7 @@ def judge(refresh: Refresh, facts: Facts, view: View) -> Iterator[Wait]:
         yield _stop(failed, view.now + _RECHECK)
     elif rules and cycle and is_soaking(refresh):
         since = max(_well_since(each, facts.get(each.name), view) for each in canaries)
+        since = max(since, cycle.healthy_since or since)
         names, again = listing(each.name for each in canaries), view.now + _RECHECK
         if view.now < (over := since + timedelta(seconds=rules.soak_seconds)):
             message = f"watching the canaries ({names}) until {format_time(over)}"
@@ -87,7 +88,7 @@ def judge(refresh: Refresh, facts: Facts, view: View) -> Iterator[Wait]:
             )
         if rules.approval and refresh.approved != cycle.id:
             yield Wait(
-                "AwaitingApproval",
+                APPROVAL,
                 f"the nodes after the canaries ({names}) need approval",
                 f"run nodekeeper approve {refresh.name}",
                 again,

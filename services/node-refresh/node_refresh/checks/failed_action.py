@@ -9,7 +9,7 @@ from nodekeeper_common.text import with_reasons
 
 
 def check(refresh: Refresh, view: View) -> Iterator[Wait]:
-    if failures := view.pools.failures(refresh.name):
+    if failures := view.pools.stopping(refresh.name):
         yield Wait(
             "ActionFailed",
             f"stopped, since the action failed on {with_reasons(failures)}",

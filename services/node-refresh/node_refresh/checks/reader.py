@@ -79,6 +79,7 @@ class Reader:
             draining = await read_each(view.in_turn, self._leaving)
             nodes, key = view.pools.nodes, self.settings.taint_key
             closed = {node.name: why for node in nodes if (why := node.why_unavailable(key))}
+            closed |= dict.fromkeys(view.sick, "sick")
             closed |= dict.fromkeys(draining, "being refreshed")
             self._scout = Scout(self.client, nodes, closed, draining)
         return self._scout

@@ -16,7 +16,9 @@ def check(request: Request, view: View) -> Iterator[NodeHold]:
     among, where = (view.pools.nodes, "cluster") if len(pool) == 1 else (pool, "pool")
 
     def two_available() -> list[str]:
-        free = (node for node in among if node.name not in view.claimants)
+        free = (
+            node for node in among if node.name not in view.claimants and node.name not in view.sick
+        )
         names = (node.name for node in free if not node.why_unavailable(view.settings.taint_key))
         return list(islice(names, 2))
 

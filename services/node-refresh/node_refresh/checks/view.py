@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from node_refresh.resources.pools import Pools
+from node_refresh.resources.refresh import Refresh
 from node_refresh.settings import Settings
+from node_refresh.triggers.needs import Needs, needs_in
 from nodekeeper_common.holds import Hold
 
 T = TypeVar("T")
@@ -42,6 +44,19 @@ class View:
         claims = (claim for refresh in self.pools.refreshes for claim in refresh.status.nodes)
         claimed = {claim.name for claim in claims if not claim.ended and claim.id != self.deciding}
         return claimed | {node.name for node in self.pools.marked()}
+
+    @cached_property
+    def written_off(self) -> dict[str, str]:
+        return self.pools.written_off()
+
+    @cached_property
+    def sick(self) -> dict[str, str]:
+        """The nodes that any NodeRefresh finds sick, and how."""
+        asking = (it for it in self.pools.refreshes if it.spec.when and it.spec.when.conditions)
+        return {node: how for each in asking for node, how in self.needs(each).sick.items()}
+
+    def needs(self, refresh: Refresh) -> Needs:
+        return needs_in(refresh, self.pools, self.now, self.settings)
 
     def once(self, key: Hashable, count: Callable[[], T]) -> T:
         """For what is the same for many nodes, so that a pass over a pool stays one pass."""

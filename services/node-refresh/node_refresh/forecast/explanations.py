@@ -17,7 +17,9 @@ from node_refresh.resources.progress import (
 )
 from node_refresh.resources.request import Request
 from node_refresh.scheduling.decision import due
+from node_refresh.triggers.needs import describe
 from node_refresh.turn.clearance import assess_action, hold_action
+from node_refresh.turn.cure import escalated
 from node_refresh.turn.decision import (
     BeginAction,
     Evict,
@@ -43,6 +45,8 @@ def _sees(node: Node, view: View) -> list[str]:
     pools = listing(each.name for each in view.pools.refreshes if each.spec.matches(node))
     last = node.annotations.get(LAST_REFRESHED_ANNOTATION)
     seen = [f"in the pool of {pools or 'no NodeRefresh'}", f"last refreshed: {last or 'never'}"]
+    needs = ((each.name, view.needs(each).due.get(node.name)) for each in view.pools.refreshes)
+    seen += (f"due for {name}: {describe(due)}" for name, due in needs if due)
     if node.cordoned:
         progress = progress_of(node)
         by = claimant_of(node) if progress and progress.owns_cordon(node) else None
@@ -73,6 +77,7 @@ async def _explain_turn(node: Node, progress: Progress, view: View, reader: Read
             return replace(draining, will=will, held_by=verdict.reason, way_out=way_out)
     elif not verdict:
         verdict = await assess_action(node, progress, view, reader)
+    lenient = node.name in view.written_off
     match verdict:
         case Release(_, reason):
             what = "cordon and mark" if node.cordoned and progress.owns_cordon(node) else "mark"
@@ -81,12 +86,17 @@ async def _explain_turn(node: Node, progress: Progress, view: View, reader: Read
             return replace(
                 held,
                 state="action-failed",
-                will="keep it cordoned, and start no other node",
+                will="keep it cordoned" + ("" if lenient else ", and start no other node"),
                 held_by=reason,
                 way_out=f"repair the node, then run {uncordon}",
             )
         case Watch(reason):
-            will = "stop the cycle, unless the action has succeeded by then"
+            otherwise = (
+                "go on to the next action"
+                if escalated(node, progress, "", view)
+                else "stop the cycle"
+            )
+            will = f"{otherwise}, unless the action has succeeded by then"
             return replace(
                 held,
                 will=will,
@@ -117,7 +127,7 @@ async def _explain_free(node: Node, view: View, reader: Reader) -> Explanation:
     if not pools or not view.settings.selects(node):
         why = "it is ignored, or outside NODE_SELECTOR" if pools else "no NodeRefresh selects it"
         return Explanation(node=node.name, state="ok", will=f"leave it alone: {why}")
-    pools.sort(key=lambda each: due(each, view.now))
+    pools.sort(key=lambda each: (not (at := due(each, view)), at or view.now))
     found = [await explain_wait(node, await Outlook.of(each, view, reader)) for each in pools]
     return next((each for each in found if each.state != "ok"), found[0])
 
@@ -143,7 +153,11 @@ async def explain_wait(node: Node, outlook: Outlook) -> Explanation:
     standing = found.holds[0].standing if found.holds else Standing.WAITING
     if standing is Standing.PASSED_OVER and outlook.awaits(node):
         return replace(held, state=standing.value if refresh.cycle else "ok", will="pass it over")
-    if not outlook.awaits(node) or (not refresh.cycle and due(refresh, now) > now):
+    if refresh.spec.when and not outlook.awaits(node):
+        return Explanation(node=node.name, state="ok", will=f"leave it until it is due for {whose}")
+    if not outlook.awaits(node) or (
+        not refresh.cycle and (due(refresh, outlook.view) or now) > now
+    ):
         at = None if refresh.cycle else waiting.at
         return replace(waiting, state="ok", will=f"refresh it in the next cycle of {whose}", at=at)
     if standing is Standing.BLOCKED:

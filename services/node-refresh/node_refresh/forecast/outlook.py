@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from msgspec import Struct
+
 from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS
 from node_refresh.checks.check import Assessment, assess
 from node_refresh.checks.holds import NodeHold, Standing, Wait
@@ -12,6 +14,13 @@ from node_refresh.resources.refresh import Cycle, Refresh
 from node_refresh.scheduling.decision import Verdict, decide, due
 from node_refresh.scheduling.survey import Survey, survey
 from nodekeeper_common.nodes.node import Node
+
+
+class DueNode(Struct, frozen=True):
+    node: str
+    cause: str
+    reason: str
+    since: datetime | None
 
 
 @dataclass(frozen=True)
@@ -37,10 +46,17 @@ class Outlook:
 
     @property
     def starts(self) -> datetime | None:
-        """When a node may first start, as far as time decides it. None while suspended."""
+        """When a node may first start, as far as time decides it. None if suspended or not due."""
         spec, now = self.refresh.spec, self.view.now
-        moments = (due(self.refresh, now), now, *(it.next for it in self.pool.holds if it.next))
-        return None if spec.suspend else spec.next_open(max(moments))
+        if spec.suspend or not (due_at := due(self.refresh, self.view)):
+            return None
+        moments = (due_at, now, *(it.next for it in self.pool.holds if it.next))
+        return spec.next_open(max(moments))
+
+    def due_nodes(self) -> list[DueNode]:
+        """Under `when`. One that is due for several causes is listed for each."""
+        due = self.view.needs(self.refresh).due
+        return [DueNode(it, n.cause, n.reason, n.since) for it in sorted(due) for n in due[it]]
 
     def awaits(self, node: Node) -> bool:
         """Whether the cycle has yet to deal with it."""

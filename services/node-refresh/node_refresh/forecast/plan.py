@@ -17,6 +17,7 @@ from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.workloads import Workload
 from node_refresh.room.scout import Room
 from node_refresh.scheduling.decision import due
+from node_refresh.triggers.needs import describe
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
 
@@ -44,6 +45,10 @@ class NodePlan(Struct, frozen=True, kw_only=True, rename="camel"):
     name: str
     state: str
     """`ready`, `blocked`, `waiting`, `in-progress` or `passed-over`."""
+    due: str | None = None
+    """Why, under `when`."""
+    action: str | None = None
+    """In place of the plan's, for a node that is sick again."""
     pods: tuple[Move, ...] = ()
     holds: tuple[ShownHold, ...] = ()
     blockers: tuple[str, ...] = ()
@@ -63,9 +68,10 @@ class Plan(Struct, frozen=True, kw_only=True, rename="camel"):
     action: str
     budget: int
     """How many of the pool's nodes may be unavailable at once."""
-    due: datetime
+    due: datetime | None
+    """None under `when`, while no node is due or about to be."""
     starts: datetime | None
-    """When a node may first start, as far as time decides it. None while suspended."""
+    """When a node may first start, as far as time decides it. None if suspended or not due."""
     window_opens: datetime | None
     """None if there is no window, or it is open now."""
     done: int
@@ -86,18 +92,22 @@ async def plan_of(outlook: Outlook, *, most: int | None = None) -> Plan:
     placed = sorted(outlook.survey.holds.items(), key=lambda it: (_is_out(it[1]), it[0]))
     nodes = [*outlook.survey.queue, *filter(None, (view.pools.nodes.get(n) for n, _ in placed))]
     running = (claim.name for claim in refresh.status.nodes if not claim.ended)
+    needs = view.needs(refresh).due
     planned = await _node_plans(outlook, nodes[:most])
     opens = refresh.spec.next_open(view.now)
     return Plan(
         name=refresh.name,
         action=refresh.spec.action.type,
         budget=refresh.spec.budget(len(view.pools.of(refresh.spec))),
-        due=due(refresh, view.now),
+        due=due(refresh, view),
         starts=outlook.starts,
         window_opens=opens if opens > view.now else None,
         done=outlook.survey.done,
         nodes=(
-            *(NodePlan(name=name, state="in-progress") for name in running),
+            *(
+                NodePlan(name=name, state="in-progress", due=describe(needs.get(name, ())) or None)
+                for name in running
+            ),
             *planned,
         ),
         canaries=_canaries(refresh, planned),
@@ -163,6 +173,8 @@ async def _node_plan(
         for find in (casualties.jobs, casualties.not_safe_to_evict, casualties.long_grace)
     )
     warnings += (f"pod {each.pod} {each.reason}" for each in (*jobs, *unsafe, *slow))
+    if request.remedy.sick and request.remedy.again:
+        warnings.append(request.remedy.again)
     for pod in pods:
         how = "evict"
         if (owner := owners.get(pod.uid)) and owner.single:
@@ -175,6 +187,8 @@ async def _node_plan(
     return NodePlan(
         name=node.name,
         state=found.holds[0].standing.value if found.holds else "ready",
+        due=request.remedy.need or None,
+        action=str(request.action) if request.remedy.rung > 0 else None,
         pods=tuple(moves),
         holds=tuple(map(ShownHold.of, found.holds)),
         blockers=tuple(hold.message for hold in found.holds),

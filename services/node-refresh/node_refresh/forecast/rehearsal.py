@@ -1,5 +1,6 @@
 """Stands in for the reconciler of NodeRefreshes in a dry run."""
 
+from collections import defaultdict
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -12,6 +13,8 @@ from node_refresh.resources.refresh import REFRESHES, Refresh
 from node_refresh.scheduling.decision import decide, expected
 from node_refresh.scheduling.stored_times import corrected
 from node_refresh.scheduling.survey import Survey
+from node_refresh.scheduling.tally import Tally
+from nodekeeper_common.clock import earliest
 from nodekeeper_common.text import listing
 
 _MOST_NAMED = 20
@@ -21,29 +24,33 @@ class Rehearsal:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
         self._told: dict[str, object] = {}
+        self._tallies = defaultdict[str, Tally](Tally)
 
     async def reconcile(self, name: str) -> datetime | None:
         leader = self._leader
         refresh = leader.refreshes.get(name)
         if not refresh or refresh.deleting:
             self._told.pop(name, None)
+            self._tallies.pop(name, None)
             leader.metrics.forget(name)
             return None
         refresh = corrected(refresh, leader.clock())
         leader.metrics.show(refresh, expected(refresh, leader.clock()))
+        needs = (view := leader.view()).needs(refresh)
+        leader.show_needs(name, self._tallies[name].count(refresh, view))
         # A cycle that was running when DRY_RUN came on is rehearsed from its start.
         latest = refresh.status.cycle
         closed = replace(latest, ended=latest.ended or latest.began) if latest else None
         idle = refresh.with_status(replace(refresh.status, cycle=closed, nodes=()))
-        if isinstance(verdict := decide(idle, Survey(), leader.view()), Wait):
+        if isinstance(verdict := decide(idle, Survey(), view), Wait):
             leader.events.emit(REFRESHES, refresh, "DryRun", verdict.text, once=True)
-            return verdict.until
+            return earliest(verdict.until, needs.next)
         if self._told.get(name) != (
-            asked := (refresh.uid, refresh.generation, refresh.refresh_now)
+            asked := (refresh.uid, refresh.generation, refresh.refresh_now, set(needs.due))
         ):
             await self._tell(idle)
             self._told[name] = asked
-        return None
+        return needs.next
 
     async def _tell(self, refresh: Refresh) -> None:
         leader = self._leader
@@ -61,4 +68,7 @@ def describe(node: NodePlan, action: str) -> str:
     if node.blockers:
         return f"would not be refreshed now: {listing(node.blockers)}"
     pods = listing(move.pod for move in node.pods) or "no pods"
-    return f"would be cordoned, drained of {pods}, and given the action {action}"
+    why = f", since {node.due}" if node.due else ""
+    return (
+        f"would be cordoned, drained of {pods}, and given the action {node.action or action}{why}"
+    )

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from node_refresh.checks import protection, room
 from node_refresh.checks.holds import Wait
-from node_refresh.forecast.outlook import Outlook
+from node_refresh.forecast.outlook import DueNode, Outlook
 from node_refresh.resources.refresh import Phase
 from nodekeeper_common.clock import parse_time
 
@@ -21,6 +21,7 @@ class RefreshSummary(Struct, frozen=True, kw_only=True, rename="camel"):
     next: datetime | None
     blocked_by: str | None
     degraded: bool
+    due: tuple[DueNode, ...] = ()
 
 
 def summary_of(outlook: Outlook) -> RefreshSummary:
@@ -36,6 +37,7 @@ def summary_of(outlook: Outlook) -> RefreshSummary:
         next=parse_time(status.next_refresh_timestamp),
         blocked_by=wait.text if wait else None,
         degraded=bool(wait and wait.degraded),
+        due=tuple(outlook.due_nodes()),
     )
 
 

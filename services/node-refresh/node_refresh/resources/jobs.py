@@ -36,7 +36,10 @@ class Job(ApiObject, frozen=True, kw_only=True):
 
 
 def job_name(node: Node, progress: Progress) -> str:
-    digest = hashlib.sha256(f"{node.uid}/{progress.cycle}".encode()).hexdigest()[:10]
+    run = f"{node.uid}/{progress.cycle}"
+    if progress.need or progress.rung:  # Then one cycle can have several Jobs for a node.
+        run += f"/{progress.claim}/{progress.rung}"
+    digest = hashlib.sha256(run.encode()).hexdigest()[:10]
     return f"refresh-{re.sub('[^a-z0-9]+', '-', node.name)[:38].rstrip('-')}-{digest}"
 
 

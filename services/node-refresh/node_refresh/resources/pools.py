@@ -5,6 +5,7 @@ from typing import Any
 
 from node_refresh.resources.progress import claimant_of, progress_of
 from node_refresh.resources.refresh import Phase, Refresh, Step
+from node_refresh.resources.runs import Runs, runs_in
 from node_refresh.resources.spec import Spec
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.store import Store
@@ -52,8 +53,11 @@ class Pool:
 class Pools:
     """All Nodes and all NodeRefreshes."""
 
-    def __init__(self, nodes: Store[Node], refreshes: Store[Refresh]) -> None:
+    def __init__(
+        self, nodes: Store[Node], refreshes: Store[Refresh], runs: Store[Runs] | None = None
+    ) -> None:
         self.nodes, self.refreshes = nodes, refreshes
+        self._runs = Store[Runs]() if runs is None else runs
         self._marked = nodes.index(lambda node: [] if (by := claimant_of(node)) is None else [by])
         self._roles = nodes.index(lambda node: [True] if node.is_control_plane else [])
         self.version = object()
@@ -73,6 +77,10 @@ class Pools:
         # Any node can be what an open cycle waits for: room, a spare, or the control plane.
         watched = (each.cycle or each.spec.matches(node) for each in self.refreshes)
         return claimant_of(node) is not None or any(watched)
+
+    @property
+    def runs(self) -> Runs:
+        return runs_in(self._runs)
 
     @property
     def control_plane(self) -> Collection[Node]:
@@ -99,6 +107,17 @@ class Pools:
             if (progress := progress_of(node)) and progress.step is Step.FAILED
         }
 
+    def stopping(self, refresh: str) -> dict[str, str]:
+        """Its failures, if there are more than `maxFailures`."""
+        failures, stored = self.failures(refresh), self.refreshes.get(refresh)
+        return failures if len(failures) > (stored.spec.max_failures if stored else 0) else {}
+
+    def written_off(self) -> dict[str, str]:
+        """The failed nodes that `maxFailures` allows for. They hold nothing up."""
+        lenient = (it.name for it in self.refreshes if it.spec.max_failures)
+        going_on = (name for name in lenient if not self.stopping(name))
+        return {node: why for name in going_on for node, why in self.failures(name).items()}
+
     def claimants(self, *, but: str | None = None) -> dict[str, str]:
         """Who has claimed or marked each node, leaving out the claim with the id `but`."""
         taken = {
@@ -110,6 +129,8 @@ class Pools:
             for claim in refresh.status.nodes:
                 if claim.id != but and not (claim.ended and given_up):
                     taken[claim.name] = refresh.name
+        for name in self.written_off():
+            del taken[name]
         return taken
 
 

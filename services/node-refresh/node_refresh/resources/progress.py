@@ -69,6 +69,14 @@ class Progress(Wire, omit_defaults=True):
     """The DaemonSets that were ready here before the action, each with its pods' `run`."""
     daemons_boot: str = ""
     """The boot in which those were seen."""
+    need: str = ""
+    """Why the node was due, under `when`."""
+    rung: int = 0
+    """Which of the spec's `actions` this is."""
+    earlier: str = ""
+    """What came of the action before this one. After one, only success gives the node back."""
+    curing: bool = False
+    """Whether the last action to begin has succeeded, and left the node due."""
     was_cordoned: bool = False
     """Whether the cordon is someone else's, and so stays after the turn."""
 

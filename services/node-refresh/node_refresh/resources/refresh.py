@@ -98,6 +98,18 @@ class Cycle(Wire):
     canaries: tuple[CanaryNode, ...] = ()
     soaked: bool = False
     """Whether a node after the canaries has started."""
+    unhealthy: str | None = None
+    """What a health check has against the soak."""
+    healthy_since: datetime | None = None
+    """When that last ended, and the soak began again."""
+
+
+class DueNodes(Wire):
+    cause: str = ""
+    nodes: int = 0
+    since: str = ""
+    message: str = ""
+    """Names those that have waited longest."""
 
 
 class Status(Wire):
@@ -112,6 +124,7 @@ class Status(Wire):
     conditions: tuple[StatusCondition, ...] = ()
     cycle: Cycle | None = None
     nodes: tuple[Claim, ...] = ()
+    due: tuple[DueNodes, ...] | None = None
 
     def with_claim(self, claim: Claim) -> Self:
         nodes = tuple(claim if each.id == claim.id else each for each in self.nodes)

@@ -1,14 +1,40 @@
 """A wish for one node's turn. The node checks and the turn need to know no more of who has it."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import Progress, claimant_of
 from node_refresh.resources.refresh import Refresh
-from node_refresh.resources.spec import ActionRules, DrainRules, Spec
+from node_refresh.resources.spec import ActionRules, DrainRules, HealthCheck, Spec
 from node_refresh.resources.window import Window
 from node_refresh.settings import Settings
 from nodekeeper_common.nodes.node import Node
+
+NO_ACTION_LEFT = -1
+
+
+class Remedy(Struct, frozen=True, kw_only=True):
+    """Why a node is due, and which action it gets for that."""
+
+    need: str = ""
+    sick: bool = False
+    rung: int = 0
+    """Which of the spec's `actions`, or `NO_ACTION_LEFT`."""
+    again: str = ""
+    """What the loop guard has to say."""
+    until: datetime | None = None
+    """When that changes."""
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.again) and not self.sick
+
+    @property
+    def spent(self) -> bool:
+        """Whether it is only drained, and then held as failed."""
+        return self.rung == NO_ACTION_LEFT
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -23,18 +49,24 @@ class Request(Struct, frozen=True, kw_only=True):
     """Outside it the drain is undone, and no action begins."""
     alone: bool = True
     """Whether its maker has no other node queued or in progress."""
+    remedy: Remedy = Remedy()
+    health_checks: tuple[HealthCheck, ...] = ()
 
     @classmethod
-    def of(cls, refresh: Refresh, node: Node, *, alone: bool = True) -> "Request":
-        spec = refresh.spec
+    def of(
+        cls, refresh: Refresh, node: Node, *, alone: bool = True, remedy: Remedy | None = None
+    ) -> "Request":
+        spec, remedy = refresh.spec, remedy or Remedy()
         return cls(
             by=refresh.name,
             node=node,
             drain=spec.drain,
-            action=spec.action,
+            action=ActionRules() if remedy.spent else spec.actions[remedy.rung],
             pool=spec,
             window=spec.window if spec.window and spec.window.strict else None,
             alone=alone,
+            remedy=remedy,
+            health_checks=spec.health_checks,
         )
 
 
@@ -55,8 +87,11 @@ def request_behind(
         return Withdrawn(f"NodeRefresh {refresh.name} no longer claims it")
     if not (refresh.spec.matches(node) and settings.selects(node)):
         return Withdrawn(refresh.problem or "it is no longer selected")
-    if refresh.spec.action.type != progress.action:
+    if not NO_ACTION_LEFT <= progress.rung < len(refresh.spec.actions):
+        return Withdrawn("the escalation was changed")
+    request = Request.of(refresh, node, remedy=Remedy(need=progress.need, rung=progress.rung))
+    if request.action.type != progress.action:
         return Withdrawn("the action was changed")
-    if pools.failures(refresh.name):
+    if pools.stopping(refresh.name):
         return Withdrawn("the action failed on another node")
-    return Request.of(refresh, node)
+    return request

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Collection, Sequence
 
-from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS
+from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS, loop_guard
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import Caution, NodeHold, blocked
 from node_refresh.leader import Leader
@@ -49,6 +49,8 @@ class Claims:
             claim=claim.id,
             retries=cycle.retries,
             action=request.action.type,
+            need=request.remedy.need,
+            rung=request.remedy.rung,
         )
         try:
             await leader.cordon(request, progress)
@@ -60,7 +62,10 @@ class Claims:
             if cause.refused:
                 return blocked(f"the cordon was refused: {cause}", "let node-refresh cordon it")
             raise
-        leader.announce(request.by, node, "NodeCordoned", "cordoned; draining")
+        why = f", since {progress.need}" if progress.need else ""
+        leader.announce(request.by, node, "NodeCordoned", f"cordoned{why}; draining")
+        if again := request.remedy.again:
+            leader.announce(request.by, node, loop_guard.REASON, again, warning=True)
         for reason in dict.fromkeys(each.reason for each in cautions):
             what = listing(each.message for each in cautions if each.reason == reason)
             leader.announce(request.by, node, reason, f"{what}; trying all the same", warning=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, availability, budget, selection
+from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, availability, budget, canary, selection
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import NodeHold, Reach, Standing, Wait
 from node_refresh.checks.view import View
@@ -31,7 +31,10 @@ class Begin:
 
 @dataclass(frozen=True)
 class Start:
-    """Start the first of these that passes the checks which read, too."""
+    """Start the first of these that passes the checks which read, too.
+
+    With none, the cycle ends once those checks have no more to say about its canaries.
+    """
 
     candidates: tuple[Request, ...]
 
@@ -52,6 +55,7 @@ class Postpone:
 @dataclass(frozen=True)
 class Finish:
     summary: str
+    succeeded: bool = True
 
 
 CycleStep = Begin | Retry | Postpone | Finish
@@ -64,8 +68,10 @@ def decide(refresh: Refresh, found: Survey, view: View) -> Verdict:
     if hold and hold.reach is Reach.EVERYTHING:
         return hold
     if not (cycle := refresh.cycle):
-        return _decide_beginning(refresh, hold, view)
+        return (_await_need if refresh.spec.when else _decide_beginning)(refresh, hold, view)
     claims = refresh.status.nodes
+    if refresh.spec.when and not claims:
+        return _decide_on_need(refresh, cycle, found, hold, view)
     if not claims and not found.total:
         return _decide_emptied(refresh, hold, view)
     if not claims and (not found.queue or (cycle.retry_at and not found.returned)):
@@ -75,16 +81,22 @@ def decide(refresh: Refresh, found: Survey, view: View) -> Verdict:
     return _decide_next_node(refresh, found, view)
 
 
-def due(refresh: Refresh, now: datetime) -> datetime:
+def due(refresh: Refresh, view: View) -> datetime | None:
     """When the cycle that is not complete yet is or was due, leaving the window aside."""
-    return refresh.cycle.began if refresh.cycle else next_due(refresh, now).at
+    if refresh.cycle:
+        return refresh.cycle.began
+    if not refresh.spec.when:
+        return next_due(refresh, view.now).at
+    needs = view.needs(refresh)
+    return needs.first.at if needs.first else needs.next
 
 
 def expected(refresh: Refresh, now: datetime) -> datetime | None:
     """Since when work is expected, or when it will be. None is, while the window is shut."""
-    at, window = due(refresh, now), refresh.spec.window
-    if refresh.spec.suspend:
+    if refresh.spec.suspend or (refresh.spec.when and not refresh.cycle):
         return None
+    at = refresh.cycle.began if refresh.cycle else next_due(refresh, now).at
+    window = refresh.spec.window
     return max(at, window.opening(max(at, now))) if window else at
 
 
@@ -107,7 +119,7 @@ def _waiting_for(refresh: Refresh, hold: NodeHold | None, view: View) -> Wait:
 
 def _decide_beginning(refresh: Refresh, hold: Wait | None, view: View) -> Verdict:
     spec, latest, now = refresh.spec, refresh.status.cycle, view.now
-    due_at = due(refresh, now)
+    due_at = next_due(refresh, now).at
     starts = spec.next_open(max(due_at, now))
     if starts > now and latest and latest.ended and now < latest.ended + _SUCCEEDED_FOR:
         until, summary = min(latest.ended + _SUCCEEDED_FOR, starts), latest.summary or ""
@@ -119,6 +131,41 @@ def _decide_beginning(refresh: Refresh, hold: Wait | None, view: View) -> Verdic
     if hold and hold.reach is Reach.NEW_CYCLES:
         return replace(hold, phase=Phase.IDLE)
     return _begin(refresh, view)
+
+
+def _await_need(refresh: Refresh, hold: Wait | None, view: View) -> Verdict:
+    """Between the cycles of a NodeRefresh with `when`."""
+    latest, needs, now = refresh.status.cycle, view.needs(refresh), view.now
+    if hold and hold.reach is Reach.NEW_CYCLES and (needs.first or not hold.next):
+        return replace(hold, phase=Phase.IDLE)
+    if needs.first:
+        return Begin(now.replace(microsecond=0), needs.first.reason)
+    if latest and latest.summary and (last := refresh.last) and now < last + _SUCCEEDED_FOR:
+        until = last + _SUCCEEDED_FOR
+        return Wait("CycleSucceeded", latest.summary, until=until, phase=Phase.SUCCEEDED)
+    message = "no node is due"
+    if needs.due:
+        message += f" but those that are cordoned or terminating: {listing(sorted(needs.due))}"
+    return Wait("NoneDue", message, until=needs.next, next=needs.next, phase=Phase.IDLE)
+
+
+def _decide_on_need(
+    refresh: Refresh, cycle: Cycle, found: Survey, hold: Wait | None, view: View
+) -> Verdict:
+    """With no node in progress. One that falls due does not wait for the retry of others."""
+    if found.queue:
+        verdict = hold or _decide_next_node(refresh, found, view)
+        stuck = found.reasons(Standing.BLOCKED, Standing.WAITING)
+        # The budget that a sick node uses comes back only if the cycle gets on with that node.
+        if hold or isinstance(verdict, Start) or not any(map(found.is_sick, stuck)):
+            return verdict
+    ending = _decide_ending(refresh, cycle, found, view)
+    if not isinstance(ending, Finish):
+        return ending
+    # Patches arrive one node at a time. Were the cycle to end now, each would be a canary.
+    if canary.is_soaking(refresh):
+        return hold or Start(())
+    return replace(ending, succeeded=found.done > 0)
 
 
 def _begin(refresh: Refresh, view: View) -> Begin:
@@ -159,7 +206,9 @@ def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) ->
     if left:
         pause = min(_FIRST_RETRY * 2 ** min(cycle.retries, 10), LONGEST_RETRY)
         return Postpone(now + pause, found.summary)
-    holds = (found.holds[name] for name in sorted(waiting))
+    holds = (
+        found.holds[name] for name in sorted(waiting, key=lambda it: (not found.is_sick(it), it))
+    )
     telling = next((hold for hold in holds if hold.reason != availability.UNAVAILABLE), None)
     return Wait(
         telling.reason if telling else availability.UNAVAILABLE,

@@ -1,5 +1,6 @@
 """Takes each NodeRefresh through its cycles."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
@@ -7,7 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from node_refresh.actions import ACTIONS
-from node_refresh.checks import readability
+from node_refresh.checks import canary, loop_guard, readability, repair
 from node_refresh.checks.holds import NodeHold, Standing, Wait
 from node_refresh.checks.own_node import ends_the_leader
 from node_refresh.checks.view import View
@@ -24,7 +25,7 @@ from node_refresh.resources.refresh import (
     Step,
     write_status,
 )
-from node_refresh.scheduling import canaries
+from node_refresh.scheduling import canaries, soak
 from node_refresh.scheduling.awaiting import Awaiting
 from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.claims import Claims
@@ -49,6 +50,7 @@ from node_refresh.scheduling.status import (
 )
 from node_refresh.scheduling.stored_times import corrected
 from node_refresh.scheduling.survey import Survey, Surveyor, survey
+from node_refresh.scheduling.tally import Tally
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.errors import ApiError, ConflictError
 from nodekeeper_common.nodes.node import Node
@@ -58,6 +60,8 @@ from nodekeeper_common.runtime.finalizers import remove_finalizer
 _FINDING = Wait("FindingNodes", "choosing the first node")
 # Each has an Event of its own, or is not worth one.
 _QUIET = {"ProcessingNode", "FindingNodes", "HandingOver", "ActionFailed", "CycleSucceeded"}
+# A cycle that is busy with other nodes would never mention these.
+_TOLD = {loop_guard.REASON, repair.VETOED, repair.TOO_MANY}
 _MOST_NAMED = 20
 _REMIND = timedelta(minutes=30)
 
@@ -78,6 +82,7 @@ class Reconciler:
         self._leader, self._claims = leader, Claims(leader)
         self._awaiting = Awaiting(leader)
         self._rounds: dict[str, _Round] = {}
+        self._tallies = defaultdict[str, Tally](Tally)
 
     async def reconcile(self, name: str) -> datetime | None:
         leader = self._leader
@@ -85,6 +90,7 @@ class Reconciler:
             refresh = await remove_finalizer(leader.refreshes, refresh, KOPF_FINALIZER)
         if not refresh or refresh.deleting:
             self._rounds.pop(name, None)
+            self._tallies.pop(name, None)
             self._awaiting.forget(name)
             leader.metrics.forget(name)
             return None
@@ -96,7 +102,10 @@ class Reconciler:
         if any(claim.name in leader.unconfirmed for claim in refresh.status.nodes):
             return None
         try:
-            wake = await self._advance(await self._follow(refresh))
+            refresh = await self._follow(refresh)
+            status, ask_again = await soak.follow(refresh, leader.probes, leader.clock())
+            refresh = await write_status(leader.refreshes, refresh, status)
+            wake = earliest(await self._advance(refresh), ask_again)
         except OutdatedCrdError as cause:
             leader.events.emit(
                 REFRESHES, refresh, "OutdatedCRD", str(cause), warning=True, once=True
@@ -119,7 +128,11 @@ class Reconciler:
         refresh = await write_status(leader.refreshes, refresh, status)
         for claim in refresh.status.nodes:
             await self._close_if_unmarked(refresh, claim)
-        status, ended = follow_nodes(refresh, leader.nodes, leader.notes, leader.clock())
+        view = leader.view()
+        status, ended = follow_nodes(
+            refresh, leader.nodes, leader.notes, view.now, view.written_off
+        )
+        status = replace(status, due=self._tallies[refresh.name].count(refresh, view))
         status = await self._awaiting.follow(refresh.name, status)
         refresh = await write_status(leader.refreshes, refresh, status)
         for claim, result in ended:
@@ -152,24 +165,30 @@ class Reconciler:
 
     async def _advance(self, refresh: Refresh) -> datetime | None:
         leader, found, round_ = self._leader, Survey(), self._round(refresh)
-        if refresh.cycle and ACTIONS[refresh.spec.action.type].disrupts:
+        if refresh.cycle and any(ACTIONS[each.type].disrupts for each in refresh.spec.actions):
             await leader.own_pod.locate()
         view = leader.view()
         if cycle := refresh.cycle:
             tried = round_.deferrals.standing(refresh, view) | round_.tried
             found = round_.surveyor.survey(refresh, cycle, view, tried, round_.deferrals.asked())
-            self._tell_passed_over(refresh, found, round_)
+            self._tell_left_out(refresh, found, round_)
         now = view.now
         verdict: Verdict | None = decide(refresh, found, view)
-        if isinstance(verdict, Start) and cycle:
+        if verdict == Start(()):
+            verdict = await self._see_soak_through(refresh, found, view)
+        elif isinstance(verdict, Start) and cycle:
             verdict = await self._start(refresh, cycle, found, verdict, view)
         if isinstance(verdict, Wait):
             await self._report(refresh, reporting(refresh, verdict, found, now), verdict)
             looks = (self._awaiting.next_look(refresh), round_.deferrals.next_look(view))
-            return earliest(verdict.until, *looks)
+            return earliest(verdict.until, found.until, view.needs(refresh).next, *looks)
         if isinstance(verdict, CycleStep):
             await self._step(refresh, verdict, found, now)
         return now
+
+    async def _see_soak_through(self, refresh: Refresh, found: Survey, view: View) -> Wait | Finish:
+        wait = (await choose(refresh, Start(()), view, self._leader.reader())).wait
+        return wait if wait and wait.reason != canary.APPROVAL else Finish(found.summary)
 
     async def _start(
         self, refresh: Refresh, cycle: Cycle, found: Survey, start: Start, view: View
@@ -225,7 +244,8 @@ class Reconciler:
         elif isinstance(verdict, Retry):
             leader.events.emit(REFRESHES, refresh, "Retrying", "trying the nodes that are left")
         elif isinstance(verdict, Finish):
-            leader.events.emit(REFRESHES, refresh, "CycleSucceeded", verdict.summary)
+            reason = "CycleSucceeded" if verdict.succeeded else "CycleEnded"
+            leader.events.emit(REFRESHES, refresh, reason, verdict.summary)
 
     async def _report(self, refresh: Refresh, status: Status, wait: Wait) -> None:
         leader, before = self._leader, refresh.status.condition("Progressing")
@@ -245,13 +265,20 @@ class Reconciler:
             self._rounds[refresh.name] = _Round(key)
         return self._rounds[refresh.name]
 
-    def _tell_passed_over(self, refresh: Refresh, found: Survey, round_: _Round) -> None:
+    def _tell_left_out(self, refresh: Refresh, found: Survey, round_: _Round) -> None:
         for name, why in islice(found.reasons(Standing.PASSED_OVER).items(), _MOST_NAMED):
             if name not in round_.told and (node := self._leader.nodes.get(name)):
                 round_.told.add(name)
                 self._leader.announce(refresh.name, node, "NodePassedOver", why, warning=True)
+        held = ((name, hold) for name, hold in found.holds.items() if hold.reason in _TOLD)
+        for name, hold in islice(held, _MOST_NAMED):
+            key = f"{name}/{hold.reason}/{hold.until}"
+            if key not in round_.told and (node := self._leader.nodes.get(name)):
+                round_.told.add(key)
+                self._leader.announce(refresh.name, node, hold.reason, hold.message, warning=True)
 
     def _show(self, refresh: Refresh) -> None:
         now = self._leader.clock()
         refresh = corrected(refresh, now)
         self._leader.metrics.show(refresh, expected(refresh, now))
+        self._leader.show_needs(refresh.name, refresh.status.due)

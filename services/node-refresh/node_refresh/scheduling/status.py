@@ -1,7 +1,7 @@
 """The status that follows from the Nodes and from a verdict."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -23,13 +23,21 @@ _LONGEST_MESSAGE = 4000
 
 
 def follow_nodes(
-    refresh: Refresh, nodes: Store[Node], notes: Mapping[str, str], now: datetime
+    refresh: Refresh,
+    nodes: Store[Node],
+    notes: Mapping[str, str],
+    now: datetime,
+    written_off: Container[str] = (),
 ) -> tuple[Status, list[tuple[Claim, Result]]]:
     """Bring each claim into step with its Node. Also returns the turns that have just ended."""
     status, ended = refresh.status, []
     for claim in (each for each in status.nodes if not each.ended):
         node = claimed_node(claim, nodes)
-        if node and (progress := progress_of(node)) and progress.claim == claim.id:
+        if node and node.name in written_off:  # From here on, its mark alone holds it.
+            claim = replace(claim, step=Step.SETTLING, detail="", ended=now)
+            if status.cycle:
+                status = replace(status, cycle=replace(status.cycle, cooldown_from=now))
+        elif node and (progress := progress_of(node)) and progress.claim == claim.id:
             note = progress.failure or notes.get(claim.name)
             if note is None:  # After a restart, the stored one is the best there is.
                 note = claim.detail if claim.step is progress.step else ""
@@ -67,13 +75,15 @@ def after_step(refresh: Refresh, verdict: CycleStep, found: Survey, now: datetim
             answered = status.cycle.request if status.cycle else None
             request = answered if refresh.refresh_now is None else refresh.refresh_now
             cycle = Cycle(secrets.token_hex(6), began, request=request)
+            if refresh.spec.when and status.cycle:  # It may have ended a moment ago.
+                cycle = replace(cycle, cooldown_from=status.cycle.cooldown_from)
         case Retry() if cycle:
             cycle = replace(cycle, retries=cycle.retries + 1, retry_at=None, summary=None)
         case Postpone(until, summary) if cycle:
             cycle = replace(cycle, retry_at=until, summary=summary[:_LONGEST_MESSAGE])
-        case Finish(summary) if cycle:
+        case Finish(summary, succeeded) if cycle:
             cycle = replace(cycle, ended=now, retry_at=None, summary=summary[:_LONGEST_MESSAGE])
-            last = format_time(now)
+            last = format_time(now) if succeeded else status.last_refresh_timestamp
             status = replace(status, progress=found.progress, last_refresh_timestamp=last)
     return replace(status, cycle=cycle)
 

@@ -25,6 +25,7 @@ def corrected(refresh: Refresh, now: datetime) -> Refresh:
             cycle,
             began=believed(cycle.began, _EARLY),
             ended=believed(cycle.ended),
+            healthy_since=believed(cycle.healthy_since),
             cooldown_from=believed(cycle.cooldown_from),
             retry_at=believed(cycle.retry_at, LONGEST_RETRY),
             canaries=tuple(replace(it, refreshed=believed(it.refreshed)) for it in cycle.canaries),

@@ -1,4 +1,4 @@
-"""Triggers propose: each says when a NodeRefresh's next cycle is due, and why."""
+"""Triggers propose. These say when a whole cycle is due, and those in `needs` which node is."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -4,14 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from msgspec import structs
+
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.spec import When
 from node_refresh.settings import Settings
 from node_refresh.triggers import age, labels, reboot_required, sickness, versions
-from node_refresh.triggers.trigger import Need, NodeTrigger
+from node_refresh.triggers.trigger import Due, Need, NodeTrigger
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.nodes.node import Node
+from nodekeeper_common.runtime.store import looks_the_same
 from nodekeeper_common.text import listing
 
 NODE_TRIGGERS: Mapping[str, NodeTrigger] = {
@@ -32,6 +35,8 @@ class Needs:
     """By the node's name."""
     sick: dict[str, str] = field(default_factory=dict)
     """The nodes among them that are sick, and how."""
+    first: Due | None = None
+    """Why a cycle is due. A node that is cordoned or terminating is no reason for one."""
     next: datetime | None = None
     """When time alone makes one more node due, or one due for one more cause."""
 
@@ -74,6 +79,9 @@ def _find(when: When, nodes: Iterable[Node], now: datetime, settings: Settings) 
             found.due[node.name] = due
             if due[0].cause == sickness.CAUSE:
                 found.sick[node.name] = due[0].reason
+            at = min(need.since or now for need in due)
+            if not (node.cordoned or node.deleted) and (not found.first or at < found.first.at):
+                found.first = Due(at, f"{node.name} is due ({describe(due)})")
     return found
 
 
@@ -84,6 +92,17 @@ def uncured(when: When, node: Node, now: datetime, settings: Settings) -> str | 
     """
     left = [need for need in needs_of(when, node, now, settings) if need.cause != age.CAUSE]
     return describe(left) or (None if node.ready else "it is not Ready")
+
+
+def only_unnamed_conditions_differ(old: Node, new: Node, refreshes: Iterable[Refresh]) -> bool:
+    """Some agents date a condition anew with each heartbeat."""
+    if not (changed := {each.type for each in {*old.conditions} ^ {*new.conditions}}):
+        return False
+    whens = [each.spec.when for each in refreshes if each.spec.when]
+    named = {*reboot_required.CONDITIONS, *(it.type for when in whens for it in when.conditions)}
+    return not changed & named and looks_the_same(
+        structs.replace(old, conditions=new.conditions), new
+    )
 
 
 def describe(needs: Iterable[Need]) -> str:

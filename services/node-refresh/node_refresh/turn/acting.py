@@ -8,7 +8,9 @@ from node_refresh.actions import ACTIONS
 from node_refresh.actions.verdicts import CarryOut, Fail, Release, Stop, Watch
 from node_refresh.checks import daemons
 from node_refresh.resources import jobs
+from node_refresh.resources.progress import Result
 from node_refresh.resources.refresh import Step
+from node_refresh.turn import treatment
 from node_refresh.turn.clearance import assess_action
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ConflictError, UndoneError
@@ -22,10 +24,12 @@ async def act(turn: Turn) -> datetime | None:
             turn.watch(jobs.JOBS, f"metadata.name={ref.name}", ref.namespace)
     verdict = await assess_action(turn.node, progress, view, leader.reader())
     match verdict:
+        case Release(Result.SUCCESS):
+            await treatment.succeed(turn, verdict)
         case Release():
             await turn.release(verdict)
         case Fail(reason):
-            await turn.fail(reason)
+            await treatment.escalate_or_fail(turn, reason)
         case Watch(reason, until):
             turn.note(reason)
             await _note_restarts(turn)
@@ -42,7 +46,11 @@ async def act(turn: Turn) -> datetime | None:
 async def _note_restarts(turn: Turn) -> None:
     """A patch may restart pods before its reboot, and that run must not pass for the new boot's."""
     progress = turn.progress
-    if progress.step is Step.ACTING and progress.boot_id == turn.node.boot_id:
+    if (
+        progress.step is Step.ACTING
+        and not progress.curing
+        and progress.boot_id == turn.node.boot_id
+    ):
         ready = daemons.ready_among(turn.seen_pods())
         runs = {key: ready.get(key, run) for key, run in progress.daemons.items()}
         if runs != progress.daemons:

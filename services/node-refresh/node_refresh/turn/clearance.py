@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from node_refresh.actions.verdicts import CarryOut, Release, Verdict, Watch, awaiting
-from node_refresh.checks import daemons, detachment, freshness, local_volumes
+from node_refresh.checks import daemons, detachment, freshness, health, local_volumes
 from node_refresh.checks.check import NodeCheck, ReadingCheck, assess
 from node_refresh.checks.holds import Standing
 from node_refresh.checks.reader import Reader
@@ -15,6 +15,7 @@ from node_refresh.resources.pods import PODS, Pod, leaving, on_node
 from node_refresh.resources.progress import Progress, Result
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request
+from node_refresh.turn.cure import decide_cure
 from node_refresh.turn.decision import came_back, decide_action, wait_for
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.nodes.node import Node
@@ -51,6 +52,7 @@ async def _daemons_are_back(acted: Acted, reader: Reader) -> AsyncIterator[str]:
 BEFORE_ACTION: Sequence[NodeCheck] = (
     ReadingCheck(local_volumes.gather, local_volumes.judge),
     ReadingCheck(detachment.gather, detachment.judge),
+    ReadingCheck(health.gather_for_action, health.judge_action),
 )
 """Asked of a drained node. A hold that blocks undoes the drain; any other, at its timeout."""
 
@@ -74,6 +76,8 @@ async def hold_action(
 
 async def assess_action(node: Node, progress: Progress, view: View, reader: Reader) -> Verdict:
     """The action's own verdict, unless what is on the node stands against it."""
+    if progress.curing and progress.step is Step.ACTING:
+        return decide_cure(node, progress, view)
     client, job = reader.client, None
     if (ref := progress.job) and progress.step is Step.ACTING:
         job = await client.find(jobs.JOBS, ref.name, namespace=ref.namespace)

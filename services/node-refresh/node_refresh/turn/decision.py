@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from node_refresh.actions import ACTIONS
 from node_refresh.actions.verdicts import CarryOut, Release, Verdict, Watch
-from node_refresh.checks import fitness, freshness
+from node_refresh.checks import availability, fitness, freshness
 from node_refresh.checks import pods as pods_check
 from node_refresh.checks.holds import NodeHold
 from node_refresh.checks.view import View
@@ -18,6 +18,7 @@ from node_refresh.resources.pods import Pod, awaited, leaving, protections
 from node_refresh.resources.progress import Progress, Result
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request, Withdrawn, request_behind
+from node_refresh.turn.cure import second_thoughts
 from nodekeeper_common.clock import earliest, format_time
 from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
@@ -53,14 +54,19 @@ def decide_turn(node: Node, progress: Progress, view: View) -> Release | Request
         return Release(Result.ABANDONED, f"uncordoned by someone else{after}")
     if progress.step is not Step.DRAINING:
         return None
-    if why := replace(node, cordoned=False).why_unavailable(view.settings.taint_key):
+    sick = node.name in view.sick
+    # An action that went wrong may well have left the node down. That is what the next is for.
+    if not progress.earlier and (why := availability.why_unfit_for_a_turn(node, view, sick=sick)):
         return Release(Result.ABANDONED, f"{why} in mid-drain")
     if keys := protections(notices.take_down(node).applied_to(node).annotations):
         return Release(Result.INTERRUPTED, f"the Node is annotated {keys[0]}")
     request = request_behind(node, progress, view.pools, view.settings)
     if isinstance(request, Withdrawn):
         return Release(Result.INTERRUPTED, request.why)
-    return Release(Result.INTERRUPTED, view.brake.message) if view.brake else request
+    if view.brake and not progress.earlier:
+        return Release(Result.INTERRUPTED, view.brake.message)
+    request = replace(request, remedy=replace(request.remedy, sick=sick))
+    return second_thoughts(request, progress, view) or request
 
 
 def drain_deadline(request: Request, progress: Progress) -> datetime:
@@ -83,6 +89,9 @@ def decide_drain(
     request: Request, progress: Progress, pods: Sequence[Pod], view: View
 ) -> Release | Watch | Evict | BeginAction:
     now, disrupts = view.now, ACTIONS[request.action.type].disrupts
+    if view.brake and progress.earlier:  # Between two actions there is no drain to undo.
+        return Watch(view.brake.message, view.brake.until)
+    pods = _in_the_way(request.node, progress, pods)
     answers = pods_check.judge(request, pods_check.Facts(pods, cordoned_at=progress.since), view)
     if blocking := [each.message for each in answers if isinstance(each, NodeHold)]:
         return Release(Result.BLOCKED, listing(blocking))
@@ -106,6 +115,13 @@ def decide_drain(
             return wait_for(hold, request, progress, now)
         return Release(Result.BLOCKED, hold.message)
     return BeginAction()
+
+
+def _in_the_way(node: Node, progress: Progress, pods: Sequence[Pod]) -> Sequence[Pod]:
+    """On a silent node, the pod of the last action's Job can never be seen to end."""
+    if node.ready_status != "Unknown" or not (job := progress.job):
+        return pods
+    return [pod for pod in pods if not (pod.owner and pod.owner.uid == job.uid)]
 
 
 def came_back(pods: Sequence[Pod]) -> str:

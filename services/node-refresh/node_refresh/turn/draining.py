@@ -13,6 +13,7 @@ from node_refresh.resources.pods import Pod, leaving
 from node_refresh.resources.progress import Result
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request
+from node_refresh.turn import treatment
 from node_refresh.turn.clearance import hold_action
 from node_refresh.turn.decision import TIMED_OUT, BeginAction, Evict, decide_drain, decide_turn
 from node_refresh.turn.turn import Turn
@@ -44,9 +45,11 @@ async def drain(turn: Turn, request: Request) -> datetime | None:
         case Release() if verdict == TIMED_OUT:
             left = turn.drain.describe(leaving(pods, leader.settings, since=progress.since))
             verdict = Release(Result.TIMEOUT, f"{verdict.reason} on {left}")
+        case Release(Result.SUCCESS):
+            await treatment.drained(turn, request, verdict)
+            _time_drain(turn)
+            return None
     await turn.release(verdict)
-    if verdict.result is Result.SUCCESS:
-        _time_drain(turn)
     return None
 
 
@@ -61,6 +64,7 @@ async def _begin_action(turn: Turn, request: Request, pods: list[Pod]) -> dateti
     await leader.amend_claim(
         request.by, progress.claim, lambda claim: replace(claim, action=rules.type)
     )
+    await treatment.store(turn, request)
     # An action can't be undone, so a watch that has gone silent must not hide a pause.
     await leader.pauses.refresh(pause.NAME, leader.settings.pod_namespace)
     view = leader.view()
@@ -75,11 +79,13 @@ async def _begin_action(turn: Turn, request: Request, pods: list[Pod]) -> dateti
         deadline=view.now + timedelta(seconds=rules.timeout_seconds),
         timeout_seconds=rules.timeout_seconds,
         start_by=request.window.closing(view.now) if request.window else None,
-        daemons=daemons.ready_among(pods),
+        curing=False,
+        daemons=progress.daemons | daemons.ready_among(pods),
         daemons_boot=node.boot_id,
     )
     await turn.advance(acting)
-    _time_drain(turn)
+    if not progress.earlier:
+        _time_drain(turn)
     turn.announce("ActionStarted", f"drained; {action.describe(acting)}")
     return view.now
 

@@ -86,6 +86,11 @@ class Turn:
 
     async def release(self, verdict: Release) -> None:
         leader, node, progress, result = self.leader, self.node, self.progress, verdict.result
+        ours = node.cordoned and progress.node_uid == node.uid
+        if progress.earlier and ours and result is not Result.SUCCESS:
+            await self.fail(f"{progress.earlier}; the next action was given up: {verdict.reason}")
+            await ACTIONS[progress.action].discard(leader.client, node, progress, leader.settings)
+            return
         existing = leader.refreshes.keys()
         change = release(node, progress, result, verdict.reason, existing, leader.clock())
         try:

@@ -2,6 +2,7 @@
 {{ include "nodekeeper.nodeEvents" . }}
 {{ include "nodekeeper.pause" . }}
 {{ include "nodekeeper.role" (dict "service" . "rules" (include "node-refresh.clusterRules" .)) }}
+{{ include "nodekeeper.role" (dict "service" . "purpose" "runs" "namespace" (.Values.config.podNamespace | default .Release.Namespace) "rules" (include "node-refresh.runRules" .)) }}
 {{- if .Values.actions.job.enabled }}
 {{ include "nodekeeper.role" (dict "service" . "purpose" "job" "namespace" (include "node-refresh.jobNamespace" .) "rules" (include "node-refresh.jobRules" .)) }}
 {{- end }}
@@ -52,6 +53,13 @@
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets]
   verbs: [get, list, watch]
+{{- end }}
+
+{{- define "node-refresh.runRules" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [node-refresh-runs]
+  verbs: [get, list, watch, create, patch]
 {{- end }}
 
 {{- define "node-refresh.jobRules" }}

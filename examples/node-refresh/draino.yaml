@@ -1,0 +1,13 @@
+# In place of draino: drain a sick node, and keep it cordoned until it is well. Needs no chart switch.
+apiVersion: stable.example.com/v1alpha1
+kind: NodeRefresh
+metadata:
+  name: drain-sick-nodes
+spec:
+  targetNodeLabels: {kubernetes.io/os: linux}
+  when:
+    conditions:
+      - {type: KernelDeadlock}
+      - {type: ReadonlyFilesystem}
+  maxFailures: 3
+  nodeCooldownSeconds: 600

@@ -1,0 +1,197 @@
+"""Reboots and repairs on need, on the sandbox."""
+
+from datetime import timedelta
+
+import pytest
+
+from node_refresh.diagnosis import explain, plan, refreshes
+from node_refresh.resources import runs
+from node_refresh.resources.progress import progress_of
+from node_refresh_builders import (
+    JOB,
+    JOBS,
+    KARPENTER,
+    POOL,
+    REBOOT,
+    SETTINGS,
+    add_nodes,
+    apply_refresh,
+    at_step,
+    cordons,
+    look_at,
+    refreshed,
+    run_on,
+    start,
+    status_of,
+    uncordon,
+    until_status,
+)
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Patch
+from nodekeeper_common.nodes.writes import NodeChange
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.proxy import Fail
+from nodekeeper_sandbox.waiting import consistently, eventually
+from tests.forks import move_clock
+
+RECONCILES = "controller_runtime_reconcile_total"
+SICK = {"conditions": [{"type": "KernelDeadlock", "forSeconds": 300}]}
+TEMPLATES = {name: objects.pod_template(name) for name in ("patch", "reimage")}
+ACTIONS = {"job": {"enabled": True, "templates": TEMPLATES}, "delete": {"enabled": True}}
+
+
+@pytest.fixture
+async def cluster(sandbox):
+    await sandbox.install({"node-refresh": {"actions": ACTIONS}})
+    await sandbox.namespace(JOBS)
+    return sandbox
+
+
+def started(*replicas):
+    """How many Jobs they have started."""
+    writes = (write for each in replicas for write in each.proxy.writes("/jobs/"))
+    return sum(it.method == "PATCH" and it.status == 200 for it in writes)
+
+
+def curing(node):
+    return (progress := progress_of(node)) and progress.curing and progress.step == "Acting"
+
+
+async def test_a_patch_costs_one_reboot_of_its_node_whatever_restarts(cluster):
+    a, b, _ = await add_nodes(cluster, "a", "b", "c")
+    first = await start(cluster)
+    manifest = await apply_refresh(cluster, when={"rebootRequired": True}, action=REBOOT)
+    await until_status(cluster, "Idle", "no node is due")
+
+    async def reconciles():
+        return sum(it.value for it in await first.samples() if it.name == RECONCILES)
+
+    await a.set_condition("RebootRequired", False)
+    await consistently(reconciles)
+    before = await reconciles()
+    for beat in range(3):
+        beating = {"type": "RebootRequired", "lastHeartbeatTime": f"2026-01-0{beat + 1}T00:00:00Z"}
+        body = {"status": {"conditions": [beating | {"message": str(beat)}]}}
+        await cluster.client.patch(
+            resources.NODES, "a", body, subresource="status", how=Patch.STRATEGIC
+        )
+        await a.set_condition("Chatty", True, ago=timedelta(seconds=beat))
+
+    async def undisturbed():
+        return await reconciles() == before
+
+    await consistently(undisturbed, seconds=0.6)
+
+    refusal = first.proxy.inject(Fail(500), method="PATCH", path=runs.NAME)
+    await b.set_condition("RebootRequired", True)
+    await until_status(cluster, "ProcessingNode", runs.NAME)
+    assert not started(first)
+    refusal.lift()
+    await eventually(lambda: started(first))
+    await b.reboot()
+    await b.until(curing)
+    (due,) = (await status_of(cluster))["due"]
+    assert (due["cause"], due["message"]) == ("rebootRequired", "b (it has RebootRequired=True)")
+    await b.set_condition("RebootRequired", False)
+    await b.until(refreshed)
+    await until_status(cluster, "Succeeded", "refreshed 1 of 1")
+
+    first.kill()
+    await b.delete()
+    (b,) = await add_nodes(cluster, "b")
+    await b.set_condition("RebootRequired", True)
+    second = await start(cluster)
+    assert (await cluster.event("b", "DueAgain"))["type"] == "Warning"
+    look = await look_at(cluster)
+    (planned,) = (await plan(look, SETTINGS, manifest)).nodes
+    assert (planned.due, planned.holds[0].reason) == ("it has RebootRequired=True", "DueAgain")
+    assert "RebootRequired" in str((await explain(look, SETTINGS, "b"))[0].sees)
+    assert [it.node for it in (await refreshes(look, SETTINGS))[0].due] == ["b"]
+    move_clock(second, hours=23)
+    cause = {"name": "workers", "cause": "rebootRequired"}
+    assert await second.metric("node_refresh_nodes_due", **cause) == 1
+    assert await second.metric("node_refresh_longest_due_seconds", **cause) >= 23 * 3600
+    assert cordons(first, second) == ["b"]
+    move_clock(second, hours=1)
+    await eventually(lambda: started(second))
+
+
+async def test_a_repair_escalates_and_a_node_with_no_action_left_is_held(cluster):
+    (a,) = await add_nodes(cluster, "a", finalizers=[KARPENTER])
+    await add_nodes(cluster, "b")
+    await run_on(cluster, a, objects.deployment("web"))
+    cluster.kubelets.decree(Fate.FAIL, lambda pod: pod.labels.get("app") == "reimage")
+    replica = await start(cluster)
+    escalation = [{**JOB, "template": "reimage"}, {"type": "Delete"}]
+    await apply_refresh(cluster, when=SICK, action=JOB, escalation=escalation)
+    await a.set_condition("KernelDeadlock", True)
+    await eventually(lambda: _has_next(cluster), "the timer to be set")
+    assert not cordons(replica)
+
+    move_clock(replica, seconds=300)
+    await a.until(curing)
+    move_clock(replica, seconds=600)
+    await cluster.event("a", "Escalating", "after Job patch: still due: it has KernelDeadlock")
+    await cluster.event("a", "Escalating", "failed")
+    await a.until(lambda node: node.deleted)
+    assert (started(replica), cordons(replica)) == (2, ["a"])
+    await a.edit(NodeChange(finalizers=()))
+    await a.gone()
+    await until_status(cluster, "Succeeded")
+
+    (a,) = await add_nodes(cluster, "a", finalizers=[KARPENTER])
+    await a.set_condition("KernelDeadlock", True)
+    await cluster.event("a", "DueAgain", "held as failed")
+    await until_status(cluster, "Failed", "no action is left")
+    assert started(replica) == 2
+    assert not (await a.until(at_step("Failed"))).deleted
+
+
+async def _has_next(cluster):
+    return (await status_of(cluster)).get("nextRefreshTimestamp")
+
+
+async def test_like_draino_it_holds_sick_nodes_and_goes_on_up_to_max_failures(cluster):
+    a, b, c, _ = await add_nodes(cluster, "a", "b", "c", "d")
+    await run_on(cluster, a, objects.deployment("web"))
+    await a.set_ready(False)
+    await b.set_condition("KernelDeadlock", True)
+    replica = await start(cluster)
+    when = {"conditions": [{"type": "KernelDeadlock"}, {"type": "Ready", "status": "False"}]}
+    await apply_refresh(cluster, when=when, maxFailures=1)
+    await cluster.event("workers", "TooManySick", "2 of 4")
+    assert not cordons(replica)
+
+    await apply_refresh(cluster, when={**when, "maxSick": "100%"}, maxFailures=1)
+    await a.until(curing)
+    await eventually(lambda: [it for it in cluster.kubelets.find(app="web") if it.ready])
+    move_clock(replica, seconds=600)
+    await b.until(curing)
+    assert (await a.until(at_step("Failed"))).cordoned
+    await b.set_condition("KernelDeadlock", False)
+    await b.until(refreshed)
+    await until_status(cluster, "Succeeded", "a (failed: still due")
+    assert await replica.metric("node_refresh_nodes_failed", name="workers") == 1
+
+    await c.set_condition("KernelDeadlock", True)
+    await c.until(curing)
+    move_clock(replica, seconds=600)
+    await until_status(cluster, "Failed", "stopped")
+    await a.set_ready(True)
+    await uncordon(a)
+    await until_status(cluster, "Idle", "cordoned or terminating: c")
+
+
+async def test_an_escalation_that_is_called_off_leaves_the_node_cordoned(cluster):
+    a, _ = await add_nodes(cluster, "a", "b")
+    replica = await start(cluster)
+    await a.set_condition("KernelDeadlock", True)
+    when = {"conditions": [{"type": "KernelDeadlock"}]}
+    await apply_refresh(cluster, labels=POOL, when=when, escalation=[JOB])
+    await a.until(curing)
+    await a.edit(NodeChange(annotations={"karpenter.sh/do-not-repair": "true"}))
+    move_clock(replica, seconds=600)
+    await cluster.event("a", "ActionFailed", "the next action was given up: it is sick, and")
+    assert (await a.get()).cordoned
+    assert not started(replica)
