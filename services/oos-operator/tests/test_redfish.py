@@ -71,7 +71,7 @@ nodes:
         ("nodes:\n  a: {address: 'http://h', password: [hush]}", "one line"),
         ("nodes:\n  a: {address: 'http://h', insecureSkipVerify: hush}", "true or false"),
         ("nodes:\n  a: {address: 'http://h'}\n  a: {address: 'http://h'}", "line 3: .* twice"),
-        pytest.param("[" * 2000, "not valid YAML", id="deep"),
+        pytest.param("- " * 1000, "not valid YAML", id="deep"),
         pytest.param("#" * (2**20 + 1), "larger than 1 MiB", id="large"),
     ],
 )
