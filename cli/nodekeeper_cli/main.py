@@ -65,6 +65,19 @@ def _add_on_call_commands(commands: Any) -> None:
     pause.add_argument("--for", dest="duration", help="such as 2h (default: until resume)", **span)
     _command(commands, "resume", "End the pause.", "pause:run_resume")
 
+    hold = _command(commands, "hold", "Drain a node and keep it out.", "maintenance:run_hold")
+    release = _command(commands, "release", "Give a held node back.", "maintenance:run_release")
+    refresh = _command(commands, "refresh", "Refresh one node now.", "maintenance:run_refresh")
+    for each in (hold, release, refresh):
+        each.add_argument("node", metavar="NODE")
+    hold.add_argument("--reason", required=True, **why)
+    hold.add_argument("--for", dest="duration", help="warn if it takes longer than this", **span)
+    passes = "pass the pools' budgets, health checks, room and the pause"
+    hold.add_argument("--urgent", action="store_true", help=passes)
+    hold.add_argument("--wait", action="store_true", help="follow it until the node is drained")
+    refresh.add_argument("--like", metavar="NODEREFRESH", help="default: the one that selects it")
+    refresh.add_argument("--wait", action="store_true", help="follow it until the node is back")
+
     history = _command(commands, "history", "List what the suite did, and why.", "history:run")
     history.add_argument("node", nargs="?", metavar="NODE")
     history.add_argument(

@@ -11,7 +11,8 @@ from msgspec import Struct
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from node_refresh.diagnosis import refreshes
+from node_refresh.diagnosis import cordoned_by_others, maintenances, refreshes
+from node_refresh.forecast.maintenances import MaintenanceSummary
 from node_refresh.forecast.summary import RefreshSummary
 from nodekeeper_cli import terminal
 from nodekeeper_cli.installation import Controller, Installation, open_installation
@@ -20,6 +21,7 @@ from nodekeeper_common.errors import ApiError
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.diagnosis import Cluster, Explanation
+from nodekeeper_common.text import listing
 
 _WATCH_SECONDS = 2
 _MOST_DUE = 20
@@ -32,6 +34,9 @@ class Status(Struct, frozen=True):
     nodes: list[tuple[str, Explanation]]
     refreshes: list[RefreshSummary]
     pause: Paused | None = None
+    maintenances: list[MaintenanceSummary] = []
+    cordoned: list[str] = []
+    """By someone else."""
 
 
 async def run(flags: Namespace) -> None:
@@ -62,7 +67,8 @@ async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
     rows.sort(key=lambda row: row[1].node)
     summaries = await refreshes(cluster, controllers.node_refresh.settings)
     pause = await pause_in_force(installation, controllers)
-    return Status(cluster.now, controllers.all, len(nodes), rows, summaries, pause)
+    by_hand = await maintenances(cluster), cordoned_by_others(cluster)
+    return Status(cluster.now, controllers.all, len(nodes), rows, summaries, pause, *by_hand)
 
 
 async def _follow(
@@ -98,7 +104,14 @@ async def _follow(
 
 def _essence(status: Status) -> object:
     nodes = [(name, each.node, each.state, each.held_by) for name, each in status.nodes]
-    return _as_json(status)["controllers"], nodes, status.refreshes, status.pause
+    return (
+        _as_json(status)["controllers"],
+        nodes,
+        status.refreshes,
+        status.pause,
+        status.maintenances,
+        status.cordoned,
+    )
 
 
 def _as_json(status: Status) -> dict[str, object]:
@@ -121,6 +134,8 @@ def _as_json(status: Status) -> dict[str, object]:
         "nodes": nodes,
         "refreshes": status.refreshes,
         "pause": status.pause,
+        "maintenances": status.maintenances,
+        "cordoned": status.cordoned,
     }
 
 
@@ -157,8 +172,26 @@ def _sections(status: Status) -> Iterator[RenderableType]:
                 for _, e in status.nodes
             ),
         )
-    fine = status.node_count - len({each.node for _, each in status.nodes})
+    if status.cordoned:
+        yield plain(f"Cordoned by someone else: {listing(status.cordoned, limit=20)}", "yellow")
+    fine = status.node_count - len({*(each.node for _, each in status.nodes), *status.cordoned})
     yield plain(f"{fine} of {status.node_count} nodes need no attention.", "dim")
+    if status.maintenances:
+        yield ""
+        yield terminal.table(
+            ["NODEMAINTENANCE", "NODE", "PHASE", "BY", "ENDS", "WHY"],
+            (
+                (
+                    each.name,
+                    each.node,
+                    plain(each.phase, "red" if each.phase == "Failed" else ""),
+                    each.by,
+                    plain(terminal.relative(each.expected_end, now), "red" if each.overdue else ""),
+                    "; ".join(filter(None, (each.reason, each.message))),
+                )
+                for each in status.maintenances
+            ),
+        )
     if status.refreshes:
         yield ""
         yield terminal.table(

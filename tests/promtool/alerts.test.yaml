@@ -68,3 +68,17 @@ tests:
       - expr: count by (job) (ALERTS{alertstate="firing", alertname="NodekeeperPauseForgotten"})
         eval_time: 245m
         exp_samples: [{labels: '{job="node-refresh"}', value: 1}]
+
+  - name: a NodeMaintenance is overdue
+    interval: 1m
+    input_series:
+      - {series: 'nodekeeper_maintenances_overdue{job="node-refresh"}', values: 0+0x10 1+0x20}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodekeeperMaintenanceOverdue}
+      - eval_time: 17m
+        alertname: NodekeeperMaintenanceOverdue
+        exp_alerts:
+          - exp_labels: {job: node-refresh, severity: warning}
+            exp_annotations:
+              summary: A NodeMaintenance is taking longer than it was expected to.
+              runbook_url: docs/runbooks.md#nodekeepermaintenanceoverdue

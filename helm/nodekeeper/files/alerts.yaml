@@ -57,6 +57,11 @@ node-refresh:
     for: 4h
     labels: {severity: warning}
     annotations: {summary: SERVICE has been paused for over four hours.}
+  - alert: NodekeeperMaintenanceOverdue
+    expr: max(nodekeeper_maintenances_overdue{job="SERVICE"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: A NodeMaintenance is taking longer than it was expected to.}
 myapp-operator:
   - alert: NodekeeperCertificateExpiring
     expr: min(myapp_webhook_certificate_expiry_timestamp_seconds{job="SERVICE"}) - time() < 7 * 86400

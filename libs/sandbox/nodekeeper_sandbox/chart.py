@@ -24,6 +24,7 @@ _CLUSTER_SCOPED = {
     "MutatingWebhookConfiguration",
     "Namespace",
     "Node",
+    "NodeMaintenance",
     "NodeRefresh",
     "PersistentVolume",
     "PriorityClass",

@@ -49,6 +49,11 @@ def node_refresh(name: str, labels: dict[str, str], **spec: Any) -> Json:
     return manifest("stable.example.com/v1alpha1", "NodeRefresh", name, spec=spec)
 
 
+def node_maintenance(name: str, node: str, **spec: Any) -> Json:
+    spec = {"nodeName": node, **spec}
+    return manifest("nodekeeper.io/v1alpha1", "NodeMaintenance", name, spec=spec)
+
+
 def my_app(name: str, **spec: Any) -> Json:
     return manifest("example.com/v1", "MyApp", name, spec={"replicas": 1, "image": IMAGE, **spec})
 

@@ -14,6 +14,7 @@ from nodekeeper_sandbox.waiting import eventually
 _WIPED = (
     resources.MUTATING_WEBHOOKS,
     resources.VALIDATING_WEBHOOKS,
+    resources.NODE_MAINTENANCES,
     resources.NODE_REFRESHES,
     resources.MY_APPS,
     resources.DEPLOYMENTS,

@@ -1,4 +1,4 @@
-"""`node-refresh cleanup`: undoes drains, and leaves nodes whose action has begun."""
+"""`node-refresh cleanup`: undoes drains, and leaves nodes that are held or in mid-action."""
 
 from functools import partial
 
@@ -38,7 +38,10 @@ async def _release_nodes(cleanup: Cleanup) -> None:
             await cleanup.change("remove", write, what="notices", node=name)
             return
         claimant = claimant_of(node) or ""
-        if node.cordoned and (progress.step is not Step.DRAINING or progress.earlier):
+        if node.cordoned and progress.parks:
+            fix = f"once the work on it is done, run kubectl uncordon {name}"
+            cleanup.left("the cordon of a held node", node=name, refresh=claimant, fix=fix)
+        elif node.cordoned and (progress.step is not Step.DRAINING or progress.earlier):
             fix = f"check the node, then run kubectl uncordon {name}"
             cleanup.left("the cordon of a node in mid-action", node=name, refresh=claimant, fix=fix)
         else:

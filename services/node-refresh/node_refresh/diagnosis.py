@@ -10,11 +10,13 @@ from node_refresh.checks import equipment, readability
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.forecast.explanations import explain_node
+from node_refresh.forecast.maintenances import MaintenanceSummary
 from node_refresh.forecast.manifest import as_applied
 from node_refresh.forecast.outlook import Outlook
 from node_refresh.forecast.plan import Plan, plan_of
 from node_refresh.forecast.summary import RefreshSummary, summary_of
 from node_refresh.resources import runs
+from node_refresh.resources.maintenance import MAINTENANCES, Maintenance, maker_named
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import claimant_of, progress_of
@@ -47,6 +49,23 @@ async def refreshes(cluster: Cluster, settings: Settings) -> list[RefreshSummary
     return list(map(summary_of, await _outlooks(cluster, stored, settings)))
 
 
+async def maintenances(cluster: Cluster) -> list[MaintenanceSummary]:
+    stored = sorted(await _list_maintenances(cluster), key=lambda it: (it.node_name, it.name))
+    return [MaintenanceSummary.of(each, cluster.now) for each in stored]
+
+
+def cordoned_by_others(cluster: Cluster) -> list[str]:
+    cordoned = (node for node in cluster.nodes if node.cordoned)
+    return sorted(n.name for n in cordoned if not ((it := progress_of(n)) and it.owns_cordon(n)))
+
+
+async def _list_maintenances(cluster: Cluster) -> Store[Maintenance]:
+    # Their CRD may be missing, or be newer than the roles of whoever asks.
+    with suppress(NotFoundError, MissingPermissionError):
+        return Store(await cluster.client.list(MAINTENANCES))
+    return Store()
+
+
 async def explain(
     cluster: Cluster, settings: Settings, only: str | None = None
 ) -> list[Explanation]:
@@ -67,8 +86,10 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
             problem = f"it stays cordoned for {claimant_of(node)}: {progress.failure}"
             fix = f"repair the node, then run kubectl uncordon {node.name}"
             findings.append(Finding(subject=subject, problem=problem, fix=fix))
-        elif progress and not running:
-            problem = f"NodeRefresh {claimant_of(node)} holds it, and no controller is running"
+        elif progress and not (running or progress.step is Step.PARKED):
+            problem = (
+                f"{maker_named(claimant_of(node) or '')} holds it, and no controller is running"
+            )
             findings.append(Finding(subject=subject, problem=problem, fix=_START_IT))
     for outlook in await _outlooks(cluster, await _list_refreshes(cluster), settings):
         subject = f"NodeRefresh {outlook.refresh.name}"
@@ -143,7 +164,8 @@ async def _look(
     if any(each.spec.when for each in stored):
         with suppress(MissingPermissionError):
             ran = await client.find(runs.RUNS, runs.NAME, namespace=namespace)
-    pools, pause = Pools(cluster.nodes.snapshot(), stored, Store([ran] if ran else [])), None
+    maintenances, pause = await _list_maintenances(cluster), None
+    pools = Pools(cluster.nodes.snapshot(), stored, Store([ran] if ran else []), maintenances)
     with suppress(MissingPermissionError):
         pause = await read_pause(client, namespace, cluster.now)
     view = View(pools, cluster.now, settings, own_pod.node, pause=pause)
@@ -154,6 +176,8 @@ def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NODE_REFRESHES, "get list watch patch")
     yield Permission(resources.NODE_REFRESHES, "patch", subresource="status")
     yield Permission(runs.RUNS, "get list watch create patch", settings.pod_namespace, runs.NAME)
+    yield Permission(resources.NODE_MAINTENANCES, "get list watch")
+    yield Permission(resources.NODE_MAINTENANCES, "patch", subresource="status")
     yield pause_permission(settings.pod_namespace)
     yield Permission(resources.PODS, "get list watch")
     yield Permission(resources.PODS, "create", subresource="eviction")

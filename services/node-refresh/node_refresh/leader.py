@@ -1,9 +1,10 @@
-"""What the two reconcilers share during one term as leader."""
+"""What the reconcilers share during one term as leader."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from node_refresh.actions import ACTIONS
 from node_refresh.checks.probes import Probes
@@ -11,19 +12,21 @@ from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.metrics import Metrics
 from node_refresh.resources import notices
+from node_refresh.resources.maintenance import MAINTENANCES, PREFIX, Maintenance, maker_named
 from node_refresh.resources.own_pod import OwnPod
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import Progress, claimant_of, cordon, progress_of
-from node_refresh.resources.refresh import REFRESHES, Claim, DueNodes, Refresh, write_status
+from node_refresh.resources.refresh import Claim, DueNodes, Refresh, Status, write_status
 from node_refresh.resources.request import Request
 from node_refresh.resources.runs import Runs
 from node_refresh.settings import Settings
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.concurrency import WORKERS
-from nodekeeper_common.errors import ConflictError, UndoneError
+from nodekeeper_common.errors import ConflictError, NotFoundError, UndoneError
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.nodes.writes import NodeChange, write_node
+from nodekeeper_common.on_call import pause
 from nodekeeper_common.on_call.pause import Pause, pause_among
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
@@ -40,6 +43,7 @@ class Leader:
     settings: Settings
     nodes: Informer[Node]
     refreshes: Informer[Refresh]
+    maintenances: Informer[Maintenance]
     pauses: Informer[Pause]
     runs: Informer[Runs]
     step_down: Callable[[], None]
@@ -59,18 +63,38 @@ class Leader:
         self.probes = Probes(self.settings, self.clock)
         self.eviction_slots = asyncio.Semaphore(WORKERS)
         self.storing = asyncio.Lock()
+        self.claiming = asyncio.Lock()
         self._amending = asyncio.Lock()
 
     def view(self, *, deciding: str | None = None) -> View:
         now, stale = self.clock(), self.nodes.problem or self.pauses.problem
-        pause, own_node = pause_among(self.pauses, now), self.own_pod.node
-        return View(self.pools, now, self.settings, own_node, deciding, stale=stale, pause=pause)
+        paused, own_node = pause_among(self.pauses, now), self.own_pod.node
+        return View(self.pools, now, self.settings, own_node, deciding, stale=stale, pause=paused)
 
     def reader(self) -> Reader:
         return Reader(self.client, self.own_pod, self.settings, probes=self.probes)
 
     def show_needs(self, refresh: str, due: tuple[DueNodes, ...] | None) -> None:
         self.metrics.show_needs(refresh, due or (), len(self.pools.failures(refresh)), self.clock)
+
+    def cache_of(self, by: str) -> Informer[Any]:
+        return self.maintenances if by.startswith(PREFIX) else self.refreshes
+
+    async def read_pause(self) -> None:
+        """Before what disrupts, so that a watch that has gone silent can't hide a pause."""
+        await self.pauses.refresh(pause.NAME, self.settings.pod_namespace)
+
+    async def read_maintenances(self) -> None:
+        with suppress(NotFoundError):  # Their CRD is not installed.
+            for each in await self.client.list(MAINTENANCES):
+                self.maintenances.absorb(each)
+
+    async def write_maintenance(self, it: Maintenance, status: Status) -> Maintenance:
+        """`it` may have a status that is not stored yet."""
+        stored = self.maintenances.get(it.name)
+        if not stored or stored.resource_version != it.resource_version:
+            raise ConflictError(f"{maker_named(it.by)} has changed")
+        return await write_status(self.maintenances, stored, status)
 
     def wake_nodes_of(self, refresh: str) -> None:
         for node in self.pools.marked(refresh):
@@ -79,11 +103,11 @@ class Leader:
     def announce(
         self, refresh: str, node: Node, reason: str, message: str, *, warning: bool = False
     ) -> None:
-        """An Event on the Node, and one on its NodeRefresh."""
+        """An Event on the Node, and one on its NodeRefresh or NodeMaintenance."""
         self.events.emit(NODES, node, reason, f"{refresh}: {message}", warning=warning)
-        if about := self.refreshes.get(refresh):
-            message = f"{node.name}: {message}"
-            self.events.emit(REFRESHES, about, reason, message, warning=warning, echo=True)
+        if about := self.pools.maker(refresh):
+            message, kind = f"{node.name}: {message}", self.cache_of(refresh).resource
+            self.events.emit(kind, about, reason, message, warning=warning, echo=True)
 
     async def cordon(self, request: Request, progress: Progress) -> None:
         """Begin a turn. Raises UndoneError, with the node as it was, if admission won't have it."""
@@ -130,15 +154,17 @@ class Leader:
 
     async def catch_up_with(self, name: str, claim_id: str) -> None:
         """The cache of NodeRefreshes may be behind that of Nodes, and lack a mark's claim."""
-        if not ((refresh := self.refreshes.get(name)) and refresh.claim(claim_id)):
-            await self.refreshes.refresh(name)
+        if not ((refresh := self.pools.maker(name)) and refresh.claim(claim_id)):
+            await self.cache_of(name).refresh(name.removeprefix(PREFIX))
 
     async def amend_claim(self, name: str, claim_id: str, amend: Callable[[Claim], Claim]) -> None:
         async with self._amending:  # Or parallel drains would only conflict with each other.
-            refresh = self.refreshes.get(name)
+            refresh = self.pools.maker(name)
             if not refresh or not (claim := refresh.claim(claim_id)):
-                raise ConflictError(f"NodeRefresh {name} has given the node up")
-            await write_status(self.refreshes, refresh, refresh.status.with_claim(amend(claim)))
+                raise ConflictError(f"{maker_named(name)} has given the node up")
+            await write_status(
+                self.cache_of(name), refresh, refresh.status.with_claim(amend(claim))
+            )
 
     async def hand_over(self, refresh: str, node: Node) -> bool:
         """Step down for the sake of our own node, if a standby is there to carry on."""

@@ -1,28 +1,26 @@
 """The entry point."""
 
-import asyncio
-
+from node_refresh import wakeups
 from node_refresh.cleanup import clean_up
 from node_refresh.forecast.rehearsal import Rehearsal
 from node_refresh.leader import Leader
+from node_refresh.maintenance.reconciler import MaintenanceReconciler
 from node_refresh.resources import runs as stored_runs
+from node_refresh.resources.maintenance import MAINTENANCES, PREFIX
 from node_refresh.resources.pools import Pools
-from node_refresh.resources.progress import claimant_of, has_traces
-from node_refresh.resources.refresh import REFRESHES, Refresh
+from node_refresh.resources.progress import has_traces
+from node_refresh.resources.refresh import REFRESHES
 from node_refresh.scheduling.reconciler import Reconciler
 from node_refresh.settings import Settings
-from node_refresh.triggers.needs import only_unnamed_conditions_differ
+from node_refresh.silences import Silences, silenced_nodes
+from node_refresh.stalls import Stalls
 from node_refresh.turn.reconciler import TurnReconciler
-from nodekeeper_common.nodes.node import DETAILED_NODES, Node
-from nodekeeper_common.runtime.controller import Controller
+from nodekeeper_common.nodes.node import DETAILED_NODES
 from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.runtime.watches import Watches
 from nodekeeper_common.service.brake import watch_pause
 from nodekeeper_common.service.command import Service
 from nodekeeper_common.service.host import Host
-
-# A change in a pool has its running cycle survey it, so a burst of them gets one look.
-_COALESCE_SECONDS = 0.25
 
 
 def build(host: Host, settings: Settings) -> None:
@@ -35,11 +33,16 @@ def build(host: Host, settings: Settings) -> None:
         namespace=settings.pod_namespace,
         fields=f"metadata.name={stored_runs.NAME}",
     )
-    pools = Pools(nodes, refreshes, runs)
-    cycles = host.controller("node-refresh", keys=refreshes.keys, workers=4, pause_after_error=0.01)
+    maintenances = host.watch(MAINTENANCES, optional=True)
+    pools = Pools(nodes, refreshes, runs, maintenances)
+    cycles = host.controller(
+        "node-refresh", keys=pools.maker_names, workers=4, pause_after_error=0.01
+    )
     turns = host.controller(
         "node-refresh-nodes", keys=lambda: [n.name for n in nodes if has_traces(n)]
     )
+    silences = host.controller("silences", keys=lambda: silenced_nodes(pools), workers=2)
+    stalls = host.controller("stalls", keys=pools.maker_names, workers=1)
 
     def lead(term: Term) -> None:
         leader = Leader(
@@ -49,6 +52,7 @@ def build(host: Host, settings: Settings) -> None:
             settings=settings,
             nodes=nodes,
             refreshes=refreshes,
+            maintenances=maintenances,
             pauses=pauses,
             runs=runs,
             step_down=host.step_down,
@@ -58,60 +62,20 @@ def build(host: Host, settings: Settings) -> None:
             watches=Watches(host.client, term),
         )
         term.export(leader.metrics.registry)
-        term.run(cycles, (Rehearsal if settings.brake else Reconciler)(leader).reconcile)
+        routine = (Rehearsal if settings.brake else Reconciler)(leader)
+        requested = MaintenanceReconciler(leader)
+        term.run(cycles, lambda by: (requested if by.startswith(PREFIX) else routine).reconcile(by))
+        if not settings.brake:
+            term.run(silences, Silences(leader).reconcile)
+            term.run(stalls, Stalls(leader).reconcile)
+            wakeups.wake_bystanders(term, leader, silences, stalls)
+        leader.metrics.overdue.set_function(
+            lambda: sum(each.is_overdue(host.clock()) for each in maintenances)
+        )
         term.run(turns, TurnReconciler(leader).reconcile)
-        _wake_on_changes(term, leader, cycles)
-        term.follow(pauses, lambda *_: turns.enqueue_all())
-        term.follow(pauses, lambda *_: cycles.enqueue_all())
+        wakeups.wake_work(term, leader, cycles, turns)
 
     host.on_lead(lead)
-
-
-def _wake_on_changes(term: Term, leader: Leader, cycles: Controller) -> None:
-    pools_changed = asyncio.Event()
-
-    def on_node(old: Node | None, new: Node | None) -> None:
-        if old and new and only_unnamed_conditions_differ(old, new, leader.refreshes):
-            return
-        for node in filter(None, (old, new)):
-            if (claimant := claimant_of(node)) is not None:
-                leader.wake_node(node.name)
-                cycles.enqueue(claimant)
-                if leader.pools.failures(claimant):
-                    leader.wake_nodes_of(claimant)
-            if leader.pools.concerns(node):
-                pools_changed.set()
-
-    def on_refresh(old: Refresh | None, new: Refresh | None) -> None:
-        if refresh := new or old:
-            cycles.enqueue(refresh.name)
-            if _for_turns(old) != _for_turns(new):
-                leader.wake_nodes_of(refresh.name)
-            pools_changed.set()  # Its claims and its budget bear on the others.
-
-    async def coalesce() -> None:
-        while True:
-            await pools_changed.wait()
-            await asyncio.sleep(_COALESCE_SECONDS)
-            pools_changed.clear()
-            cycles.enqueue_all()
-
-    term.follow(leader.nodes, on_node)
-    term.follow(leader.refreshes, on_refresh)
-    term.follow(leader.runs, lambda *_: pools_changed.set())
-    term.keep_running(coalesce())
-
-
-def _for_turns(refresh: Refresh | None) -> object:
-    """The part of a NodeRefresh that the nodes in their turn depend on."""
-    if not refresh:
-        return None
-    return (
-        refresh.spec,
-        refresh.deleting,
-        refresh.status.due,
-        [it.id for it in refresh.status.nodes],
-    )
 
 
 SERVICE = Service(

@@ -65,6 +65,11 @@ class Metrics:
             ["name"],
             registry=own,
         )
+        self.overdue = Gauge(
+            "nodekeeper_maintenances_overdue",
+            "NodeMaintenances that are past their durationSeconds.",
+            registry=own,
+        )
         self._shown: set[str] = set()
 
     def show(self, refresh: Refresh, due: datetime | None) -> None:

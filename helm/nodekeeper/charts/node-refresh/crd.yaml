@@ -294,6 +294,18 @@ spec:
                       minimum: 1
                       maximum: 999999999
                       default: 86400
+                silence:
+                  description: Keep an Alertmanager silence for the node's alerts from its cordon to its release.
+                  type: object
+                  required: [nodeLabel]
+                  properties:
+                    nodeLabel:
+                      description: The label in which alerts have the node's name.
+                      type: string
+                      maxLength: 128
+                      x-kubernetes-validations:
+                        - rule: self.matches('^[a-zA-Z_][a-zA-Z0-9_]*$')
+                          message: use the name of an alert's label, such as node
                 healthChecks:
                   description: Asked before each cordon and each action, and through a soak. No answer holds too.
                   type: array
@@ -406,7 +418,7 @@ spec:
                       name: {type: string}
                       uid: {type: string}
                       id: {type: string}
-                      step: {type: string, enum: [Cordoning, Draining, Acting, Failed, Settling]}
+                      step: {type: string, enum: [Cordoning, Draining, Acting, Failed, Settling, Parked]}
                       detail: {type: string}
                       zone: {type: string}
                       action: {type: string}

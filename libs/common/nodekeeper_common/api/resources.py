@@ -103,6 +103,7 @@ VALIDATING_WEBHOOKS = resource(
     "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespaced=False
 )
 MY_APPS = resource("example.com/v1", "MyApp")
+NODE_MAINTENANCES = resource("nodekeeper.io/v1alpha1", "NodeMaintenance", namespaced=False)
 NODE_REFRESHES = resource(
     "stable.example.com/v1alpha1", "NodeRefresh", "noderefreshes", namespaced=False
 )

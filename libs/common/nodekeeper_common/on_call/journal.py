@@ -20,6 +20,7 @@ _UNRECORDED = {
     "BudgetUsed",
     "CoolingDown",
     "DryRun",
+    "MaintenanceFirst",
     "NoTaintsToRestore",
     "OutsideWindow",
     "OwnNodeLast",

@@ -54,7 +54,9 @@ class Informer(Store[R]):
         fields: str | None = None,
         clock: Clock = utc_now,
         watch_seconds: int = 20,
+        optional: bool = False,
     ) -> None:
+        """An `optional` kind counts as empty for as long as its CRD is missing."""
         super().__init__()
         self.resource = resource
         self.synced = asyncio.Event()
@@ -62,6 +64,7 @@ class Informer(Store[R]):
         """Why the cache may be stale, or None while the watch is up."""
         self._recovered_at: datetime | None = None
         self._client, self._clock, self._watch_seconds = client, clock, watch_seconds
+        self._optional = optional
         self._path = resource.path(namespace)
         self._query = {"labelSelector": labels, "fieldSelector": fields}
         self._position = 0  # The resourceVersion up to which everything has been seen.
@@ -197,6 +200,10 @@ class Informer(Store[R]):
                         self.problem = None
                 listed = await self._watch()
             except (ApiError, msgspec.DecodeError) as cause:
+                if self._optional and isinstance(cause, NotFoundError):
+                    listed = False
+                    await self._do_without()
+                    continue
                 # A 504 means that the server is behind our version, as after a restore.
                 status = getattr(cause, "status", 0)
                 if isinstance(cause, ExpiredError) or status == 504:
@@ -277,6 +284,15 @@ class Informer(Store[R]):
             log.info("watch is back", resource=self.resource.plural)
             for handler in self._recovery_handlers:
                 handler()
+
+    async def _do_without(self) -> None:
+        for key in self.keys():
+            self.put(key, None)
+        self.problem, self._failures = None, 0
+        self.synced.set()
+        # Left behind, it would look like a watch gone stale.
+        metrics.WATCH_CONTACT.remove_by_labels({"resource": self.resource.plural})
+        await asyncio.sleep(self._watch_seconds / 2)
 
     async def _back_off(self, cause: Exception) -> None:
         if isinstance(cause, NotFoundError):

@@ -79,6 +79,7 @@ class Host:
         namespace: str | None = None,
         labels: str | None = None,
         fields: str | None = None,
+        optional: bool = False,
     ) -> Informer[R]:
         """A cache that every replica keeps. No controller starts before it has synced."""
         informer = Informer(
@@ -88,6 +89,7 @@ class Host:
             labels=labels,
             fields=fields,
             clock=self.clock,
+            optional=optional,
         )
         informer.on_change(self.events.forget_deleted)
         informer.on_undone(partial(self.events.undone, resource))

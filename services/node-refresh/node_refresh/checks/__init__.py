@@ -22,10 +22,12 @@ from node_refresh.checks import (
     own_node,
     pause,
     pods,
+    precedence,
     protection,
     readability,
     recovery,
     repair,
+    requested,
     room,
     selection,
     spare,
@@ -52,6 +54,7 @@ POOL_CHECKS: Sequence[PoolCheck] = (
     health.check_soak,
     cooldown.check,
     budget.check_pool,
+    precedence.check_pool,
     ReadingCheck(canary.gather, canary.judge),
     ReadingCheck(equipment.gather, equipment.judge),
     ReadingCheck(health.gather, health.judge),
@@ -69,6 +72,7 @@ QUEUE_CHECKS: Sequence[NodeCheck] = (
 """Whether a node joins the queue. The `Surveyor` keeps answers until a node or a claim changes."""
 
 NODE_CHECKS: Sequence[NodeCheck] = (
+    precedence.check_node,
     budget.check_node,
     zone.check,
     own_node.check,
@@ -79,3 +83,27 @@ NODE_CHECKS: Sequence[NodeCheck] = (
     ReadingCheck(room.gather, room.judge),
 )
 """Whether a node of the queue may start now. One that a reading check makes wait is deferred."""
+
+
+def maintenance_checks(*, urgent: bool) -> tuple[list[PoolCheck], list[NodeCheck]]:
+    """Those for a NodeMaintenance itself, and those for its node."""
+    of_itself: list[PoolCheck] = [
+        validity.check_maintenance,
+        freshness.check,
+        pause.check,
+        ReadingCheck(equipment.gather, equipment.judge),
+        ReadingCheck(health.gather, health.judge),
+    ]
+    of_its_node: list[NodeCheck] = [requested.check, *QUEUE_CHECKS, *NODE_CHECKS]
+    passed: list[object] = [availability.check, precedence.check_node]
+    if urgent:
+        passed += [
+            pause.check,
+            budget.check_node,
+            zone.check,
+            ReadingCheck(room.gather, room.judge),
+        ]
+    return (
+        [check for check in of_itself if check not in passed],
+        [check for check in of_its_node if check not in passed],
+    )

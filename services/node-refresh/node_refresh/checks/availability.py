@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from node_refresh.checks.holds import NodeHold, Standing
 from node_refresh.checks.view import View
+from node_refresh.resources.maintenance import maker_named
 from node_refresh.resources.progress import claimant_of
 from node_refresh.resources.request import Request
 from nodekeeper_common.nodes.node import Node
@@ -19,7 +20,7 @@ def check(request: Request, view: View) -> Iterator[NodeHold]:
     if failure := view.written_off.get(node.name):
         yield passed_over(node, f"failed: {failure}")
     elif (claimant := claimant_of(node)) is not None:
-        yield NodeHold(UNAVAILABLE, f"held by NodeRefresh {claimant}", WAY_OUT)
+        yield NodeHold(UNAVAILABLE, f"held by {maker_named(claimant)}", WAY_OUT)
     elif node.cordoned or node.deleted:
         yield passed_over(node, "terminating" if node.deleted else "cordoned by someone else")
     elif why := why_unfit_for_a_turn(node, view, sick=request.remedy.sick):

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from node_refresh.checks.holds import NodeHold, Wait
 from node_refresh.checks.view import View
+from node_refresh.resources.maintenance import Maintenance, maker_named
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.request import Request
 from nodekeeper_common.nodes.node import Node
@@ -28,12 +29,12 @@ def check_node(request: Request, view: View) -> Iterator[NodeHold]:
     """Other nodes may start where this one can't, if it is in another pool too."""
     node = request.node
     if claimant := view.claimants.get(node.name):
-        yield NodeHold(REASON, f"{node.name} is held by NodeRefresh {claimant}", _WAY_OUT)
+        yield NodeHold(REASON, f"{node.name} is held by {maker_named(claimant)}", _WAY_OUT)
     for other in view.pools.refreshes:
         if (
             (other.name != request.by or (view.sick and not request.remedy.sick))
             and other.spec.matches(node)
-            and (why := _why_full(other, view, request.remedy.sick))
+            and (why := _why_full(other, view, request.remedy.sick, but=node.name))
         ):
             yield NodeHold(REASON, why, _WAY_OUT)
 
@@ -51,9 +52,10 @@ def rebooted_by_kured(node: Node) -> bool:
 
 
 def _why_the_cluster_is_full(refresh: Refresh, view: View) -> str | None:
-    taken = view.claimants
+    # A node may be parked for days. That is only its own pools' concern.
+    taken = {node: by for node, by in view.claimants.items() if not _parks(by, view)}
     if refresh.spec.max_unavailable is None and taken:
-        return f"one node is refreshed at a time, and {_named(_held(view))}"
+        return f"one node is refreshed at a time, and {_named(_held(taken))}"
     for other in filter(None, map(view.pools.refreshes.get, sorted(set(taken.values())))):
         if other.spec.max_unavailable is None:
             return f"NodeRefresh {other.name} allows one node in the whole cluster, and holds it"
@@ -62,23 +64,31 @@ def _why_the_cluster_is_full(refresh: Refresh, view: View) -> str | None:
     return None
 
 
-def _why_full(refresh: Refresh, view: View, repair: bool) -> str | None:
-    """Sick nodes use the budget, but not against a repair: none could ever begin."""
+def _parks(by: str, view: View) -> bool:
+    return isinstance(maker := view.pools.maker(by), Maintenance) and maker.parks
 
-    def count() -> str | None:
-        pool = view.pools.of(refresh.spec)
+
+def _why_full(refresh: Refresh, view: View, repair: bool, but: str = "") -> str | None:
+    """Sick nodes use the budget, but not against a repair: none could ever begin.
+
+    `but` is the node to be taken, which does not count against itself if it is down.
+    """
+    pool = view.pools.of(refresh.spec)
+
+    def count() -> dict[str, str]:
         used = {node.name: why for node in pool.suspects() if (why := _why_down(node, view))}
         if repair:
             used = {name: why for name, why in used.items() if name not in view.sick}
         else:
             used |= {name: "sick" for name in view.sick if name in pool}
         used = {name: why for name, why in used.items() if name not in view.written_off}
-        used |= {name: why for name, why in _held(view).items() if name in pool}
-        if len(used) < (budget := refresh.spec.budget(len(pool))):
-            return None
-        return f"NodeRefresh {refresh.name} allows {budget} unavailable, and {_named(used)}"
+        return used | {name: why for name, why in _held(view.claimants).items() if name in pool}
 
-    return view.once(("budget", refresh.name, repair), count)
+    used = view.once(("budget", refresh.name, repair), count)
+    if len(used) - (but in used) < (budget := refresh.spec.budget(len(pool))):
+        return None
+    named = view.once(("budget's users", refresh.name, repair), lambda: _named(used))
+    return f"NodeRefresh {refresh.name} allows {budget} unavailable, and {named}"
 
 
 def _why_down(node: Node, view: View) -> str | None:
@@ -91,8 +101,8 @@ def _why_down(node: Node, view: View) -> str | None:
     return "behind the startup taint" if node.has_taint(view.settings.taint_key) else None
 
 
-def _held(view: View) -> dict[str, str]:
-    return {node: f"held by {by}" for node, by in view.claimants.items()}
+def _held(claimants: Mapping[str, str]) -> dict[str, str]:
+    return {node: f"held by {by}" for node, by in claimants.items()}
 
 
 def _named(nodes: Mapping[str, str]) -> str:

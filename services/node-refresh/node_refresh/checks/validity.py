@@ -16,3 +16,8 @@ def check(refresh: Refresh, view: View) -> Iterator[Wait]:
     elif not (refresh.spec.target_node_labels or refresh.cycle):
         message = "targetNodeLabels is empty, which selects no node"
         yield stop("NoMatchingNodes", message, "name a label", phase=Phase.IDLE)
+
+
+def check_maintenance(maintenance: Refresh, view: View) -> Iterator[Wait]:
+    if maintenance.problem:
+        yield Wait("InvalidSpec", maintenance.problem, f"kubectl edit {maintenance.by}")

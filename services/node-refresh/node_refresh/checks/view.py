@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
+from node_refresh.resources.maintenance import Maintenance
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.refresh import Refresh
 from node_refresh.settings import Settings
@@ -29,10 +30,11 @@ class View:
     pause: Hold | None = None
     _known: dict[Hashable, Any] = field(default_factory=dict)
 
-    @property
-    def brake(self) -> Hold | None:
-        """Under it no turn starts, and drains are undone."""
-        return self.settings.brake or self.pause
+    def brake(self, by: str | None) -> Hold | None:
+        """Under it this maker starts no turn, and its drains are undone."""
+        maker = self.pools.maker(by or "")
+        urgent = isinstance(maker, Maintenance) and maker.urgent
+        return self.settings.brake or (None if urgent else self.pause)
 
     @cached_property
     def claimants(self) -> dict[str, str]:
@@ -41,7 +43,7 @@ class View:
     @cached_property
     def in_turn(self) -> set[str]:
         """The nodes that are cordoned for a turn, or are about to be."""
-        claims = (claim for refresh in self.pools.refreshes for claim in refresh.status.nodes)
+        claims = (claim for maker in self.pools.makers() for claim in maker.status.nodes)
         claimed = {claim.name for claim in claims if not claim.ended and claim.id != self.deciding}
         return claimed | {node.name for node in self.pools.marked()}
 

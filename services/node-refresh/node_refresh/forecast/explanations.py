@@ -7,7 +7,9 @@ from node_refresh.checks import pods as pods_check
 from node_refresh.checks.holds import Caution, Standing
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
+from node_refresh.forecast.maintenances import explain_maintenance
 from node_refresh.forecast.outlook import Outlook
+from node_refresh.resources.maintenance import maker_named
 from node_refresh.resources.pods import PODS, on_node
 from node_refresh.resources.progress import (
     LAST_REFRESHED_ANNOTATION,
@@ -34,7 +36,10 @@ from nodekeeper_common.text import listing
 
 
 async def explain_node(node: Node, view: View, reader: Reader) -> Explanation:
-    if progress := progress_of(node):
+    progress = progress_of(node)
+    if held := explain_maintenance(node, progress, view):
+        found = held
+    elif progress:
         found = await _explain_turn(node, progress.corrected(view.now), view, reader)
     else:
         found = await _explain_free(node, view, reader)
@@ -50,7 +55,7 @@ def _sees(node: Node, view: View) -> list[str]:
     if node.cordoned:
         progress = progress_of(node)
         by = claimant_of(node) if progress and progress.owns_cordon(node) else None
-        seen.append(f"cordoned by {'someone else' if by is None else f'NodeRefresh {by}'}")
+        seen.append(f"cordoned by {'someone else' if by is None else maker_named(by)}")
     return seen
 
 
@@ -116,7 +121,7 @@ async def _in_the_way(
 ) -> str | None:
     facts = pods_check.Facts(evict.pods, await reader.budgets_for(evict.pods), progress.since)
     answers = pods_check.judge(request, facts, view)
-    refresh = view.pools.refreshes.get(request.by)
+    refresh = view.pools.maker(request.by)
     claim = refresh.claim(progress.claim) if refresh else None
     closed = listing(each.message for each in answers if isinstance(each, Caution))
     return closed or (claim.detail if claim else None)

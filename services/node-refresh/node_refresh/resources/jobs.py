@@ -59,7 +59,10 @@ def _with_node_name(container: Json, node: Node) -> Json:
 
 def manifest(template: Json, progress: Progress, request: Request) -> Json:
     node = request.node
-    labels = {NODE_LABEL: _as_label(node.name), REFRESH_LABEL: _as_label(request.by)}
+    labels = {
+        NODE_LABEL: _as_label(node.name),
+        REFRESH_LABEL: _as_label(request.by.replace("/", "_")),
+    }
     metadata = template.get("metadata", {})
     metadata = {**metadata, "labels": metadata.get("labels", {}) | labels}
     pod = {

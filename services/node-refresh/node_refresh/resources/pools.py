@@ -1,8 +1,11 @@
 """Which nodes are in which pool, and who has claimed which."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
+from node_refresh.resources.maintenance import PREFIX, Maintenance
 from node_refresh.resources.progress import claimant_of, progress_of
 from node_refresh.resources.refresh import Phase, Refresh, Step
 from node_refresh.resources.runs import Runs, runs_in
@@ -51,13 +54,19 @@ class Pool:
 
 
 class Pools:
-    """All Nodes and all NodeRefreshes."""
+    """All Nodes, and all who make requests for them."""
 
     def __init__(
-        self, nodes: Store[Node], refreshes: Store[Refresh], runs: Store[Runs] | None = None
+        self,
+        nodes: Store[Node],
+        refreshes: Store[Refresh],
+        runs: Store[Runs] | None = None,
+        maintenances: Store[Maintenance] | None = None,
     ) -> None:
         self.nodes, self.refreshes = nodes, refreshes
         self._runs = Store[Runs]() if runs is None else runs
+        self.maintenances = Store[Maintenance]() if maintenances is None else maintenances
+        self._wanted = self.maintenances.index(lambda it: [] if it.over else [it.node_name])
         self._marked = nodes.index(lambda node: [] if (by := claimant_of(node)) is None else [by])
         self._roles = nodes.index(lambda node: [True] if node.is_control_plane else [])
         self.version = object()
@@ -72,11 +81,38 @@ class Pools:
             self._pools[labels] = Pool(spec, self.nodes)
         return self._pools[labels]
 
+    def maker(self, by: str) -> Refresh | None:
+        """The NodeRefresh or NodeMaintenance with this name in a mark."""
+        name = by.removeprefix(PREFIX)
+        return self.refreshes.get(by) if name == by else self.maintenances.get(name)
+
+    def makers(self) -> list[Refresh]:
+        """In the order in which they get the budget."""
+        return [*_oldest_first(self.maintenances), *self.refreshes]
+
+    def maker_names(self) -> list[str]:
+        return [each.by for each in self.makers()]
+
+    def maintenances_of(self, node: str) -> list[Maintenance]:
+        """Those that still want it."""
+        return _oldest_first(self._wanted[node])
+
+    def parkers_of(self, node: str) -> list[Maintenance]:
+        return [each for each in self.maintenances_of(node) if each.parks]
+
+    def under_its_pools(self, maintenance: Maintenance) -> Maintenance:
+        """With the health checks of every pool that its node is in."""
+        node = self.nodes.get(maintenance.node_name)
+        specs = (each.spec for each in self.refreshes if node and each.spec.matches(node))
+        checks = tuple(dict.fromkeys(check for spec in specs for check in spec.health_checks))
+        spec = replace(maintenance.spec, health_checks=() if maintenance.urgent else checks)
+        return replace(maintenance, spec=spec)
+
     def concerns(self, node: Node) -> bool:
         """Whether any NodeRefresh has to look again when this node changes."""
         # Any node can be what an open cycle waits for: room, a spare, or the control plane.
         watched = (each.cycle or each.spec.matches(node) for each in self.refreshes)
-        return claimant_of(node) is not None or any(watched)
+        return claimant_of(node) is not None or any(watched) or any(self._wanted)
 
     @property
     def runs(self) -> Runs:
@@ -123,15 +159,21 @@ class Pools:
         taken = {
             node.name: claimant for claimant in self._marked for node in self._marked[claimant]
         }
-        for refresh in self.refreshes:
+        for refresh in self.makers():
             # A workload that never recovers must not stop the other pools for ever.
             given_up = refresh.status.phase == Phase.FAILED
             for claim in refresh.status.nodes:
                 if claim.id != but and not (claim.ended and given_up):
-                    taken[claim.name] = refresh.name
+                    taken[claim.name] = refresh.by
         for name in self.written_off():
             del taken[name]
         return taken
+
+
+def _oldest_first(maintenances: Iterable[Maintenance]) -> list[Maintenance]:
+    return sorted(
+        maintenances, key=lambda it: (it.created.timestamp() if it.created else 0, it.name)
+    )
 
 
 def zone_of(node: Node) -> str:

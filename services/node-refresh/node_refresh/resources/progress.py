@@ -79,6 +79,9 @@ class Progress(Wire, omit_defaults=True):
     """Whether the last action to begin has succeeded, and left the node due."""
     was_cordoned: bool = False
     """Whether the cordon is someone else's, and so stays after the turn."""
+    parks: bool = False
+    """Whether the node is kept once it is drained. oos-operator reads this."""
+    was_parked: bool = False
 
     def __post_init__(self) -> None:
         if any(
@@ -113,7 +116,7 @@ _decode_outcomes = msgspec.json.Decoder(dict[str, Outcome]).decode
 
 
 def claimant_of(node: Node) -> str | None:
-    """The name of the NodeRefresh whose mark the node carries."""
+    """The name of the NodeRefresh or NodeMaintenance whose mark the node carries."""
     return node.annotations.get(REFRESHING_ANNOTATION)
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -39,6 +39,8 @@ class Step(StrEnum):
     FAILED = "Failed"
     SETTLING = "Settling"
     """The node is released or gone, and its workloads are awaited."""
+    PARKED = "Parked"
+    """Drained, and kept for a NodeMaintenance that has no action."""
 
 
 class Moved(Wire, omit_defaults=True):
@@ -152,6 +154,11 @@ class Refresh(Finalizable, frozen=True, kw_only=True):
     deleting: bool = False
 
     @property
+    def by(self) -> str:
+        """Its name in a mark."""
+        return self.name
+
+    @property
     def last(self) -> datetime | None:
         return parse_time(self.status.last_refresh_timestamp)
 
@@ -183,7 +190,10 @@ class _Refresh(Wire):
     status: Any = None
 
 
-def _read_status(given: Any) -> tuple[Status, str | None]:
+M = TypeVar("M", bound=Refresh)
+
+
+def read_status(given: Any) -> tuple[Status, str | None]:
     try:
         return msgspec.convert(given or {}, Status), None
     except msgspec.ValidationError as cause:
@@ -201,7 +211,7 @@ def _read_status(given: Any) -> tuple[Status, str | None]:
 
 def _from_wire(refresh: _Refresh) -> Refresh:
     metadata, (spec, problem) = refresh.metadata, read_spec(refresh.spec)
-    status, unreadable = _read_status(refresh.status)
+    status, unreadable = read_status(refresh.status)
     return Refresh(
         **metadata.identity(),
         spec=spec,
@@ -224,7 +234,7 @@ class OutdatedCrdError(NodekeeperError):
     pass
 
 
-async def write_status(refreshes: Informer[Refresh], refresh: Refresh, status: Status) -> Refresh:
+async def write_status(refreshes: Informer[M], refresh: M, status: Status) -> M:
     """Raises ConflictError unless `refresh` is still the stored version."""
     if status == refresh.status:
         return refresh

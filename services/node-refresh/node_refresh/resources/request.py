@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from node_refresh.resources.maintenance import PREFIX, Maintenance, maker_named
 from node_refresh.resources.pools import Pools
 from node_refresh.resources.progress import Progress, claimant_of
 from node_refresh.resources.refresh import Refresh
@@ -47,6 +48,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """Where one more node must be available."""
     window: Window | None = None
     """Outside it the drain is undone, and no action begins."""
+    parks: bool = False
+    """Whether the drained node is kept, in place of an action."""
     alone: bool = True
     """Whether its maker has no other node queued or in progress."""
     remedy: Remedy = Remedy()
@@ -57,6 +60,9 @@ class Request(Struct, frozen=True, kw_only=True):
         cls, refresh: Refresh, node: Node, *, alone: bool = True, remedy: Remedy | None = None
     ) -> "Request":
         spec, remedy = refresh.spec, remedy or Remedy()
+        if isinstance(refresh, Maintenance):
+            by, parks = refresh.by, refresh.parks
+            return cls(by=by, node=node, drain=spec.drain, action=spec.action, parks=parks)
         return cls(
             by=refresh.name,
             node=node,
@@ -78,20 +84,28 @@ def request_behind(
     node: Node, progress: Progress, pools: Pools, settings: Settings
 ) -> Request | Withdrawn:
     """What a marked node's turn is for, as its maker wants it now."""
-    refresh = pools.refreshes.get(claimant_of(node) or "")
+    refresh = pools.maker(by := claimant_of(node) or "")
     if refresh is None or refresh.deleting:
-        return Withdrawn("its NodeRefresh was deleted")
+        return Withdrawn(
+            f"its Node{'Maintenance' if by.startswith(PREFIX) else 'Refresh'} was deleted"
+        )
     if refresh.unreadable:
-        return Withdrawn(f"the status of NodeRefresh {refresh.name} can't be read")
+        return Withdrawn(f"the status of {maker_named(by)} can't be read")
     if not refresh.claim(progress.claim):
-        return Withdrawn(f"NodeRefresh {refresh.name} no longer claims it")
-    if not (refresh.spec.matches(node) and settings.selects(node)):
+        return Withdrawn(f"{maker_named(by)} no longer claims it")
+    if isinstance(refresh, Maintenance):
+        chosen = not refresh.problem
+    elif urgent := [each.name for each in pools.maintenances_of(node.name) if each.urgent]:
+        return Withdrawn(f"NodeMaintenance {urgent[0]} wants it urgently")
+    else:
+        chosen = refresh.spec.matches(node)
+    if not (chosen and settings.selects(node)):
         return Withdrawn(refresh.problem or "it is no longer selected")
     if not NO_ACTION_LEFT <= progress.rung < len(refresh.spec.actions):
         return Withdrawn("the escalation was changed")
     request = Request.of(refresh, node, remedy=Remedy(need=progress.need, rung=progress.rung))
     if request.action.type != progress.action:
         return Withdrawn("the action was changed")
-    if pools.stopping(refresh.name):
+    if pools.stopping(by):
         return Withdrawn("the action failed on another node")
     return request

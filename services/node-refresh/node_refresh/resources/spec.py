@@ -151,6 +151,10 @@ def _check_share(field: str, share: int | str | None) -> None:
         )
 
 
+class Silence(_Part):
+    node_label: Annotated[str, Meta(pattern="^[a-zA-Z_][a-zA-Z0-9_]*$", max_length=128)]
+
+
 class Spec(_Part):
     target_node_labels: dict[str, str]
     refresh_schedule_days: Annotated[int, Meta(ge=1, le=36500)] = 3
@@ -167,6 +171,7 @@ class Spec(_Part):
     escalation: Annotated[tuple[ActionRules, ...], Meta(max_length=4)] = ()
     max_failures: Annotated[int, Meta(ge=0, le=100)] = 0
     health_checks: Annotated[tuple[HealthCheck, ...], Meta(max_length=16)] = ()
+    silence: Silence | None = None
 
     def __post_init__(self) -> None:
         _check_share("maxUnavailable", self.max_unavailable)

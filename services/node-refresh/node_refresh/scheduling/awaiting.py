@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from node_refresh.leader import Leader
-from node_refresh.resources.refresh import REFRESHES, Claim, Moved, Refresh, Status
+from node_refresh.resources.refresh import Claim, Moved, Refresh, Status
 from node_refresh.resources.replicas import Lag, Tally, is_readable, pods_of, subject_of
 from node_refresh.resources.workloads import WORKLOADS
 from nodekeeper_common.clock import earliest
@@ -66,7 +66,7 @@ class Awaiting:
         return status
 
     def next_look(self, refresh: Refresh) -> datetime | None:
-        recoveries = self._recoveries.get(refresh.name, {}).values()
+        recoveries = self._recoveries.get(refresh.by, {}).values()
         return earliest(*(each.next_look for each in recoveries if each.lags))
 
     def forget(self, name: str) -> None:
@@ -80,14 +80,15 @@ class Awaiting:
         if not lags or any(lag.certain for lag in lags):
             recovery.doubted_since = None
             return None
-        now, refresh = leader.clock(), leader.refreshes.get(name)
+        now, refresh = leader.clock(), leader.pools.maker(name)
         recovery.doubted_since = since = min(recovery.doubted_since or now, now)
         until = earliest(since + _TO_REPLACE, refresh.recovery_deadline(claim) if refresh else None)
         if not refresh or (until and now < until):
             return until
         what = listing(lag.message for lag in lags)
         message = f"{claim.name}: {what}, and no other pod; taking it as scaled down or deleted"
-        leader.events.emit(REFRESHES, refresh, "NoReplacement", message, warning=True)
+        kind = leader.cache_of(name).resource
+        leader.events.emit(kind, refresh, "NoReplacement", message, warning=True)
         recovery.lags = {}
         return None
 

@@ -1,41 +1,50 @@
 """Starts a node's turn: claims it, asks the checks once more, and cordons it."""
 
-import asyncio
 import secrets
 from collections.abc import Collection, Sequence
 
-from node_refresh.checks import NODE_CHECKS, POOL_CHECKS, QUEUE_CHECKS, loop_guard
+from msgspec.structs import replace
+
+from node_refresh.checks import (
+    NODE_CHECKS,
+    POOL_CHECKS,
+    QUEUE_CHECKS,
+    loop_guard,
+    maintenance_checks,
+)
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import Caution, NodeHold, blocked
 from node_refresh.leader import Leader
+from node_refresh.resources.maintenance import Maintenance
 from node_refresh.resources.pools import zone_of
-from node_refresh.resources.progress import Progress
+from node_refresh.resources.progress import Outcome, Progress, Result, progress_of, with_outcome
 from node_refresh.resources.refresh import REFRESHES, Claim, Cycle, Refresh, Step, write_status
 from node_refresh.resources.request import Request
 from node_refresh.scheduling.decision import busy
-from node_refresh.scheduling.status import reporting
+from node_refresh.scheduling.status import claimed_node, reporting, result_of
 from node_refresh.scheduling.survey import Survey
 from nodekeeper_common.errors import ApiError, ConflictError
+from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.text import listing
 
 
 class Claims:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
-        self._claiming = asyncio.Lock()
 
     async def take(
         self,
         refresh: Refresh,
         cycle: Cycle,
-        found: Survey,
+        found: Survey | None,
         request: Request,
         cautions: Sequence[Caution],
         in_turn: Collection[str],
     ) -> NodeHold | None:
         """Returns a hold if the API server refuses the cordon for good.
 
-        `in_turn` is the nodes whose drains the checks have allowed for.
+        `in_turn` is the nodes whose drains the checks have allowed for. A NodeMaintenance has no
+        survey.
         """
         leader, node = self._leader, request.node
         claim = Claim(node.name, node.uid, secrets.token_hex(6), Step.CORDONING, zone=zone_of(node))
@@ -51,6 +60,8 @@ class Claims:
             action=request.action.type,
             need=request.remedy.need,
             rung=request.remedy.rung,
+            was_cordoned=node.cordoned,
+            parks=request.parks,
         )
         try:
             await leader.cordon(request, progress)
@@ -74,22 +85,26 @@ class Claims:
     async def _claim(
         self,
         refresh: Refresh,
-        found: Survey,
+        found: Survey | None,
         request: Request,
         claim: Claim,
         in_turn: Collection[str],
     ) -> bool:
         leader = self._leader
-        async with self._claiming:
+        async with leader.claiming:
             if self._is_held(refresh, request, claim, in_turn):
                 return False
             claimed = refresh.with_status(refresh.status.with_claim(claim))
-            status = reporting(claimed, busy(claimed.status.nodes), found, leader.clock())
-            await write_status(leader.refreshes, refresh, status)
+            status = claimed.status
+            if found:
+                status = reporting(claimed, busy(status.nodes), found, leader.clock())
+            await write_status(leader.cache_of(refresh.by), refresh, status)
             # Claim first, then read everyone's: of two claims, whoever wrote them and whatever
             # became of the answers, the later one sees the earlier.
             for each in await leader.client.list(REFRESHES):
                 leader.refreshes.absorb(each)
+            await leader.read_maintenances()
+            await leader.read_pause()
             if self._is_held(refresh, request, claim, in_turn):
                 await self._withdraw(refresh, claim)
                 return False
@@ -102,10 +117,29 @@ class Claims:
         view = self._leader.view(deciding=claim.id)
         if not view.in_turn.issubset(in_turn):  # Its pods may take the room that ours were given.
             return True
-        on_node = (*QUEUE_CHECKS, *NODE_CHECKS)
-        return bool(first_hold(POOL_CHECKS, refresh, view) or first_hold(on_node, request, view))
+        on_maker, on_node = POOL_CHECKS, [*QUEUE_CHECKS, *NODE_CHECKS]
+        if isinstance(refresh, Maintenance):
+            on_maker, on_node = maintenance_checks(urgent=refresh.urgent)
+        return bool(first_hold(on_maker, refresh, view) or first_hold(on_node, request, view))
 
     async def _withdraw(self, refresh: Refresh, claim: Claim) -> None:
-        refreshes = self._leader.refreshes
-        if latest := refreshes.get(refresh.name):
-            await write_status(refreshes, latest, latest.status.without_claim(claim))
+        cache = self._leader.cache_of(refresh.by)
+        if latest := cache.get(refresh.name):
+            await write_status(cache, latest, latest.status.without_claim(claim))
+
+
+async def close_if_unmarked(leader: Leader, refresh: Refresh, claim: Claim) -> None:
+    """End a turn whose cordon never landed, or whose mark was removed by hand.
+
+    The write fails if the cache is behind, and makes a cordon that is still on its way fail.
+    """
+    node = claimed_node(claim, leader.nodes)
+    if claim.ended or not node or not refresh.cycle or result_of(claim, node, refresh):
+        return
+    if (progress := progress_of(node)) and progress.claim in {claim.id, ""}:
+        return
+    outcome = Outcome(refresh.cycle.id, claim.id, Result.INTERRUPTED)
+    if claim.step is not Step.CORDONING or claim.action:
+        outcome = replace(outcome, result=Result.ABANDONED, detail="its mark was removed")
+    change = with_outcome(node, refresh.by, outcome, leader.pools.maker_names())
+    await write_node(leader.nodes, node, change)

@@ -50,10 +50,10 @@ class Deferrals:
     def drop(self, node: Node) -> None:
         self._nodes.pop(node.uid, None)
 
-    def standing(self, refresh: Refresh, view: View) -> dict[str, NodeHold]:
-        """By UID, the answers that still count. All do while no node could start anyway."""
+    def standing(self, refresh: Refresh | None, view: View) -> dict[str, NodeHold]:
+        """By UID, the answers that still count. All do while `refresh` has no budget left."""
         # Or the status would go back and forth with each turn of another NodeRefresh.
-        full = self._nodes and any(budget.check_pool(refresh, view))
+        full = self._nodes and refresh and any(budget.check_pool(refresh, view))
         return {
             uid: it.hold
             for uid, it in self._nodes.items()

@@ -13,22 +13,20 @@ from node_refresh.checks.holds import NodeHold, Standing, Wait
 from node_refresh.checks.own_node import ends_the_leader
 from node_refresh.checks.view import View
 from node_refresh.leader import Leader
-from node_refresh.resources.progress import Outcome, Result, progress_of, with_outcome
+from node_refresh.resources.progress import Result
 from node_refresh.resources.refresh import (
     KOPF_FINALIZER,
     REFRESHES,
-    Claim,
     Cycle,
     OutdatedCrdError,
     Refresh,
     Status,
-    Step,
     write_status,
 )
 from node_refresh.scheduling import canaries, soak
 from node_refresh.scheduling.awaiting import Awaiting
 from node_refresh.scheduling.choice import choose
-from node_refresh.scheduling.claims import Claims
+from node_refresh.scheduling.claims import Claims, close_if_unmarked
 from node_refresh.scheduling.decision import (
     Begin,
     CycleStep,
@@ -46,7 +44,6 @@ from node_refresh.scheduling.status import (
     claimed_node,
     follow_nodes,
     reporting,
-    result_of,
 )
 from node_refresh.scheduling.stored_times import corrected
 from node_refresh.scheduling.survey import Survey, Surveyor, survey
@@ -54,7 +51,6 @@ from node_refresh.scheduling.tally import Tally
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.errors import ApiError, ConflictError
 from nodekeeper_common.nodes.node import Node
-from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.runtime.finalizers import remove_finalizer
 
 _FINDING = Wait("FindingNodes", "choosing the first node")
@@ -127,7 +123,7 @@ class Reconciler:
         status = corrected(refresh, leader.clock()).status
         refresh = await write_status(leader.refreshes, refresh, status)
         for claim in refresh.status.nodes:
-            await self._close_if_unmarked(refresh, claim)
+            await close_if_unmarked(leader, refresh, claim)
         view = leader.view()
         status, ended = follow_nodes(
             refresh, leader.nodes, leader.notes, view.now, view.written_off
@@ -145,23 +141,6 @@ class Reconciler:
                     REFRESHES, refresh, reason, message, warning=lost, node=claim.name
                 )
         return refresh
-
-    async def _close_if_unmarked(self, refresh: Refresh, claim: Claim) -> None:
-        """End a turn whose cordon never landed, or whose mark was removed by hand.
-
-        The write fails if the cache is behind, and makes a cordon that is still on its way fail.
-        """
-        leader = self._leader
-        node = claimed_node(claim, leader.nodes)
-        if claim.ended or not node or not refresh.cycle or result_of(claim, node, refresh):
-            return
-        if (progress := progress_of(node)) and progress.claim in {claim.id, ""}:
-            return
-        outcome = Outcome(refresh.cycle.id, claim.id, Result.INTERRUPTED)
-        if claim.step is not Step.CORDONING or claim.action:
-            outcome = replace(outcome, result=Result.ABANDONED, detail="its mark was removed")
-        change = with_outcome(node, refresh.name, outcome, leader.refreshes.keys())
-        await write_node(leader.nodes, node, change)
 
     async def _advance(self, refresh: Refresh) -> datetime | None:
         leader, found, round_ = self._leader, Survey(), self._round(refresh)

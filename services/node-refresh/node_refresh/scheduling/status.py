@@ -63,7 +63,7 @@ def result_of(claim: Claim, node: Node | None, refresh: Refresh) -> Result | Non
         return (
             Result.SUCCESS if claim.action and ACTIONS[claim.action].removes_node else Result.GONE
         )
-    outcome = outcomes_of(node).get(refresh.name)
+    outcome = outcomes_of(node).get(refresh.by)
     return outcome.result if outcome and outcome.claim == claim.id else None
 
 

@@ -62,7 +62,7 @@ async def _carry_out(turn: Turn) -> None:
     # A cache that is behind could hide an uncordon.
     if await leader.nodes.refresh(node.name) != node:
         raise ConflictError(f"{node.name} has changed")
-    if (view := leader.view()).brake or view.stale:
+    if (view := leader.view()).brake(turn.by) or view.stale:
         raise ConflictError(f"the action on {node.name} was held meanwhile")
     try:
         await ACTIONS[progress.action].carry_out(leader.client, node, progress)

@@ -12,7 +12,7 @@ from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.resources import jobs
 from node_refresh.resources.pods import PODS, Pod, leaving, on_node
-from node_refresh.resources.progress import Progress, Result
+from node_refresh.resources.progress import Progress, Result, claimant_of
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request
 from node_refresh.turn.cure import decide_cure
@@ -81,7 +81,9 @@ async def assess_action(node: Node, progress: Progress, view: View, reader: Read
     client, job = reader.client, None
     if (ref := progress.job) and progress.step is Step.ACTING:
         job = await client.find(jobs.JOBS, ref.name, namespace=ref.namespace)
-    verdict = decide_action(node, progress, job, view.now, view.brake or freshness.hold(view))
+    verdict = decide_action(
+        node, progress, job, view.now, view.brake(claimant_of(node)) or freshness.hold(view)
+    )
     if isinstance(verdict, CarryOut):
         if came := leaving(
             await client.list(PODS, fields=on_node(node.name), complete=True), view.settings

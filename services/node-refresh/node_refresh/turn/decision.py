@@ -49,6 +49,8 @@ def decide_turn(node: Node, progress: Progress, view: View) -> Release | Request
         return Release(Result.GONE, "its mark was copied from another Node")
     if progress.step is Step.DRAINING and not progress.claim:
         return Release(Result.INTERRUPTED, "its mark was not set by node-refresh")
+    if progress.step is Step.PARKED:  # Asked again and again, and heeded once it no longer stays.
+        return Release(Result.INTERRUPTED, "no NodeMaintenance holds it any more")
     if not node.cordoned:
         after = f" after the action failed: {progress.failure}" if progress.failure else ""
         return Release(Result.ABANDONED, f"uncordoned by someone else{after}")
@@ -56,15 +58,16 @@ def decide_turn(node: Node, progress: Progress, view: View) -> Release | Request
         return None
     sick = node.name in view.sick
     # An action that went wrong may well have left the node down. That is what the next is for.
-    if not progress.earlier and (why := availability.why_unfit_for_a_turn(node, view, sick=sick)):
+    may_be_down = progress.earlier or progress.parks
+    if not may_be_down and (why := availability.why_unfit_for_a_turn(node, view, sick=sick)):
         return Release(Result.ABANDONED, f"{why} in mid-drain")
     if keys := protections(notices.take_down(node).applied_to(node).annotations):
         return Release(Result.INTERRUPTED, f"the Node is annotated {keys[0]}")
     request = request_behind(node, progress, view.pools, view.settings)
     if isinstance(request, Withdrawn):
         return Release(Result.INTERRUPTED, request.why)
-    if view.brake and not progress.earlier:
-        return Release(Result.INTERRUPTED, view.brake.message)
+    if (brake := view.brake(request.by)) and not progress.earlier:
+        return Release(Result.INTERRUPTED, brake.message)
     request = replace(request, remedy=replace(request.remedy, sick=sick))
     return second_thoughts(request, progress, view) or request
 
@@ -89,8 +92,9 @@ def decide_drain(
     request: Request, progress: Progress, pods: Sequence[Pod], view: View
 ) -> Release | Watch | Evict | BeginAction:
     now, disrupts = view.now, ACTIONS[request.action.type].disrupts
-    if view.brake and progress.earlier:  # Between two actions there is no drain to undo.
-        return Watch(view.brake.message, view.brake.until)
+    # Between two actions there is no drain to undo.
+    if progress.earlier and (brake := view.brake(request.by)):
+        return Watch(brake.message, brake.until)
     pods = _in_the_way(request.node, progress, pods)
     answers = pods_check.judge(request, pods_check.Facts(pods, cordoned_at=progress.since), view)
     if blocking := [each.message for each in answers if isinstance(each, NodeHold)]:

@@ -46,6 +46,7 @@ class Drain:
         self._leader, self._node = leader, node
         self._surge = Surge(leader, progress)
         self._moves: dict[str, _Move] = {}
+        self.moved: list[str] = []
         self._no_place: set[str] | None = None
 
     def describe(self, pods: Sequence[Pod]) -> str:
@@ -66,6 +67,8 @@ class Drain:
         going = [pod for pod in next_to_go(pods, self._no_place or ()) if not pod.terminating]
         now = self._leader.clock()
         due = [pod for pod in going if (at := self._moves[pod.uid].retry_at) and at <= now]
+        if due:
+            await self._leader.read_pause()
         results = await asyncio.gather(
             *(self._move(request, pod) for pod in due), return_exceptions=True
         )
@@ -95,11 +98,12 @@ class Drain:
         async with leader.eviction_slots:
             node, view = leader.nodes.get(self._node.name), leader.view()
             # Any of these may have changed while this pod waited for a slot.
-            if not (node and node.cordoned) or view.stale or view.brake:
+            if not (node and node.cordoned) or view.stale or view.brake(request.by):
                 return
             if owner := move.surges_with:
                 step = self._surge.goes_on if move.state == _SURGING else self._surge.begin
                 if await step(request, owner, pod):
+                    self.moved += [pod.key] * (move.state != _SURGING)
                     move.state, move.retry_at = _SURGING, leader.clock() + _RECHECK_SURGE
                     return
                 move.surges_with = None
@@ -129,4 +133,5 @@ class Drain:
             move.retry_at = leader.clock() + timedelta(seconds=pause)
         else:
             result, move.state, move.retry_at, move.failures = "evicted", "terminating", None, 0
+            self.moved.append(pod.key)
         self._leader.metrics.count_eviction(request.by, result)

@@ -18,7 +18,6 @@ from node_refresh.turn.clearance import hold_action
 from node_refresh.turn.decision import TIMED_OUT, BeginAction, Evict, decide_drain, decide_turn
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.clock import earliest
-from nodekeeper_common.on_call import pause
 
 
 async def drain(turn: Turn, request: Request) -> datetime | None:
@@ -65,8 +64,7 @@ async def _begin_action(turn: Turn, request: Request, pods: list[Pod]) -> dateti
         request.by, progress.claim, lambda claim: replace(claim, action=rules.type)
     )
     await treatment.store(turn, request)
-    # An action can't be undone, so a watch that has gone silent must not hide a pause.
-    await leader.pauses.refresh(pause.NAME, leader.settings.pod_namespace)
+    await leader.read_pause()
     view = leader.view()
     # During those requests the action may have failed on another node, or the window closed.
     given_up = isinstance(decide_turn(node, progress, view), Release)

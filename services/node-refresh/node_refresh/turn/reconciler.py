@@ -10,6 +10,7 @@ from node_refresh.resources.refresh import Step
 from node_refresh.turn.acting import act
 from node_refresh.turn.decision import decide_turn, drain_deadline
 from node_refresh.turn.draining import drain
+from node_refresh.turn.parking import Parking
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
 from nodekeeper_common.nodes.node import Node
@@ -41,7 +42,8 @@ class TurnReconciler:
         request = decide_turn(node, progress, leader.view())
         if isinstance(request, Release):
             await turn.release(request)
-            return None
+            # A node that stays goes on draining when the pause runs out, which changes no object.
+            return pause.until if progress.parks and (pause := leader.view().pause) else None
         if progress != stored and progress.step is not Step.FAILED:
             await turn.advance(progress)
             return leader.clock()
@@ -76,7 +78,8 @@ class TurnReconciler:
         turn = self._turns.get(node.name)
         if not (turn and turn.follow(node, progress)):
             self._forget(node.name)
-            turn = self._turns[node.name] = Turn(self._leader, node, progress)
+            kind = Parking if progress.parks else Turn
+            turn = self._turns[node.name] = kind(self._leader, node, progress)
         return turn
 
     def _forget(self, name: str) -> None:

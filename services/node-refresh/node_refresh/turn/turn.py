@@ -18,9 +18,11 @@ from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.text import listing
 
 R = TypeVar("R", bound=ApiObject)
 
+_MOST_NAMED = 40
 _EVENTS = {
     Result.SUCCESS: "NodeRefreshed",
     Result.TIMEOUT: "DrainTimedOut",
@@ -91,7 +93,7 @@ class Turn:
             await self.fail(f"{progress.earlier}; the next action was given up: {verdict.reason}")
             await ACTIONS[progress.action].discard(leader.client, node, progress, leader.settings)
             return
-        existing = leader.refreshes.keys()
+        existing = leader.pools.maker_names()
         change = release(node, progress, result, verdict.reason, existing, leader.clock())
         try:
             await leader.write_whole(node, change)
@@ -101,13 +103,15 @@ class Turn:
         message = verdict.reason
         if node.cordoned:
             message += "; uncordoned" if progress.owns_cordon(node) else "; its cordon stays"
-        self.announce(
-            _EVENTS.get(result, "NodeReleased"), message, warning=result is not Result.SUCCESS
-        )
+        as_planned = result is Result.SUCCESS or progress.step is Step.PARKED
+        self.announce(_EVENTS.get(result, "NodeReleased"), message, warning=not as_planned)
         if result is not Result.SUCCESS:
             await ACTIONS[progress.action].discard(leader.client, node, progress, leader.settings)
 
     def close(self) -> None:
+        if moved := self.drain.moved:
+            self.announce("PodsMoved", f"moved {listing(moved, limit=_MOST_NAMED)}")
+            moved.clear()
         while self._watched:
             self.leader.watches.close(self._watched.pop())
         self.leader.notes.pop(self.node.name, None)

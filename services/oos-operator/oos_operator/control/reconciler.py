@@ -63,9 +63,12 @@ class Reconciler:
 
     async def reconcile(self, name: str) -> datetime | None:
         node, verdict = self._decide(name)
-        if node and self._may_fence(node, verdict):
-            # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
+        if node and self._may_taint(node, verdict):
+            # A watch that has gone silent must not hide a pause.
             await self.pauses.refresh(pause.NAME, self.settings.pod_namespace)
+            node, verdict = self._decide(name)
+        if node and self._may_taint(node, verdict) and self.settings.fences:
+            # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
             if (fresh := await self.nodes.refresh(name)) is None:
                 return None
             if int(fresh.resource_version) < int(node.resource_version):
@@ -119,9 +122,9 @@ class Reconciler:
         verdict = decide(node, situation, now, self.settings)
         return node, unless_paused(verdict, pause_among(self.pauses, now))
 
-    def _may_fence(self, node: Node, verdict: Verdict) -> bool:
-        due = isinstance(verdict, ReadLease | ReadLoad | Fence)
-        return due and self.settings.fences and not out_of_service.our_taint(node)
+    def _may_taint(self, node: Node, verdict: Verdict) -> bool:
+        due = isinstance(verdict, ReadLease | ReadLoad | Fence | AddTaint)
+        return due and not out_of_service.our_taint(node)
 
     def _track(self, name: str, node: Node | None, verdict: Verdict | Rehearse) -> None:
         guard = verdict.reason if isinstance(verdict, Withhold) else None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodekeeper_common.clock import earliest, format_duration
-from nodekeeper_common.nodes.action_deadline import action_deadline
+from nodekeeper_common.nodes.action_deadline import action_deadline, is_parked
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
 from oos_operator.policy.recovery import decide_recovery
@@ -61,6 +61,8 @@ def _decide_untainted(
         return Leave("its out-of-service taint is someone else's")
     if node.ready:
         return Leave("it is Ready")
+    if is_parked(node):
+        return Leave("a NodeMaintenance holds it")
     if (deadline := action_deadline(node)) and now < deadline:
         return Wait("node-refresh's action on it has not reached its deadline", deadline)
 

@@ -1,0 +1,27 @@
+"""A node that is asked for by name may be cordoned already. To be parked, it may also be down."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from node_refresh.checks.availability import UNAVAILABLE
+from node_refresh.checks.holds import NodeHold
+from node_refresh.checks.view import View
+from node_refresh.resources.maintenance import maker_named
+from node_refresh.resources.progress import progress_of
+from node_refresh.resources.request import Request
+
+
+def check(request: Request, view: View) -> Iterator[NodeHold]:
+    node = request.node
+    why = replace(node, cordoned=False).why_unavailable(view.settings.taint_key)
+    if not view.settings.selects(node):
+        message = f"{node.name} is labelled nodekeeper.io/ignore=true, or outside NODE_SELECTOR"
+        yield NodeHold("NodeNotSelected", message, "change its labels, or NODE_SELECTOR")
+    elif node.name in view.in_turn:
+        message = f"{node.name} is held by {maker_named(view.claimants.get(node.name, ''))}"
+        if (progress := progress_of(node)) and progress.failure:
+            message += f", whose action has failed; run kubectl uncordon {node.name} to end that"
+        yield NodeHold("NodeBusy", message, "wait for that to end")
+    elif why and not request.parks:
+        yield NodeHold(UNAVAILABLE, f"{node.name} is {why}", "make it available")
