@@ -33,8 +33,8 @@ async def reads_while_waiting(sandbox: Sandbox, lagging: int) -> int:
     settling = {"uid": "gone", "step": "Settling", "ended": now, "workloads": moved}
     claims = [{"name": f"node-{n}", "id": str(n), **settling} for n in range(NODES)]
     await sandbox.apply(objects.node_refresh("workers", {"pool": "bench"}))
-    body = {"status": {"cycle": {"id": "bench", "began": now}, "nodes": claims}}
-    await client.patch(resources.NODE_REFRESHES, "workers", body, subresource="status")
+    stored = {"status": {"cycle": {"id": "bench", "began": now}, "nodes": claims}}
+    await client.patch(resources.NODE_REFRESHES, "workers", stored, subresource="status")
 
     replica = await sandbox.start("node-refresh", env={"LEADER_ELECT": "false"})
     await asyncio.sleep(SECONDS)

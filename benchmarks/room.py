@@ -17,8 +17,9 @@ from node_refresh.room.decoding import TENANTS
 from node_refresh.room.scout import Scout
 from node_refresh.room.tenants import Tenant
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.client import Client, Query
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.paging import Query
 from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import chart, objects
