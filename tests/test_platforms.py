@@ -54,6 +54,18 @@ async def test_global_placement_reaches_every_pod_and_none_lands_on_windows():
         assert infra in pod["tolerations"]
 
 
+async def test_the_reporter_takes_the_priority_and_stays_on_every_node():
+    values = {
+        "global": {"priorityClassName": "high", "nodeSelector": {"role": "infra"}},
+        "admissionPolicies": {"enabled": True},
+        "node-refresh": {"reporter": {"enabled": True}},
+    }
+    reporter = chart.find(await render(values), "DaemonSet", "node-refresh-reporter")
+    pod = reporter["spec"]["template"]["spec"]
+    assert pod["priorityClassName"] == "high"
+    assert pod["nodeSelector"] == {"kubernetes.io/os": "linux"}
+
+
 async def test_the_webhooks_can_move_to_other_ports_on_the_host():
     manifests = await render(HOOKS, f"--values={PLATFORMS}/values-eks-overlay.yaml")
     pods, container = pods_of(manifests), chart.container_of(manifests, "myapp-operator")

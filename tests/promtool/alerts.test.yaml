@@ -16,7 +16,7 @@ tests:
       - eval_time: 17m
         alertname: NodekeeperNoLeader
         exp_alerts:
-          - exp_labels: {job: oos-operator, severity: critical}
+          - exp_labels: {job: oos-operator, namespace: nodekeeper, severity: critical}
             exp_annotations:
               summary: No replica of oos-operator is doing its work.
               runbook_url: docs/runbooks.md#nodekeepernoleader
@@ -38,6 +38,10 @@ tests:
         values: 0+0x100 1+0x200
       - series: node_refresh_next_due_timestamp_seconds{job="node-refresh",name="workers"}
         values: -685000+0x300
+      - series: node_refresh_longest_due_seconds{job="node-refresh",name="workers",cause="labels"}
+        values: 685000+60x300
+      - series: node_refresh_longest_due_seconds{job="node-refresh",name="workers",cause="conditions"}
+        values: 0+60x300
       - series: myapp_webhook_certificate_expiry_timestamp_seconds{job="myapp-operator"}
         values: 611000+0x300
     promql_expr_test:
@@ -54,6 +58,8 @@ tests:
           - {value: 1, labels: '{alertname="NodekeeperBmcCheckFailing",job="oos-operator"}'}
           - {value: 1, labels: '{alertname="NodekeeperRefreshFailed",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperRefreshOverdue",job="node-refresh"}'}
+          - {value: 1, labels: '{alertname="NodekeeperNodesDueTooLong",job="node-refresh"}'}
+          - {value: 1, labels: '{alertname="NodekeeperNodeStaysSick",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperCertificateExpiring",job="myapp-operator"}'}
 
   - name: a pause is forgotten after four hours
@@ -78,7 +84,7 @@ tests:
       - eval_time: 17m
         alertname: NodekeeperMaintenanceOverdue
         exp_alerts:
-          - exp_labels: {job: node-refresh, severity: warning}
+          - exp_labels: {job: node-refresh, namespace: nodekeeper, severity: warning}
             exp_annotations:
               summary: A NodeMaintenance is taking longer than it was expected to.
               runbook_url: docs/runbooks.md#nodekeepermaintenanceoverdue

@@ -52,6 +52,16 @@ node-refresh:
     for: 1h
     labels: {severity: warning}
     annotations: {summary: "The NodeRefresh {{ $labels.name }} has been due for over eight days."}
+  - alert: NodekeeperNodesDueTooLong
+    expr: max by (name, cause) (node_refresh_longest_due_seconds{job="SERVICE", cause!="conditions"}) > 8 * 86400
+    for: 1h
+    labels: {severity: warning}
+    annotations: {summary: "A node of {{ $labels.name }} has been due for over eight days ({{ $labels.cause }})."}
+  - alert: NodekeeperNodeStaysSick
+    expr: max by (name) (node_refresh_longest_due_seconds{job="SERVICE", cause="conditions"}) > 2 * 3600
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "A node of {{ $labels.name }} has been sick for over two hours."}
   - alert: NodekeeperPauseForgotten
     expr: max(nodekeeper_paused{job="SERVICE"}) > 0
     for: 4h

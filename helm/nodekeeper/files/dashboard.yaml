@@ -32,6 +32,13 @@
   expr: sum by (webhook_type, result) (rate(myapp_webhook_requests_total[5m]))
   legend: "{{webhook_type}} {{result}}"
   unit: reqps
+- title: Nodes that are due
+  expr: max by (name, cause) (node_refresh_nodes_due)
+  legend: "{{name}} {{cause}}"
+- title: Longest that a node has been due
+  expr: max by (name, cause) (node_refresh_longest_due_seconds)
+  legend: "{{name}} {{cause}}"
+  unit: s
 - title: Reconciles
   expr: sum by (job, result) (rate(controller_runtime_reconcile_total{job=~"SERVICES"}[5m]))
   legend: "{{job}} {{result}}"

@@ -38,6 +38,8 @@ spec:
   {{- range concat $alerts.each (get $alerts $service | default list) }}
     {{- $rule := toYaml . | replace "SERVICE" $service | fromYaml }}
     {{- $_ := set $rule.labels "job" $service }}
+    {{- /* An AlertmanagerConfig routes only the alerts that name its namespace. */}}
+    {{- $_ := set $rule.labels "namespace" $.Release.Namespace }}
     {{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" $.Values.monitoring.prometheusRule.runbookUrl (lower .alert)) }}
     {{- $rules = append $rules $rule }}
   {{- end }}

@@ -68,7 +68,7 @@ spec:
       {{- end }}
       nodeSelector: {{ toJson .nodeSelector }}
       tolerations: {{ toJson .tolerations }}
-      {{- with .priorityClassName }}
+      {{- with .priorityClassName | default $global.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
       containers:

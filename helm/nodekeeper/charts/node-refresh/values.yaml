@@ -23,6 +23,7 @@ reporter:
   createNamespace: true
   # Install it even where no admission policy can keep its token from changing any Node's status.
   withoutPolicy: false
+  # It belongs on every node, so global.nodeSelector and global.tolerations don't apply.
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
   priorityClassName: ""
