@@ -184,7 +184,8 @@ async def test_refresh_runs_the_pools_action_once(sandbox, nodekeeper):
 async def test_the_crd_refuses_nonsense_and_the_commands_work_alone(sandbox, nodekeeper):
     _, b = await add_nodes(sandbox, "a", "b")
     await b.edit(NodeChange(cordoned=True))
-    await ask(sandbox, "x", "a", action=None, drain={})
+    for same in ({"action": None, "drain": {}}, {}, {"action": None}):
+        await ask(sandbox, "x", "a", **same)
     for node, spec, words in (
         ("b", {}, "nodeName can't be changed"),
         ("a", {"action": {"type": "Delete"}}, "can't be added or removed"),

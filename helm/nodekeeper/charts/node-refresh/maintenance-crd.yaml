@@ -60,6 +60,7 @@ spec:
                   like: NodeRefresh
                   description: Run once the node is drained, which is then given back. Without one, it is held until this object is deleted.
                   default: null
+                  nullable: true
                 silence: {like: NodeRefresh}
             status:
               type: object
