@@ -143,9 +143,8 @@ def test_sick_nodes_go_first_and_use_the_budget_only_against_routine_work():
     assert order(running(when={**WHEN, "maxSick": 2}), newcomer, sick("b"), second) == "bc"
     assert order(running(action=JOB), newcomer, sick("b"), own_node="b") == "b"
     assert verdict(running(), sick("b"), a_node("c", ready_status="Unknown")).reason == "BudgetUsed"
-    assert verdict(running(maxUnavailable=9), patched("a"), sick("b"), well=[]).candidates == (
-        verdict(running(), patched("a"), sick("b"), well=[]).candidates[0],
-    )
+    # The sick node is no place for the other's pods.
+    assert order(running(maxUnavailable=9), patched("a"), sick("b"), well=[]) == "b"
 
 
 @pytest.mark.parametrize(

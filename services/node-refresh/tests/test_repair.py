@@ -85,7 +85,7 @@ async def test_a_patch_costs_one_reboot_of_its_node_whatever_restarts(cluster):
 
     refusal = first.proxy.inject(Fail(500), method="PATCH", path=runs.NAME)
     await b.set_condition("RebootRequired", True)
-    await until_status(cluster, "ProcessingNode", runs.NAME)
+    await until_status(cluster, "ProcessingNode", "injected 500")
     assert not started(first)
     refusal.lift()
     await eventually(lambda: started(first))
