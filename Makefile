@@ -9,7 +9,7 @@ SERVICES := taint-preserver ds-taint-manager oos-operator node-refresh myapp-ope
 COMPILE  := $(BIN)/uv pip compile --quiet --universal --generate-hashes --no-header --no-annotate \
             --python-version 3.11 pyproject.toml
 
-.PHONY: help setup demo up test test-slow test-alerts check format generate lock bench chaos soak images push deploy destroy e2e
+.PHONY: help setup demo up test test-slow test-alerts test-lowest check format generate lock bench chaos soak images push deploy destroy e2e
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-12s %s\n", $$1, $$2}'
@@ -37,6 +37,13 @@ test-slow: setup ## Run the tests that need real time: the demo, chaos and the l
 
 test-alerts: setup ## Test against Prometheus, promtool and Alertmanager, which .ci/run unpacks
 	$(BIN)/pytest tests/promtool
+
+test-lowest: setup ## Run each service and the command on the oldest dependencies that are allowed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable .
+	grep -oE '^(hypothesis|jsonpatch|looptime|pytest[a-z-]*)==[^ ]+' requirements-dev.lock \
+	  | $(BIN)/uv pip install --quiet --python build/lowest --requirement -
+	build/lowest/bin/pytest --numprocesses 3 $(or $(ARGS),tests/test_every_service.py cli/tests/test_demo.py)
 
 check: setup ## Lint, check types and check imports
 	$(BIN)/ruff check
