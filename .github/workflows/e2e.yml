@@ -13,9 +13,11 @@ permissions:
 jobs:
   kind:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0  # A test upgrades from the first release.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
