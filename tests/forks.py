@@ -28,7 +28,7 @@ _CONTEXT.set_forkserver_preload(
     [
         "nodekeeper_common.service.command",
         "cryptography.x509",
-        "rich.table",
+        "rich.console",
         "uvicorn.protocols.http.auto",
         "uvicorn.lifespan.off",
     ]

@@ -2,15 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 
 import msgspec
 from rich.console import Console, RenderableType
-from rich.padding import Padding
 from rich.segment import Segment, Segments
-from rich.table import Table
 from rich.text import Text
 
 from nodekeeper_common.clock import format_duration, format_time
@@ -18,8 +17,9 @@ from nodekeeper_common.text import printable
 
 Cell = str | Text | None
 
-# Rich needs seconds to lay out thousands of rows, so a longer table is only padded.
-_LONG_TABLE = 200
+_GAP = 2
+# A sentence in fewer columns than this is hard to read.
+_NARROWEST = 40
 
 # Into a pipe, nothing is wrapped, so that grep finds whole lines.
 console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
@@ -34,28 +34,45 @@ def say(text: Cell, style: str = "") -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableType:
-    """Columns as kubectl lays them out. Only the last one wraps."""
-    if len(rows := list(rows)) > _LONG_TABLE:
-        return _padded([headers, *rows])
-    result = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
-    for number, header in enumerate(headers, start=1):
-        result.add_column(header, no_wrap=number < len(headers), overflow="fold")
-    for row in rows:
-        result.add_row(*map(plain, row))
-    return result
+    """Columns as kubectl lays them out. The last one wraps, below its row if it is squeezed."""
+    lines = [[plain(cell) for cell in row] for row in rows]
+    if any(headers):
+        lines.insert(0, [plain(header, "bold") for header in headers])
+    *widths, longest = (max(cell.cell_len for cell in each) for each in zip(*lines, strict=True))
+    return Segments(_laid_out(lines, widths, longest))
 
 
-def _padded(rows: Sequence[Sequence[Cell]]) -> Segments:
-    lines = [[plain(cell).plain for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    padded = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    return Segments(Segment(f"{line}\n") for line in padded)
+def _laid_out(lines: list[list[Text]], widths: list[int], longest: int) -> Iterator[Segment]:
+    """Not with Rich's Table, which cuts off what doesn't fit and needs seconds for 5,000 rows."""
+    start = sum(widths) + len(widths) * _GAP
+    below = console.width - start < min(longest, _NARROWEST)
+    indent = _GAP if below else start
+    lined_up = start - _GAP <= console.width
+    for *cells, last in lines:
+        at = 0
+        for cell, width in zip(cells, widths, strict=True):
+            if at and at + cell.cell_len > console.width:
+                at = _GAP
+                yield Segment("\n" + " " * at)
+            yield Segment(cell.plain, console.get_style(cell.style))
+            padding = _GAP + (width - cell.cell_len if lined_up else 0)
+            yield Segment(" " * padding)
+            at += cell.cell_len + padding
+        if not (below and last.plain == "-"):
+            # Rich crops lines by cells, and a wide character takes two.
+            room = (console.width - indent) // (1 if last.cell_len == len(last) else 2)
+            parts = textwrap.wrap(last.plain, max(room, 1), break_on_hyphens=False)
+            for number, part in enumerate(parts):
+                if number or below:
+                    yield Segment("\n" + " " * indent)
+                yield Segment(part, console.get_style(last.style))
+        yield Segment("\n")
 
 
 def facts(rows: Iterable[tuple[str, Cell]]) -> None:
     """Indented lines of a label and a text. Those without a text are left out."""
-    if lines := [(plain(label, "dim"), text) for label, text in rows if text]:
-        console.print(Padding.indent(table(["", ""], lines), 2))
+    if lines := [(plain(f"  {label}", "dim"), text) for label, text in rows if text]:
+        console.print(table(["", ""], lines))
 
 
 def warn(text: str) -> None:
@@ -84,4 +101,6 @@ def relative(moment: datetime | None, now: datetime) -> str | None:
 
 
 def when(moment: datetime | None, now: datetime) -> str | None:
+    if moment and abs(moment - now) < timedelta(seconds=1):
+        return "now"
     return f"{format_time(moment)} ({relative(moment, now)})" if moment else None
