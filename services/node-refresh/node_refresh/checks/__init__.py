@@ -69,7 +69,7 @@ QUEUE_CHECKS: Sequence[NodeCheck] = (
     spare.check,
     control_plane.check,
 )
-"""Whether a node joins the queue. The `Surveyor` keeps answers until a node or a claim changes."""
+"""Whether a node joins the queue. What one reads of other nodes goes in the survey's `_shared`."""
 
 NODE_CHECKS: Sequence[NodeCheck] = (
     precedence.check_node,

@@ -7,21 +7,26 @@ from node_refresh.checks.availability import UNAVAILABLE, WAY_OUT
 from node_refresh.checks.holds import NodeHold
 from node_refresh.checks.view import View
 from node_refresh.resources.request import Request
+from node_refresh.resources.spec import Spec
 
 
 def check(request: Request, view: View) -> Iterator[NodeHold]:
-    if not request.pool:
-        return
-    pool = view.pools.of(request.pool)
-    among, where = (view.pools.nodes, "cluster") if len(pool) == 1 else (pool, "pool")
+    if request.pool and last_available(request.by, request.pool, view) in ([], [request.node.name]):
+        where = "cluster" if len(view.pools.of(request.pool)) == 1 else "pool"
+        message = f"no other available node in the {where} could take its pods"
+        yield NodeHold(UNAVAILABLE, message, WAY_OUT)
 
-    def two_available() -> list[str]:
+
+def last_available(by: str, spec: Spec, view: View) -> list[str] | None:
+    """The available nodes, unless there are several."""
+
+    def find() -> list[str] | None:
+        pool = view.pools.of(spec)
+        among = view.pools.nodes if len(pool) == 1 else pool
         free = (
             node for node in among if node.name not in view.claimants and node.name not in view.sick
         )
         names = (node.name for node in free if not node.why_unavailable(view.settings.taint_key))
-        return list(islice(names, 2))
+        return found if len(found := list(islice(names, 2))) < 2 else None
 
-    if view.once(("available", request.by), two_available) in ([], [request.node.name]):
-        message = f"no other available node in the {where} could take its pods"
-        yield NodeHold(UNAVAILABLE, message, WAY_OUT)
+    return view.once(("available", by), find)

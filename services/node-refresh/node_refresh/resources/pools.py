@@ -1,6 +1,8 @@
 """Which nodes are in which pool, and who has claimed which."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,6 +15,11 @@ from node_refresh.resources.spec import Spec
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.store import Store
 
+Change = tuple[Node | None, Node | None]
+"""A member before and after. None is for a node that is not in the pool."""
+
+_CHANGES_KEPT = 128
+
 
 class Pool:
     """The nodes that have a pool's labels, kept in step with each change."""
@@ -21,10 +28,11 @@ class Pool:
         self._matches, self._nodes = spec.matches, nodes
         self._names: dict[str, None] = {}
         self._suspects: set[str] = set()
-        self.version = object()
-        """Replaced when a member comes, goes or changes."""
+        self._changes = deque[Change](maxlen=_CHANGES_KEPT)
+        self.version = 0
+        """Counts each time that a member comes, goes or changes."""
         self.known: dict[str, Any] = {}
-        """What others have worked out from this version."""
+        """What others have worked out for each NodeRefresh, and from which version."""
         for node in nodes:
             self.update(None, node)
 
@@ -41,16 +49,24 @@ class Pool:
         """Every member that may be unavailable is among these."""
         return filter(None, map(self._nodes.get, self._suspects))
 
+    def changes_since(self, version: int) -> list[Change] | None:
+        """None if there were too many to remember."""
+        count = self.version - version
+        return list(islice(reversed(self._changes), count)) if count <= _CHANGES_KEPT else None
+
     def update(self, old: Node | None, new: Node | None) -> None:
-        if old and old.name in self._names:
+        old = old if old and old.name in self._names else None
+        new = new if new and self._matches(new) else None
+        if old:
             del self._names[old.name]
             self._suspects.discard(old.name)
-            self.version, self.known = object(), {}
-        if new and self._matches(new):
+        if new:
             self._names[new.name] = None
             if not new.ready or new.cordoned or new.taints:
                 self._suspects.add(new.name)
-            self.version, self.known = object(), {}
+        if old or new:
+            self._changes.append((old, new))
+            self.version += 1
 
 
 class Pools:
@@ -127,7 +143,10 @@ class Pools:
         for pool in self._pools.values():
             pool.update(old, new)
 
-    def _drop_unused(self, *_: Refresh | None) -> None:
+    def _drop_unused(self, old: Refresh | None, new: Refresh | None) -> None:
+        if old and not new:
+            for pool in self._pools.values():
+                pool.known.pop(old.name, None)
         for labels in self._pools.keys() - {_labels(each.spec) for each in self.refreshes}:
             del self._pools[labels]
 

@@ -1,11 +1,14 @@
 """Where each node of a pool stands in a cycle."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from bisect import bisect_left, insort
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from msgspec import Struct
+
 from node_refresh.actions import ACTIONS
-from node_refresh.checks import QUEUE_CHECKS, availability, pods
+from node_refresh.checks import QUEUE_CHECKS, availability, pods, spare
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import NodeHold, Standing, blocked
 from node_refresh.checks.view import View
@@ -72,51 +75,32 @@ def survey(
 
     By UID, `tried` is what held nodes that were to start, and `asked` is when any was deferred.
     """
-    asked = asked or {}
-    needs = view.needs(refresh)
-    found = Survey(total=cycle.deleted, done=cycle.deleted, until=needs.next)
-    in_progress = {claim.uid for claim in refresh.status.nodes if not claim.ended}
-    for node in view.pools.of(refresh.spec):
-        if not view.settings.selects(node):
-            continue
-        remedy = remedy_for(refresh.spec, node, needs, view.pools.runs, view.now)
-        if not (remedy or node.uid in in_progress or _belongs(node, refresh, cycle)):
-            continue
-        found.total += 1
-        if node.uid in in_progress:
-            continue
-        if remedy:
-            found.remedies[node.name], found.until = remedy, earliest(found.until, remedy.until)
-        if _place_by_outcome(found, node, refresh, cycle, remedy):
-            continue
-        hold = first_hold(QUEUE_CHECKS, Request.of(refresh, node, remedy=remedy), view)
-        if hold := hold or (tried or {}).get(node.uid):
-            found.holds[node.name] = hold
-        else:
-            found.queue.append(node)
-    last = view.own_node if ACTIONS[refresh.spec.action.type].disrupts else None
-    found.returned = sum(node.uid in asked for node in found.queue)
-    found.queue.sort(
-        key=lambda node: (
-            not found.is_sick(node.name),
-            node.name == last,
-            node.uid in asked and asked[node.uid].timestamp(),
-            refresh.spec.zone_by_zone and zone_of(node),
-            last_renewed(node),
-            node.name,
-        )
-    )
-    return found
+    return Surveyor().survey(refresh, cycle, view, tried or {}, asked)
+
+
+class _Place(Struct, frozen=True, gc=False):
+    """What a node adds to a survey."""
+
+    node: Node
+    done: bool = False
+    remedy: Remedy | None = None
+    hold: NodeHold | None = None
+    rank: tuple[object, ...] = ()
+    """Its order in the queue, if it is in it."""
+    returned: bool = False
 
 
 class Surveyor:
-    """Surveys one NodeRefresh again only when the answer can differ, so not for each pod that goes.
+    """Keeps the survey of one NodeRefresh, and places again only the nodes that have changed.
 
-    The Nodes in a reused queue may be a heartbeat behind.
+    The Nodes in its queue may be a heartbeat behind.
     """
 
     def __init__(self) -> None:
         self._inputs: object = None
+        self._version = 0
+        self._claimed: dict[str, str] = {}
+        self._places: dict[str, _Place] = {}
         self._last = Survey()
 
     def survey(
@@ -127,19 +111,107 @@ class Surveyor:
         tried: Mapping[str, NodeHold],
         asked: Mapping[str, datetime] | None = None,
     ) -> Survey:
-        pool = view.pools.of(refresh.spec)
-        taken = {name for name in view.claimants if name in pool}
-        claimed = {claim.uid for claim in refresh.status.nodes if not claim.ended}
-        nodes: object = (pool.version, taken)
-        # The spare of a pool of one, and the peers of a control-plane node, can be anywhere.
-        if len(pool) == 1 or any(node.name in pool for node in view.pools.control_plane):
-            nodes = (view.pools.version, set(view.claimants))
-        inputs = (nodes, claimed, refresh.spec, cycle, dict(tried), asked, view.own_node)
-        repairs = (view.sick, view.written_off, view.pools.runs.resource_version)
-        expired = self._last.until and view.now >= self._last.until
-        if expired or (inputs, repairs) != self._inputs:
-            self._last, self._inputs = survey(refresh, cycle, view, tried, asked), (inputs, repairs)
-        return self._last
+        pool, asked, last = view.pools.of(refresh.spec), asked or {}, self._last
+        claimed = {claim.uid: claim.name for claim in refresh.status.nodes if not claim.ended}
+        of_cycle = (cycle.id, cycle.began, cycle.retries, cycle.deleted)
+        inputs = (pool, of_cycle, dict(tried), dict(asked), _shared(refresh, view))
+        expired = last.until and view.now >= last.until
+        changes = None if expired or inputs != self._inputs else pool.changes_since(self._version)
+        if changes is None:
+            names, found = [node.name for node in pool], Survey(cycle.deleted, cycle.deleted)
+            self._places = {}
+        else:
+            names = [node.name for change in changes for node in change if node]
+            names += (name for _, name in claimed.items() ^ self._claimed.items())
+            if not names:
+                return last
+            found = replace(
+                last, queue=[*last.queue], holds={**last.holds}, remedies={**last.remedies}
+            )
+        self._inputs = None  # Until the survey is whole again.
+        found.until = earliest(found.until, view.needs(refresh).next)
+        for name in dict.fromkeys(names):
+            self._remove(found, name)
+            node = view.pools.nodes.get(name) if name in pool else None
+            if node and (place := _place(node, refresh, cycle, view, claimed, tried, asked)):
+                self._add(found, place)
+        self._inputs, self._version, self._claimed = inputs, pool.version, claimed
+        self._last = found
+        return found
+
+    def _add(self, found: Survey, place: _Place) -> None:
+        name = place.node.name
+        self._places[name] = place
+        found.total += 1
+        found.done += place.done
+        found.returned += place.returned
+        if remedy := place.remedy:
+            found.remedies[name], found.until = remedy, earliest(found.until, remedy.until)
+        if place.hold:
+            found.holds[name] = place.hold
+        if place.rank:
+            insort(found.queue, place.node, key=self._rank)
+
+    def _remove(self, found: Survey, name: str) -> None:
+        if not (place := self._places.get(name)):
+            return
+        if place.rank:
+            del found.queue[bisect_left(found.queue, place.rank, key=self._rank)]
+        found.total -= 1
+        found.done -= place.done
+        found.returned -= place.returned
+        found.remedies.pop(name, None)
+        found.holds.pop(name, None)
+        del self._places[name]
+
+    def _rank(self, node: Node) -> tuple[object, ...]:
+        return self._places[node.name].rank
+
+
+def _shared(refresh: Refresh, view: View) -> object:
+    """All that a node's place depends on besides itself and its claim."""
+    pools, pool = view.pools, view.pools.of(refresh.spec)
+    peers = None
+    if any(node.name in pool for node in pools.control_plane):
+        peers = {it.name: (it, it.name in view.claimants) for it in pools.control_plane}
+    spares = spare.last_available(refresh.by, refresh.spec, view)
+    sick = view.needs(refresh).sick
+    repairs = (sick and (set(sick), len(pool)), view.written_off, pools.runs.resource_version)
+    return refresh.spec, view.own_node, peers, spares, len(pool) == 1, repairs
+
+
+def _place(
+    node: Node,
+    refresh: Refresh,
+    cycle: Cycle,
+    view: View,
+    claimed: Container[str],
+    tried: Mapping[str, NodeHold],
+    asked: Mapping[str, datetime],
+) -> _Place | None:
+    """None for a node that is no part of the cycle."""
+    if not view.settings.selects(node):
+        return None
+    if node.uid in claimed:
+        return _Place(node)
+    spec = refresh.spec
+    remedy = remedy_for(spec, node, view.needs(refresh), view.pools.runs, view.now)
+    if not (remedy or _belongs(node, refresh, cycle)):
+        return None
+    if place := _place_by_outcome(node, refresh, cycle, remedy):
+        return place
+    hold = first_hold(QUEUE_CHECKS, Request.of(refresh, node, remedy=remedy), view)
+    if hold := hold or tried.get(node.uid):
+        return _Place(node, remedy=remedy, hold=hold)
+    rank = (
+        not (remedy and remedy.sick),
+        node.name == view.own_node and ACTIONS[spec.action.type].disrupts,
+        node.uid in asked and asked[node.uid].timestamp(),
+        spec.zone_by_zone and zone_of(node),
+        last_renewed(node),
+        node.name,
+    )
+    return _Place(node, remedy=remedy, rank=rank, returned=node.uid in asked)
 
 
 def _belongs(node: Node, refresh: Refresh, cycle: Cycle) -> bool:
@@ -151,20 +223,18 @@ def _belongs(node: Node, refresh: Refresh, cycle: Cycle) -> bool:
 
 
 def _place_by_outcome(
-    found: Survey, node: Node, refresh: Refresh, cycle: Cycle, remedy: Remedy | None
-) -> bool:
+    node: Node, refresh: Refresh, cycle: Cycle, remedy: Remedy | None
+) -> _Place | None:
     outcome = outcomes_of(node).get(refresh.name)
     if outcome is None or outcome.cycle != cycle.id or outcome.result is Result.INTERRUPTED:
-        return False
+        return None
     if remedy and (remedy.waits or node.cordoned or outcome.result is Result.SUCCESS):
-        return False
+        return None
     if outcome.result is Result.SUCCESS:
-        found.done += 1
+        return _Place(node, done=True)
     # One that is still due would begin the next cycle at once, so it waits for a retry instead.
-    elif outcome.result is Result.ABANDONED and not remedy:
-        found.holds[node.name] = availability.passed_over(node, outcome.detail)
-    elif outcome.retries >= cycle.retries:
-        found.holds[node.name] = blocked(outcome.detail, pods.WAY_OUT)
-    else:
-        return False
-    return True
+    if outcome.result is Result.ABANDONED and not remedy:
+        return _Place(node, hold=availability.passed_over(node, outcome.detail))
+    if outcome.retries >= cycle.retries:
+        return _Place(node, remedy=remedy, hold=blocked(outcome.detail, pods.WAY_OUT))
+    return None

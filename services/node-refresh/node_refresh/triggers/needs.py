@@ -54,14 +54,25 @@ def needs_of(when: When, node: Node, now: datetime, settings: Settings) -> list[
 
 
 def needs_in(refresh: Refresh, pools: Pools, now: datetime, settings: Settings) -> Needs:
-    """Looks at the pool again only once a node has changed, or is to fall due."""
+    """Looks at the pool again only once a node's needs have changed, or one is to fall due."""
     if not (when := refresh.spec.when):
         return Needs()
     pool = pools.of(refresh.spec)
-    asked, found = pool.known.get(refresh.name, (None, Needs()))
-    if asked != when or (found.next and now >= found.next):
+
+    def share(node: Node | None) -> object:
+        if node and settings.selects(node) and (its := needs_of(when, node, now, settings)):
+            return its, node.cordoned, node.deleted
+        return None
+
+    asked, version, found = pool.known.get(refresh.name, (None, 0, Needs()))
+    if (
+        asked != when
+        or (found.next and now >= found.next)
+        or (changes := pool.changes_since(version)) is None
+        or any(share(old) != share(new) for old, new in changes)
+    ):
         found = _find(when, filter(settings.selects, pool), now, settings)
-        pool.known[refresh.name] = (when, found)
+    pool.known[refresh.name] = (when, pool.version, found)
     needs: Needs = found
     return needs
 
