@@ -131,6 +131,7 @@ async def test_it_lists_in_pages_and_starts_over_when_a_token_expires(
     monkeypatch.setattr(paging, "PAGE_SIZE", 2)
     for name in "abcde":
         await watched.write(name, 1)
+    watched.proxy.inject(Fail(504), path="NotOlderThan")
     expiry = watched.proxy.inject(Fail(410), path="continue=", times=1)
     background(watched.informer.run())
     await watched.informer.synced.wait()

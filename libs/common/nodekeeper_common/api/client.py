@@ -15,7 +15,7 @@ import aiohttp
 import msgspec
 
 from nodekeeper_common import errors, log
-from nodekeeper_common.api import metrics, paging
+from nodekeeper_common.api import metrics, paging, streaming
 from nodekeeper_common.api.failures import describe, error_from
 from nodekeeper_common.api.objects import Json, Wire
 from nodekeeper_common.api.paging import Query
@@ -26,7 +26,9 @@ from nodekeeper_common.clock import utc_now
 T = TypeVar("T")
 
 _LIMITS = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_STREAM_LIMITS = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=30)
 _READ_ATTEMPTS = 4
+_CACHE_PATIENCE = (0, 0.02, 0.04, 0.08)
 
 write_guard: ContextVar[Callable[[], None]] = ContextVar("write_guard", default=lambda: None)
 """Called just before each write. A leader's tasks inherit one that checks its Lease."""
@@ -131,8 +133,41 @@ class Client:
 
     async def revision(self, path: str, fields: str | None = None) -> int:
         """The resourceVersion that the server has reached."""
-        reply = await self.request("GET", path, query={"limit": 1, "fieldSelector": fields})
-        return int(paging.decode_page(reply).metadata.resource_version)
+        page = await self._page(path, {"limit": 1, "fieldSelector": fields})
+        return int(page.metadata.resource_version)
+
+    async def bulk(self, path: str, query: Query) -> AsyncIterator[paging.Page]:
+        """As current as `pages`, but a long list comes from the API server's cache if it can.
+
+        That spares etcd a read of every object. Only the last page is sure to have a version.
+        """
+        if version := await self._version_in_cache(path):
+            query = {**query, "resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+            async with self._open("GET", path, query, limits=_STREAM_LIMITS) as response:
+                async for page in streaming.batches(response.content.iter_any()):
+                    yield page
+                    await asyncio.sleep(0)  # A full buffer never makes the reader wait.
+        else:
+            async for page in self.pages(path, query):
+                yield page
+
+    async def _version_in_cache(self, path: str) -> int | None:
+        """The present version of a long list, once the API server's cache has reached it."""
+        present = (await self._page(path, {"limit": 1})).metadata
+        if present.remaining_item_count < paging.PAGE_SIZE:
+            return None
+        # Before etcd 3.4.31 and 3.5.13, only a write to this kind moves the cache on.
+        for pause in _CACHE_PATIENCE:
+            await asyncio.sleep(pause)
+            empty = {"resourceVersion": "0", "fieldSelector": "metadata.name=-"}
+            cached = int((await self._page(path, empty)).metadata.resource_version)
+            if cached >= int(present.resource_version):
+                # A cache that is ahead of etcd has outlived a restore.
+                return cached if cached <= await self.revision(path) else None
+        return None
+
+    async def _page(self, path: str, query: Query) -> paging.Page:
+        return paging.decode_page(await self.request("GET", path, query=query))
 
     async def list(
         self,

@@ -13,17 +13,18 @@ Query = Mapping[str, str | int | None]
 _Read = Callable[[aiohttp.ClientResponse], Awaitable[bytearray | None]]
 
 PAGE_SIZE = 500
-_USUAL_BYTES = 3 * 2**20
+_USUAL_BYTES = 2**20
 _MOST_BYTES = 6 * 2**20
 
 
 class _ListMetadata(Wire):
     resource_version: str = ""
     token: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int = 0
 
 
 class Page(Wire):
-    metadata: _ListMetadata
+    metadata: _ListMetadata = _ListMetadata()
     # Left undecoded, so that one odd object can't spoil its page.
     items: list[msgspec.Raw] | None = None
 
@@ -42,7 +43,10 @@ async def pages(
         # One object always fits: the server bounds its size.
         while True:
             paged = {**query, "limit": limit, "continue": token}
-            if (body := await get(paged, partial(_read, bounded=limit > 1))) is not None:
+            # A cached list gets more room, since giving it up means a scan of etcd.
+            most = _MOST_BYTES if query.get("resourceVersion") else 2 * _USUAL_BYTES
+            read = partial(_read, most=most if limit > 1 else None)
+            if (body := await get(paged, read)) is not None:
                 break
             limit = max(limit // 8, 1)
             query = {**query, "resourceVersion": None}  # A cached list ignores the limit.
@@ -63,11 +67,11 @@ async def pages(
     yield page
 
 
-async def _read(response: aiohttp.ClientResponse, *, bounded: bool) -> bytearray | None:
+async def _read(response: aiohttp.ClientResponse, *, most: int | None) -> bytearray | None:
     """None for a page that is too large. The rest of it is never read."""
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
-        if bounded and len(body) > _MOST_BYTES:
+        if most and len(body) > most:
             return None
     return body

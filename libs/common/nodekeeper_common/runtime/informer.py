@@ -1,4 +1,4 @@
-"""Keeps a store in step with the API: a paginated list, then a watch."""
+"""Keeps a store in step with the API: a list, then a watch."""
 
 import asyncio
 import random
@@ -175,13 +175,14 @@ class Informer(Store[R]):
             self._ahead[key] = version
             self.put(key, item)
 
-    async def load(self) -> None:
+    async def load(self, *, bulk: bool = False) -> None:
         """List once, and report what vanished. Enough by itself for a command that then exits."""
         # Versions go backwards when etcd is restored, so a new list outranks all that was known.
         self._ahead.clear()
         vanished = set(self.keys())
-        async for page in self._client.pages(self._path, self._query):
-            self._position = int(page.metadata.resource_version)
+        read = self._client.bulk if bulk else self._client.pages
+        async for page in read(self._path, self._query):
+            self._position = int(page.metadata.resource_version or self._position)
             for raw in page.items or ():
                 vanished.discard(self._take(raw)[0])
         self._ahead = {key: at for key, at in self._ahead.items() if at > self._position}
@@ -190,11 +191,14 @@ class Informer(Store[R]):
         self.synced.set()
 
     async def run(self) -> None:
-        listed = False
+        listed, first = False, True
         while True:
             try:
                 if not listed:
-                    await self.load()
+                    # Later lists go in pages, which work whatever went wrong, and whose early
+                    # version puts the replies to our own writes in their place.
+                    bulk, first = first and not self._query["fieldSelector"], False
+                    await self.load(bulk=bulk)
                     listed, self._in_doubt = True, False
                     if not self._failures:  # A fresh list is as good as a watch that is up.
                         self.problem = None
