@@ -27,6 +27,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "nodekeeper_common.service.command",
+        "nodekeeper_common.service.web",
         "cryptography.x509",
         "rich.console",
         "uvicorn.protocols.http.auto",

@@ -14,9 +14,9 @@ from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.runtime import controller
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service import host as host_module
+from nodekeeper_common.service.address import Address
 from nodekeeper_common.service.host import Host
 from nodekeeper_common.service.settings import CommonSettings
-from nodekeeper_common.service.web import Address
 from nodekeeper_sandbox.waiting import eventually
 
 ANY_PORT = Address("127.0.0.1", 0)

@@ -7,8 +7,6 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
-from fastapi import FastAPI
-
 from myapp_operator import metrics
 from myapp_operator.cleanup import clean_up
 from myapp_operator.control.children import ChildWriter
@@ -26,7 +24,7 @@ from nodekeeper_common.errors import UsageError
 from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.service import web
 from nodekeeper_common.service.command import AddressFlag, Mode, Service, Tool
-from nodekeeper_common.service.host import Host
+from nodekeeper_common.service.host import Check, Host
 
 _Part = Child | TroubledPod | Autoscaler
 
@@ -36,13 +34,13 @@ def build(host: Host, settings: Settings) -> None:
     _add_controller(host, admission)
     if settings.webhook_enabled:
         _add_webhooks(host, settings, admission)
-    _add_probe_aliases(host.app, host)
+    host.probes |= _probe_aliases(host)
     metrics.export_build()
 
 
 def build_webhooks(host: Host, settings: Settings) -> None:
     _add_webhooks(host, settings, RightOfWay())
-    _add_probe_aliases(host.app, host)
+    host.probes |= _probe_aliases(host)
     metrics.export_build()
 
 
@@ -101,15 +99,15 @@ def _add_webhooks(host: Host, settings: Settings, admission: RightOfWay) -> None
     host.ready_unless(served.why_unready)
     # The chart's readiness probe. The webhooks need no watch, so a broken one must not take them
     # out of their Service, where every change to a MyApp would then be refused.
-    web.add_probe(host.app, "/readyz/webhooks", served.why_unready)
+    host.probes["/readyz/webhooks"] = served.why_unready
     server, listener = WebhookServer(host.client), host.flags.webhook_addr.listen()
-    _add_probe_aliases(server.app, host)
+    for path, check in _probe_aliases(host).items():
+        web.add_probe(server.app, path, check)
     host.spawn("webhook server", partial(server.run, listener, served.context))
 
 
-def _add_probe_aliases(app: FastAPI, host: Host) -> None:
-    web.add_probe(app, "/health", host.why_unhealthy)
-    web.add_probe(app, "/ready", host.why_unready)
+def _probe_aliases(host: Host) -> dict[str, Check]:
+    return {"/health": host.why_unhealthy, "/ready": host.why_unready}
 
 
 def _add_output_flag(parser: ArgumentParser) -> None:

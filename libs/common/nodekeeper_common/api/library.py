@@ -3,13 +3,14 @@
 import importlib.util
 import sys
 
-# Each `__init__` only loads the package's blocking half, which costs a fifth of our start-up.
-for _name in ("kubernetes", "kubernetes.utils"):
+# Each `__init__` only loads parts that we don't use, which cost a quarter of our start-up.
+for _part in ("", ".utils", ".aio", ".aio.utils", ".aio.client"):
+    _name = f"kubernetes{_part}"
     if _name not in sys.modules and (_package := importlib.util.find_spec(_name)):
         sys.modules[_name] = importlib.util.module_from_spec(_package)
 
-from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
 from kubernetes.utils.quantity import parse_quantity
 
-__all__ = ["ApiClient", "Configuration", "parse_quantity"]
+__all__ = ["Configuration", "RESTClientObject", "parse_quantity"]

@@ -14,7 +14,7 @@ from nodekeeper_common import __version__
 from nodekeeper_common.api import credentials, kubeconfig
 from nodekeeper_common.api.credentials import Credential, Credentials
 from nodekeeper_common.api.kubeconfig import Access, ConfigError
-from nodekeeper_common.api.library import ApiClient, Configuration
+from nodekeeper_common.api.library import Configuration, RESTClientObject
 from nodekeeper_common.errors import ApiError, UsageError
 
 
@@ -59,7 +59,7 @@ class Transport:
             sent["Content-Type"] += "; charset=utf-8"
             body = msgspec.json.encode(body)
         pool = self._pools[credential.certificate]
-        reply = await pool.call_api(method, self._url + path, sent, body, _request_timeout=limits)
+        reply = await pool.request(method, self._url + path, sent, body, _request_timeout=limits)
         response: aiohttp.ClientResponse = reply.response
         if response.status == 401:
             await response.read()  # Frees the connection, however the wait below ends.
@@ -94,7 +94,7 @@ def _pool(access: Access, certificate: bytes) -> Any:
     config.connection_pool_maxsize = 0
     config.ca_cert_data = cluster.authority().decode("ascii", errors="ignore") or None
     try:
-        pool = ApiClient(config)
+        pool = RESTClientObject(config)
     except ssl.SSLError:
         raise ConfigError("its certificate-authority holds no PEM certificate") from None
     if certificate:
@@ -102,7 +102,7 @@ def _pool(access: Access, certificate: bytes) -> Any:
             with tempfile.NamedTemporaryFile() as file:  # OpenSSL takes a key only from a file.
                 file.write(certificate)
                 file.flush()
-                pool.rest_client.ssl_context.load_cert_chain(file.name)
+                pool.ssl_context.load_cert_chain(file.name)
         except ssl.SSLError:
             raise ConfigError("its client-certificate and client-key are no PEM pair") from None
         except OSError as cause:

@@ -16,10 +16,10 @@ import uvloop
 from nodekeeper_common import __version__, log
 from nodekeeper_common.api.client import connect
 from nodekeeper_common.errors import NodekeeperError, UsageError
+from nodekeeper_common.service.address import Address
 from nodekeeper_common.service.cleanup import Cleanup, wait_until_stopped
 from nodekeeper_common.service.host import Host
 from nodekeeper_common.service.settings import CommonSettings, NodeSettings
-from nodekeeper_common.service.web import Address
 from nodekeeper_common.text import listing, printable
 
 S = TypeVar("S", bound=CommonSettings)

@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import importlib
+import socket
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable
@@ -24,11 +26,13 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.leader_election import LeaderElection, Work
 from nodekeeper_common.runtime.term import Term
-from nodekeeper_common.service import web
+from nodekeeper_common.service.address import Address
 from nodekeeper_common.service.settings import CommonSettings, NodeSettings
 
 T = TypeVar("T")
 R = TypeVar("R", bound=ApiObject)
+Check = Callable[[], str | None]
+"""Returns what is wrong, or None."""
 
 _CLOCK_CHECK_SECONDS = 2
 
@@ -46,7 +50,7 @@ class Host:
     ) -> None:
         self.client, self.flags, self.clock = client, flags, clock
         self.events = Events(client, name, settings.pod_name, clock)
-        self.app = web.probe_app(unhealthy=self.why_unhealthy, unready=self.why_unready)
+        self.probes = {"/healthz": self.why_unhealthy, "/readyz": self.why_unready}
         self.leading = False
         self._lease_name = settings.lease_name or name
         self._election = (
@@ -59,7 +63,7 @@ class Host:
         self._endings: list[Callable[[], None]] = []
         self._controllers: list[Controller] = []
         self._synced: list[asyncio.Event] = []
-        self._readiness: list[web.Check] = []
+        self._readiness: list[Check] = []
         self.journal = self._keep_journal(name, settings)
 
     def _keep_journal(self, name: str, settings: CommonSettings) -> Journal | None:
@@ -128,7 +132,7 @@ class Host:
         self._endings.append(current.cache_clear)
         return current
 
-    def ready_unless(self, check: web.Check) -> None:
+    def ready_unless(self, check: Check) -> None:
         self._readiness.append(check)
 
     def step_down(self) -> None:
@@ -144,9 +148,9 @@ class Host:
     def why_unhealthy(self) -> str | None:
         return _first_problem([each.why_wedged for each in self._controllers])
 
-    async def run(self, address: web.Address, stop: asyncio.Event) -> None:
+    async def run(self, address: Address, stop: asyncio.Event) -> None:
         """Run until `stop` is set. Raises if a task ends before that."""
-        self.spawn("HTTP server", partial(web.serve, self.app, address.listen()))
+        self.spawn("HTTP server", partial(self._serve, address.listen()))
         self.spawn("clock check", self._notice_clock_steps)
         soon = asyncio.get_running_loop().call_soon_threadsafe
         self.clock.on_move(partial(soon, self._reset_timers))
@@ -174,6 +178,14 @@ class Host:
             if cause:
                 log.bug("a task crashed", cause, task=task.get_name())
             raise NodekeeperError(f"stopping, because a task ended: {task.get_name()}")
+
+    async def _serve(self, listener: socket.socket) -> None:
+        with listener:
+            # FastAPI is a third of our imports. In a thread, it loads while the lists arrive.
+            await asyncio.to_thread(importlib.import_module, "nodekeeper_common.service.web")
+            from nodekeeper_common.service import web
+
+            await web.serve(web.probe_app(self.probes), listener)
 
     async def _notice_clock_steps(self) -> None:
         """Deadlines are on the wall clock, and timers on the monotonic one, which no step moves."""
@@ -214,5 +226,5 @@ class Host:
             self.leading = False
 
 
-def _first_problem(checks: list[web.Check]) -> str | None:
+def _first_problem(checks: list[Check]) -> str | None:
     return next(filter(None, (check() for check in checks)), None)

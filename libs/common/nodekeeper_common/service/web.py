@@ -3,9 +3,8 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
@@ -13,43 +12,14 @@ from fastapi.responses import PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_fastapi_instrumentator import Instrumentator
 
-from nodekeeper_common.errors import UsageError
-
-Check = Callable[[], str | None]
-"""Returns what is wrong, or None."""
-
 _ACCEPTS_PER_TURN = 64
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Address":
-        host, colon, port = text.strip().rpartition(":")
-        if not (colon and port.isascii() and port.isdecimal() and int(port) < 65536):
-            raise ValueError(f"use HOST:PORT or :PORT, such as :8080, not {text!r}")
-        return cls(host.strip("[]"), int(port))
-
-    def listen(self) -> socket.socket:
-        """An empty host means every interface, IPv6 included where there is any."""
-        both = not self.host and socket.has_dualstack_ipv6()
-        family = socket.AF_INET6 if both or ":" in self.host else socket.AF_INET
-        try:
-            listener = socket.create_server(self, family=family, dualstack_ipv6=both)
-        except OSError as cause:
-            where = f"{self.host}:{self.port}"
-            raise UsageError(f"cannot listen on {where}: {cause.strerror}") from None
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return listener
 
 
 def bare_app() -> FastAPI:
     return FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
 
 
-def add_probe(app: FastAPI, path: str, check: Check) -> None:
+def add_probe(app: FastAPI, path: str, check: Callable[[], str | None]) -> None:
     async def probe() -> Response:
         problem = check()
         return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
@@ -57,10 +27,10 @@ def add_probe(app: FastAPI, path: str, check: Check) -> None:
     app.add_api_route(path, probe)
 
 
-def probe_app(*, unhealthy: Check, unready: Check) -> FastAPI:
+def probe_app(probes: Mapping[str, Callable[[], str | None]]) -> FastAPI:
     app = bare_app()
-    add_probe(app, "/healthz", unhealthy)
-    add_probe(app, "/readyz", unready)
+    for path, check in probes.items():
+        add_probe(app, path, check)
 
     # On the loop, not in a thread, so that collectors can read the caches.
     @app.get("/metrics")
