@@ -59,11 +59,7 @@ format: setup ## Format the code
 generate: setup ## Write the chart's schemas and the docs' settings tables
 	$(BIN)/python tools/generate.py
 
-.venv/bench: .venv/ready requirements-bench.lock
-	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements-bench.lock
-	@touch $@
-
-bench: .venv/bench ## Measure speed and size beside the baselines (ARGS=--help)
+bench: setup ## Measure speed and size beside the baselines (ARGS=--help)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup ## Run all five under seeded faults, and check that nothing is lost (ARGS=--help)
@@ -99,4 +95,3 @@ e2e: setup push ## Test the images under compose, then the chart on the local cl
 lock: ## Write the lock files again from pyproject.toml
 	$(COMPILE) --group dev -o requirements-dev.lock
 	$(COMPILE) --constraint requirements-dev.lock -o requirements.lock
-	$(COMPILE) --constraint requirements-dev.lock --group dev --group bench -o requirements-bench.lock

@@ -6,12 +6,11 @@ import base64
 import json
 import ssl
 import time
-from pathlib import Path
 from statistics import median
 
 import uvloop
 
-from benchmarks.measurements import launch, quiet
+from benchmarks.measurements import cpu_seconds, launch, quiet
 from nodekeeper_common.api import resources
 from nodekeeper_common.concurrency import for_each
 from nodekeeper_sandbox import chart, objects
@@ -35,11 +34,6 @@ async def slowest_of_a_burst(port: int, tls: ssl.SSLContext, connections: int) -
     return time.monotonic() - started
 
 
-def cpu_seconds(pid: int) -> float:
-    """The operator's share of a wait, which other load on the machine changes far less."""
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-
 async def measure(apps: int, connections: int) -> None:
     async with open_sandbox(controllers=False) as sandbox:
         await for_each(range(apps), lambda number: sandbox.apply(objects.my_app(f"app-{number}")))
@@ -52,9 +46,9 @@ async def measure(apps: int, connections: int) -> None:
 
         async def burst() -> tuple[float, float]:
             await asyncio.sleep(1)
-            before = cpu_seconds(replica.pid)
+            before = cpu_seconds(replica)
             seconds = await slowest_of_a_burst(replica.webhook_port or 0, tls, connections)
-            return seconds, cpu_seconds(replica.pid) - before
+            return seconds, cpu_seconds(replica) - before
 
         busy = []
         while True:

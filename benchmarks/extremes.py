@@ -20,8 +20,8 @@ from nodekeeper_sandbox.waiting import eventually
 
 async def all_nodes_return(sandbox: Sandbox, scenario: Scenario, count: int) -> Json:
     client, nodes = sandbox.client, scenario.nodes
-    preserver, _ = await launch(sandbox, "taint-preserver")
-    gate, _ = await launch(sandbox, "ds-taint-manager", WAIT_FOR_RESTORE="true")
+    await launch(sandbox, "taint-preserver")
+    await launch(sandbox, "ds-taint-manager", WAIT_FOR_RESTORE="true")
     await for_each(range(count), lambda number: scenario.set_taints(number, f"dedicated-{number}"))
     await quiet(sandbox)
 
@@ -50,7 +50,6 @@ async def all_nodes_return(sandbox: Sandbox, scenario: Scenario, count: int) -> 
         "restored": sum(
             bool(node and node.has_taint(f"dedicated-{n}")) for n, node in enumerate(back)
         ),
-        "memory": {replica.service: replica.memory() for replica in (preserver, gate)},
     }
 
 
@@ -86,4 +85,4 @@ async def webhook_latency(sandbox: Sandbox, rounds: int) -> Json:
     without = await sample()
     replica, _ = await launch(sandbox, "myapp-operator", WEBHOOK_ENABLED="true")
     await replica.ready()
-    return {"without": without, "with": await sample(), "memory": replica.memory()}
+    return {"without": without, "with": await sample()}

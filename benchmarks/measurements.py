@@ -12,11 +12,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.scenarios import Failover, Scenario
-from ds_taint_manager.resources.pods import POD_SELECTOR, PODS
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
-from nodekeeper_common.nodes.node import NODES
-from nodekeeper_sandbox.processes import Process, run
+from nodekeeper_sandbox.processes import Process
 from nodekeeper_sandbox.replica import Replica
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually
@@ -35,56 +33,31 @@ _WRITES = re.compile(
 async def launch(sandbox: Sandbox, service: str, **env: str) -> tuple[Replica, float]:
     """Returns the replica, and the seconds from its exec until its caches had synced."""
     replica = await sandbox.start(service, env=ENV.get(service, {}) | env, direct=True, wait=False)
-    return replica, await _until_logged(replica, "caches synced")
+    return replica, await until_logged(replica, "caches synced")
 
 
-async def _until_logged(process: Process, text: str) -> float:
+async def until_logged(process: Process, text: str, times: int = 1, pause: float = 0.01) -> float:
     started = time.monotonic()
-    while text not in process.output():
+    while process.output().count(text) < times:
         if process.status is not None or time.monotonic() - started > 600:
             raise RuntimeError(f"never saw {text!r}: {process.output()[-2000:]}")
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(pause)
     return time.monotonic() - started
 
 
-async def go_baseline(sandbox: Sandbox) -> Json:
-    log = sandbox.plane.folder / "go-baseline.log"
-    log.unlink(missing_ok=True)
-    command: list[str | Path] = [
-        sandbox.plane.binaries / "kube-controller-manager",
-        f"--kubeconfig={sandbox.plane.kubeconfig}",
-        "--controllers=taint-eviction-controller",
-        "--leader-elect=false",
-        "--secure-port=0",
-    ]
-    manager = Process(command, log)
-    try:
-        seconds = await _until_logged(manager, '"Caches are synced" controller="taint-eviction')
-        await asyncio.sleep(2)
-        return {"start": seconds, "memory": manager.memory()}
-    finally:
-        manager.kill()
+def cpu_seconds(process: Process) -> float:
+    """Of all its threads, in user and system mode."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
 
-async def start_floor(sandbox: Sandbox) -> Json:
-    """What ds-taint-manager's start takes before it decodes anything: imports, and the lists."""
-
-    async def fetch(path: str, labels: str | None = None) -> None:
-        async for _ in sandbox.client.pages(path, {"labelSelector": labels}):
-            pass
-
-    started = time.monotonic()
-    await run(sys.executable, "-m", "ds_taint_manager", "--version")
-    imported = time.monotonic()
-    await asyncio.gather(fetch(NODES.path()), fetch(PODS.path(), POD_SELECTOR))
-    return {"imports": imported - started, "lists": time.monotonic() - imported}
-
-
-def kopf_baseline(sandbox: Sandbox) -> Process:
-    operator = Path(__file__).with_name("kopf_operator.py")
-    command = [sys.executable, "-m", "kopf", "run", "--standalone", "-A", "--quiet", str(operator)]
-    env = {"KUBECONFIG": str(sandbox.plane.kubeconfig)}
-    return Process(command, sandbox.plane.folder / "kopf.log", env)
+async def at_rest(replica: Replica) -> None:
+    """Wait until it has all but stopped using the CPU."""
+    await replica.ready()
+    before = -1.0
+    while (used := cpu_seconds(replica)) - before > 0.05:
+        before = used
+        await asyncio.sleep(0.5)
 
 
 async def api_writes(sandbox: Sandbox) -> float:
@@ -102,10 +75,10 @@ async def quiet(sandbox: Sandbox) -> None:
     """Wait until the backlog and the Events of the last round are written."""
     before = -1.0
     while before != (before := await api_writes(sandbox)):
-        await asyncio.sleep(1)
+        await asyncio.sleep(0.5)
 
 
-async def _timed(scenario: Scenario, numbers: range, *, bare: bool) -> float:
+async def timed(scenario: Scenario, numbers: range, *, bare: bool) -> float:
     effects = [scenario.effect(number, bare=bare) for number in numbers]
     started = time.time()
     await for_each(numbers, scenario.bare if bare else scenario.cause)
@@ -121,7 +94,7 @@ async def one_at_a_time(scenario: Scenario, rounds: int) -> Json:
     times: dict[bool, list[float]] = {True: [], False: []}
     for number in range(rounds):
         for bare in (True, False):
-            times[bare].append(await _timed(scenario, range(number, number + 1), bare=bare))
+            times[bare].append(await timed(scenario, range(number, number + 1), bare=bare))
             await asyncio.sleep(0.03)  # What follows the effect, such as an Event, is not timed.
             await scenario.reset(number, bare=bare)
             await asyncio.sleep(0.03)
@@ -133,7 +106,7 @@ async def burst(sandbox: Sandbox, scenario: Scenario, size: int, rounds: int) ->
     for _ in range(rounds):
         for bare in (True, False):
             await quiet(sandbox)
-            times[bare].append(await _timed(scenario, range(size), bare=bare))
+            times[bare].append(await timed(scenario, range(size), bare=bare))
             await for_each(range(size), lambda n, bare=bare: scenario.reset(n, bare=bare))  # type: ignore[misc]
     return _compared(times) | {"size": size}
 

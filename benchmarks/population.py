@@ -22,8 +22,10 @@ from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually
+from taint_preserver.policy.decision import FINALIZER
 
-_PER_TRANSACTION = 100
+IMAGES = 20
+_PER_TRANSACTION, _TRANSACTION_BYTES = 100, 2**20
 
 
 def node_name(number: int) -> str:
@@ -45,7 +47,7 @@ def condition(kind: str, status: str, ago: timedelta = timedelta()) -> Json:
     }
 
 
-def node(number: int, taints: Iterable[Json] = ()) -> Json:
+def node(number: int, taints: Iterable[Json] = (), images: int = IMAGES) -> Json:
     name, sizes = node_name(number), {"cpu": "16", "memory": "64Gi", "pods": "110"}
     labels = {
         "kubernetes.io/hostname": name,
@@ -59,7 +61,7 @@ def node(number: int, taints: Iterable[Json] = ()) -> Json:
         "example.test/team": "platform",
         "pool": "bench",
     }
-    images = [f"registry.example.test/team/service-{image}" for image in range(20)]
+    names = [f"registry.example.test/team/service-{image}" for image in range(images)]
     pressures = ("MemoryPressure", "DiskPressure", "PIDPressure")
     return {
         "metadata": {"name": name, "labels": labels},
@@ -74,7 +76,7 @@ def node(number: int, taints: Iterable[Json] = ()) -> Json:
                     "names": [f"{image}@sha256:{_digest(image)}", f"{image}:1.2.3"],
                     "sizeBytes": 10**8,
                 }
-                for image in images
+                for image in names
             ],
         },
     }
@@ -116,12 +118,15 @@ class Population:
         self.node_bytes = self.pod_bytes = 0
         self._sandbox, self._client = sandbox, sandbox.client
 
-    async def add_nodes(self) -> None:
+    async def add_nodes(self, images: int = IMAGES) -> None:
         for zone in range(3):
-            await self._client.create(resources.NODES, node(zone))
-            # No controller manager runs, which would take the not-ready taint off.
+            created = await self._client.create(resources.NODES, node(zone, images=images))
+            # As taint-preserver leaves a node, and without the not-ready taint, which no
+            # controller manager is here to take off.
+            restored = {marks.RESTORED_ANNOTATION: created["metadata"]["uid"]}
+            metadata = {"annotations": restored, "finalizers": [FINALIZER]}
             first = await self._client.patch(
-                resources.NODES, node_name(zone), {"spec": {"taints": None}}
+                resources.NODES, node_name(zone), {"metadata": metadata, "spec": {"taints": None}}
             )
             self.node_bytes = _size(first)
             swaps = ({node_name(zone): node_name(n)} for n in range(zone + 3, self.nodes, 3))
@@ -179,7 +184,8 @@ class Population:
         ) as etcd:
             async with etcd.post("/v3/kv/range", json={"key": encoded(key.encode(), {})}) as reply:
                 stored = base64.b64decode((await reply.json())["kvs"][0]["value"])
-            while batch := list(itertools.islice(swaps, _PER_TRANSACTION)):
+            count = min(_PER_TRANSACTION, _TRANSACTION_BYTES // len(stored))
+            while batch := list(itertools.islice(swaps, count)):
                 puts = [
                     {
                         "key": encoded(key.encode(), swap),

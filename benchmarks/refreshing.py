@@ -7,19 +7,18 @@ import os
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from statistics import median
 
 import uvloop
 
-from benchmarks.measurements import launch
+from benchmarks.measurements import cpu_seconds, launch
 from benchmarks.population import Population, node_name
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
-from nodekeeper_sandbox.processes import Process, run
+from nodekeeper_sandbox.processes import run
 from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
 from nodekeeper_sandbox.waiting import eventually
 
@@ -93,12 +92,13 @@ async def verdicts(sandbox: Sandbox, nodes: int = 5000) -> None:
     await replica.get("/metrics")
 
     async def timed(labels: dict[str, str], reason: str) -> tuple[float, float]:
-        manifest, cpu, started = objects.node_refresh("bench", labels), _cpu(replica), time.time()
+        manifest = objects.node_refresh("bench", labels)
+        cpu, started = cpu_seconds(replica), time.time()
         await sandbox.apply(manifest)
         async with asyncio.timeout(600):
             while not _has_reached(await sandbox.read(manifest) or {}, reason):
                 await asyncio.sleep(0.05)
-        took = time.time() - started, _cpu(replica) - cpu
+        took = time.time() - started, cpu_seconds(replica) - cpu
         await sandbox.delete(manifest)
         return took
 
@@ -127,11 +127,6 @@ async def verdicts(sandbox: Sandbox, nodes: int = 5000) -> None:
 
 def _has_reached(refresh: Json, reason: str) -> bool:
     return any(each["reason"] == reason for each in refresh.get("status", {}).get("conditions", ()))
-
-
-def _cpu(process: Process) -> float:
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 async def _label(sandbox: Sandbox, number: int, labels: dict[str, str]) -> None:

@@ -1,20 +1,20 @@
-"""One run: a cluster of one size, and every measurement on it."""
+"""The steps of `make bench`, and the clusters that they share."""
 
 import asyncio
 import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from benchmarks import extremes, population
+from benchmarks import cycles, extremes, population, releases, starts
 from benchmarks import measurements as measure
 from benchmarks.observer import Observer
 from benchmarks.population import Population
 from benchmarks.scenarios import SCENARIOS, SPARE_NUMBERS, Failover, Release, versioned
+from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
@@ -22,112 +22,144 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.replica import Replica
-from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
+from nodekeeper_sandbox.sandbox import Sandbox
+
+_USUAL = ("actions", "releases", "starts", "change", "together", "everything_returns")
+CLUSTERS = (
+    (1, (*_USUAL, "webhooks", "many_pods")),
+    (1, ("large_nodes",)),
+    (10, ("change",)),
+    (10, ("cycle",)),
+)
+"""By what each divides the number of nodes, and its steps."""
+STEPS = tuple(dict.fromkeys(step for _, steps in CLUSTERS for step in steps))
 
 _SINGLE_ROUNDS = 40
-_IDLE_SECONDS = 20
+_IDLE_SECONDS = 5
+_LARGE_NODE_IMAGES = 175
+_BEGAN = time.monotonic()
+
+
+def new_results(nodes: int) -> Json:
+    services = {name: Json(memory={}) for name in SERVICES}
+    return {"nodes": nodes, "services": services, "bytes": {}, "change": {}, "failed": []}
 
 
 class Run:
-    def __init__(self, sandbox: Sandbox, nodes: int, services: Sequence[str], rounds: int) -> None:
-        self.sandbox, self.services, self.rounds = sandbox, services, rounds
+    def __init__(
+        self, sandbox: Sandbox, nodes: int, services: Sequence[str], rounds: int, results: Json
+    ) -> None:
+        self.sandbox, self.services, self.rounds, self.results = sandbox, services, rounds, results
         self.population = Population(sandbox, nodes)
-        self.results: Json = {"nodes": nodes, "services": defaultdict(dict)}
-        self._burst = nodes // 5
-        self._started = time.monotonic()
+        self._rows, self._burst, self._step = results["services"], nodes // 5, ""
         client = sandbox.client
-        self.caches: tuple[Informer[Any], ...] = (
+        self._caches: tuple[Informer[Any], ...] = (
             Informer(client, NODES),
             Informer(client, versioned(resources.CONFIG_MAPS), namespace=chart.NAMESPACE),
             Informer(client, versioned(resources.DEPLOYMENTS)),
         )
-        self._parts: tuple[Any, ...] = (client, *map(Observer, self.caches))
+        self._watches: list[asyncio.Task[None]] = []
+        self._parts: tuple[Any, ...] = (client, *map(Observer, self._caches))
         self._scenarios = {name: kind(*self._parts) for name, kind in SCENARIOS.items()}
 
-    def say(self, doing: str) -> None:
-        elapsed, nodes = time.monotonic() - self._started, self.population.nodes
-        print(f"[{nodes} nodes, {elapsed:4.0f} s] {doing}", file=sys.stderr, flush=True)
+    async def take(self, step: str) -> None:
+        self._step = step
+        if not self._watches and step != "cycle":
+            await self._fill()
+        self._say("begins")
+        await getattr(self, step)()
+        await self._stop_all()
 
-    async def fill(self) -> None:
-        self.say("filling the cluster")
-        await self.population.add_nodes()
-        await self.population.add_pods(6)
+    async def close(self) -> None:
+        for watch in self._watches:
+            watch.cancel()
+        await asyncio.gather(*self._watches, return_exceptions=True)
+
+    def _say(self, doing: str) -> None:
+        where = f"{time.monotonic() - _BEGAN:4.0f} s, {self.population.nodes} nodes"
+        print(f"[{where}] {self._step}: {doing}", file=sys.stderr, flush=True)
+
+    async def _fill(self) -> None:
+        self._say("filling the cluster")
+        filled, large = self.population, self._step == "large_nodes"
+        await filled.add_nodes(_LARGE_NODE_IMAGES if large else population.IMAGES)
+        await filled.add_pods(6)
+        self.results["bytes"]["large node" if large else "node"] = filled.node_bytes
+        self.results["bytes"]["pod"] = filled.pod_bytes
         for number in SPARE_NUMBERS:
             spare = population.node(number)
             spare["metadata"]["labels"]["pool"] = "spare"
             await self.sandbox.client.create(resources.NODES, spare)
-        self.results["bytes"] = {
-            "node": self.population.node_bytes,
-            "pod": self.population.pod_bytes,
-        }
+        await starts.add_reader(self.sandbox)
+        self._watches = [asyncio.create_task(cache.run()) for cache in self._caches]
+        for cache in self._caches:
+            await cache.synced.wait()
 
     async def actions(self) -> None:
         for name in self.services:
-            self.say(f"{name}: one object at a time")
-            row, scenario = self.results["services"][name], self._scenarios[name]
+            self._say(name)
+            row, scenario = self._rows[name], self._scenarios[name]
             replica, _ = await measure.launch(self.sandbox, name)
             if name == "myapp-operator":
-                apps = range(max(self._burst, _SINGLE_ROUNDS))
-                row["apps"] = len(apps)
+                apps = range(self._burst)
                 bare = (objects.deployment(f"bare-{number}-deployment") for number in apps)
                 await for_each(bare, self.sandbox.apply)
-                row["create"] = await extremes.create_apps(self.sandbox, scenario, apps)
+                self.results["new_apps"] = await extremes.create_apps(self.sandbox, scenario, apps)
             await measure.quiet(self.sandbox)
+            await measure.at_rest(replica)
             row["single"] = await measure.one_at_a_time(scenario, _SINGLE_ROUNDS)
-            if name != "node-refresh":  # Its whole purpose is to take nodes one at a time.
-                self.say(f"{name}: {self._burst} at once")
+            if name != "node-refresh":  # Its whole purpose is to take few nodes at a time.
                 row["burst"] = await measure.burst(self.sandbox, scenario, self._burst, self.rounds)
             if isinstance(scenario, Failover):
-                row["late"] = await measure.lateness(scenario, 5)
-            await replica.get("/metrics")
+                self.results["late"] = await measure.lateness(scenario, 3)
             await self._stop(replica)
 
-    async def starts(self) -> None:
-        go, floor, seconds = [], [], defaultdict(list)
-        for number in range(1, self.rounds + 1):
-            self.say(f"start-up, round {number}")
-            go.append(await measure.go_baseline(self.sandbox))
-            floor.append(await measure.start_floor(self.sandbox))
-            for name in self.services:
-                replica, took = await measure.launch(self.sandbox, name)
-                seconds[name].append(took)
-                await self._stop(replica)
-        for name, rounds in {"go": go, "start_floor": floor}.items():
-            self.results[name] = {key: median(each[key] for each in rounds) for key in rounds[0]}
-        for name in self.services:
-            self.results["services"][name]["start"] = median(seconds[name])
+    async def releases(self) -> None:
+        self.results["releases"] = await releases.cpu_for_releases(
+            self.sandbox, Release(*self._parts), self._burst, self.rounds
+        )
 
-    async def kopf(self) -> None:
-        self.say("the kopf baseline")
-        scenario, last = Release(*self._parts), self.population.nodes - 1
-        await scenario.cause(last)
-        acted, started = scenario.effect(last, bare=False), time.time()
-        operator = measure.kopf_baseline(self.sandbox)
-        try:
-            self.results["kopf"] = {
-                "start": await asyncio.wait_for(acted, 600) - started,
-                "single": await measure.one_at_a_time(scenario, _SINGLE_ROUNDS),
-                "burst": await measure.burst(self.sandbox, scenario, self._burst, 1),
-                "memory": operator.memory(),
-            }
-        finally:
-            operator.kill()
+    async def starts(self) -> None:
+        for name in self.services:
+            self._say(name)
+            seconds, go = defaultdict(list), []
+            watches = await starts.watched_by(self.sandbox, name)
+            # With nothing written, this etcd can't show that the API server's cache is current.
+            replica, idle = await measure.launch(self.sandbox, name)
+            await self._stop(replica)
+            async with starts.kubelets_posting(self.sandbox):
+                for _ in range(self.rounds):
+                    seconds["imports"].append(await starts.imports(name))
+                    seconds["fetch"].append(await starts.bare_fetch(self.sandbox, watches))
+                    replica, synced = await measure.launch(self.sandbox, name)
+                    since = time.monotonic()
+                    await replica.ready()
+                    seconds["synced"].append(synced)
+                    seconds["ready"].append(synced + time.monotonic() - since)
+                    await self._stop(replica)
+                    go.append(await starts.go_baseline(self.sandbox, starts.GO_CONTROLLERS[name]))
+            row = self._rows[name]
+            row["start"] = {key: median(each) for key, each in seconds.items()} | {"idle": idle}
+            row["go"] = {key: median(each[key] for each in go) for key in go[0]}
+
+    async def change(self) -> None:
+        self.results["change"][self.population.nodes] = await cycles.cpu_for_a_change(self.sandbox)
 
     async def together(self) -> None:
-        self.say("all services, idle but for heartbeats")
         for name in [*self.services, *self.services]:
             await measure.launch(self.sandbox, name)
         await measure.quiet(self.sandbox)
         before, beating = await measure.api_writes(self.sandbox), Failover(*self._parts)
         for second in range(_IDLE_SECONDS):
-            some = range(second * 20, second * 20 + 20)
-            await for_each(some, beating.heartbeat)
+            await for_each(range(second * 80, second * 80 + 80), beating.heartbeat)
             await asyncio.sleep(1)
         self.results["idle_writes"] = await measure.api_writes(self.sandbox) - before
         self.results["status"] = await measure.command_seconds(self.sandbox, "status")
 
         for how in (signal.SIGTERM, signal.SIGKILL):
-            self.say(f"takeover after {how.name}")
+            self._say(f"takeover after {how.name}")
+            for replica in self._running():
+                self._note_memory(replica)
             times = await asyncio.gather(
                 *(
                     measure.takeover(self.sandbox, name, self._scenarios[name], number, how)
@@ -135,59 +167,58 @@ class Run:
                 )
             )
             for name, seconds in zip(self.services, times, strict=True):
-                self.results["services"][name][how.name] = seconds
+                self._rows[name][how.name] = seconds
                 if how is signal.SIGTERM:
                     await measure.launch(self.sandbox, name)
             await measure.quiet(self.sandbox)
-        await self._stop_all()
 
     async def everything_returns(self) -> None:
-        self.say("every node is deleted, and returns")
         self.results["return"] = await extremes.all_nodes_return(
             self.sandbox, Release(*self._parts), self.population.nodes
         )
-        await self._stop_all()
-
-    async def many_pods(self) -> None:
-        self.say(f"filling to {self.population.nodes * 30} pods")
-        await self.population.add_pods(30)
-        memory = {"go": (await measure.go_baseline(self.sandbox))["memory"]}
-        for name in self.services:
-            self.say(f"{name}: memory")
-            replica, _ = await measure.launch(self.sandbox, name)
-            await measure.quiet(self.sandbox)
-            await replica.get("/metrics")
-            memory[name] = replica.memory()
-            await replica.terminate()
-        self.results["many_pods"] = memory
 
     async def webhooks(self) -> None:
-        self.say("webhook latency")
-        self.results["webhooks"] = await extremes.webhook_latency(self.sandbox, 500)
-        await self._stop_all()
+        self.results["webhooks"] = await extremes.webhook_latency(self.sandbox, 300)
+
+    async def many_pods(self) -> None:
+        await self.population.add_pods(30)
+        async with starts.kubelets_posting(self.sandbox):
+            for name in self.services:
+                self._say(name)
+                replica, _ = await measure.launch(self.sandbox, name)
+                await measure.at_rest(replica)
+                await self._stop(replica)
+
+    async def large_nodes(self) -> None:
+        """A start, and the service's work on a few nodes."""
+        go = {}
+        for name in self.services:
+            self._say(name)
+            replica, _ = await measure.launch(self.sandbox, name)
+            await measure.at_rest(replica)
+            if name in {"taint-preserver", "ds-taint-manager", "oos-operator"}:
+                await measure.timed(self._scenarios[name], range(100), bare=False)
+            await self._stop(replica)
+            async with starts.kubelets_posting(self.sandbox):
+                await self._stop((await measure.launch(self.sandbox, name))[0])
+            if (controllers := starts.GO_CONTROLLERS[name]) not in go:
+                go[controllers] = await starts.go_baseline(self.sandbox, controllers)
+            self._rows[name]["go_large_nodes"] = go[controllers]
+
+    async def cycle(self) -> None:
+        self.results["cycle"] = await cycles.beside_kubectl(self.sandbox, self.population.nodes)
+
+    def _running(self) -> list[Replica]:
+        return [replica for replica in self.sandbox.replicas if replica.status is None]
+
+    def _note_memory(self, replica: Replica) -> None:
+        peaks = self._rows[replica.service]["memory"]
+        peaks[self._step] = max(peaks.get(self._step, 0), replica.memory())
 
     async def _stop(self, replica: Replica) -> None:
-        row = self.results["services"][replica.service]
-        row["memory"] = max(row.get("memory", 0), replica.memory())
+        await replica.get("/metrics")
+        self._note_memory(replica)
         await replica.terminate()
 
     async def _stop_all(self) -> None:
-        await asyncio.gather(*(self._stop(r) for r in self.sandbox.replicas if r.status is None))
-
-
-STEPS = ("actions", "starts", "kopf", "together", "everything_returns", "many_pods", "webhooks")
-
-
-@asynccontextmanager
-async def open_run(nodes: int, services: Sequence[str], rounds: int) -> AsyncIterator[Run]:
-    async with open_sandbox(controllers=False) as sandbox:
-        run = Run(sandbox, nodes, services, rounds)
-        await run.fill()
-        watches = [asyncio.create_task(cache.run()) for cache in run.caches]
-        try:
-            for cache in run.caches:
-                await cache.synced.wait()
-            yield run
-        finally:
-            for watch in watches:
-                watch.cancel()
+        await asyncio.gather(*map(self._stop, self._running()))
