@@ -22,7 +22,7 @@ REGISTRY = os.environ.get("REGISTRY", "localhost:5000")
 TAG = os.environ.get("TAG", __version__)
 WEB_IMAGE = f"{REGISTRY}/e2e-web:1"
 NODE_CONTROL = shlex.split(os.environ.get("E2E_NODE_CONTROL") or str(ROOT / "tools/kind-node.sh"))
-NAMESPACE, APPS = "nodekeeper", "nodekeeper-e2e"
+NAMESPACE, JOBS, APPS = "nodekeeper", "nodekeeper-jobs", "nodekeeper-e2e"
 PATIENCE = 300
 
 

@@ -6,9 +6,10 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import connect
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects
-from tests.e2e.cluster import APPS, NAMESPACE, WEB_IMAGE, Cluster, sh
+from tests.e2e.cluster import APPS, JOBS, NAMESPACE, WEB_IMAGE, Cluster, sh
 
 LOCAL_CONTEXTS = r"(kind|k3d)-.+|minikube|docker-desktop|rancher-desktop|orbstack|microk8s"
+LEFT_BY_TESTS = "noderefreshes,myapps,deployments,replicasets,statefulsets,daemonsets,services,pdb"
 FOUND_IN_LOGS = r"(?i)^.*(forbidden|missing permission|Traceback|\"stack\").*$"
 
 
@@ -39,7 +40,8 @@ async def cluster(local_cluster):
     for node in local_cluster.workers:
         await local_cluster.power(node, "on")
         await local_cluster.power(node, "mend")
-    kinds = "noderefreshes,myapps,deployments,statefulsets,daemonsets,services,poddisruptionbudgets"
-    await sh("kubectl", "delete", kinds, "--all", "-n", APPS, "--timeout=120s", check=False)
+    await sh("kubectl", "delete", LEFT_BY_TESTS, "--all", "-n", APPS, "--timeout=120s", check=False)
     await local_cluster.client.request("DELETE", resources.PODS.path(APPS))
+    await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS, "--cascade=foreground")
+    await sh("kubectl", "uncordon", *local_cluster.workers)
     assert complaints == []

@@ -5,9 +5,8 @@ import pytest
 from nodekeeper_common.api import resources
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
-from tests.e2e.cluster import APPS, PATIENCE, WEB_IMAGE, failures, sh
+from tests.e2e.cluster import APPS, JOBS, PATIENCE, WEB_IMAGE, failures, sh
 
-JOBS = "nodekeeper-jobs"
 REBOOT = {"name": "job", "image": WEB_IMAGE, "command": ["echo", "rebooting"]}
 JOB = {"enabled": True, "templates": {"reboot": {"spec": {"containers": [REBOOT]}}}}
 RESTRICTED = "nodekeeper-e2e-restricted"
@@ -81,7 +80,6 @@ async def nodes_of_the_pods(cluster):
 
 async def reboot_in_turn(cluster, names, group):
     """Has node-refresh drain each of these nodes, and reboots it when its Job has run."""
-    await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS)
     await sh("kubectl", "label", "nodes", *names, f"turn={group}", "--overwrite")
     action = {"type": "Job", "template": "reboot", "expectReboot": True}
     refresh = objects.node_refresh("reboot", {"turn": group}, action=action)

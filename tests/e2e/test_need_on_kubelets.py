@@ -13,10 +13,9 @@ from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import PODS
 from nodekeeper_sandbox.waiting import consistently, eventually
 from tests import reporter_policy
-from tests.e2e.cluster import NAMESPACE, PATIENCE, REGISTRY, WEB_IMAGE, sh
+from tests.e2e.cluster import JOBS, NAMESPACE, PATIENCE, REGISTRY, WEB_IMAGE, sh
 from tests.promtool.servers import program
 
-JOBS = "nodekeeper-jobs"
 ALERTMANAGER = "http://127.0.0.1:9093"
 IMAGE = f"{REGISTRY}/e2e-alertmanager:1"
 REBOOT = {"spec": {"containers": [{"name": "job", "image": WEB_IMAGE, "command": ["true"]}]}}
@@ -101,7 +100,6 @@ async def rebooting(cluster):
                     await cluster.power(rebooted[-1], "reboot")
             await asyncio.sleep(0.5)
 
-    await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS, "--cascade=foreground")
     task = asyncio.create_task(follow())
     try:
         yield rebooted

@@ -43,7 +43,7 @@ class Bmc:
 
 async def runs_the_database(name):
     running = await sh("kubectl", "get", "--raw", f"/api/v1/nodes/{name}/proxy/runningpods/")
-    return any(pod["metadata"]["name"] == "database-0" for pod in json.loads(running)["items"])
+    return "database-0" in (pod["metadata"]["name"] for pod in json.loads(running)["items"] or ())
 
 
 async def test_a_cut_node_is_powered_off_through_redfish_and_returns_without_its_pod(cluster):

@@ -3,9 +3,8 @@ import pytest
 from nodekeeper_common.api import resources
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
-from tests.e2e.cluster import PATIENCE, WEB_IMAGE, failures, sh
+from tests.e2e.cluster import JOBS, PATIENCE, WEB_IMAGE, failures, sh
 
-JOBS = "nodekeeper-jobs"
 TEMPLATES = {
     name: {"spec": {"containers": [{"name": "job", "image": WEB_IMAGE, "command": command}]}}
     for name, command in {"patch": ["echo", "patched"], "reboot": ["echo", "rebooting"]}.items()
@@ -24,7 +23,6 @@ async def pool(cluster):
     for name in cluster.workers:
         await cluster.open(name)
     await sh("kubectl", "label", "nodes", *cluster.workers, "pool=e2e", "--overwrite")
-    await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS)
     return {"pool": "e2e"}
 
 

@@ -102,7 +102,7 @@ async def prepare(cluster):
 async def test_a_rolling_reboot_takes_one_pod_at_a_time_and_a_bad_patch_one_node(cluster):
     await prepare(cluster)
     await cluster.apply(storage())
-    bare = await cluster.apply(bare_replica_set())
+    await cluster.apply(bare_replica_set())
     await cluster.ready_pods("storage", 3)
     await cluster.ready_pods("bare", 2)
     boots = {name: (await cluster.node(name)).boot_id for name in cluster.workers}
@@ -132,10 +132,6 @@ async def test_a_rolling_reboot_takes_one_pod_at_a_time_and_a_bad_patch_one_node
         print(f"and a bad patch on {victim}: the fewest ready were {fewest}")
         assert fewest == {"storage": 2, "bare": 1}
 
-    for each in (bad, bare):
-        await cluster.delete(each)
-    await sh("kubectl", "uncordon", victim)
-
 
 async def test_switching_node_refresh_off_leaves_a_running_patch_alone(cluster):
     await prepare(cluster)
@@ -151,6 +147,5 @@ async def test_switching_node_refresh_off_leaves_a_running_patch_alone(cluster):
     assert (await cluster.node(pod.node)).cordoned
 
     await cluster.delete(refresh)
-    await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS)
     await sh("kubectl", "uncordon", pod.node)
     await cluster.install(VALUES)

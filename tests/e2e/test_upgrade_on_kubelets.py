@@ -6,9 +6,19 @@ from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
-from tests.e2e.cluster import APPS, NAMESPACE, PATIENCE, REGISTRY, TAG, WEB_IMAGE, failures, sh
+from tests.e2e.cluster import (
+    APPS,
+    JOBS,
+    NAMESPACE,
+    PATIENCE,
+    REGISTRY,
+    TAG,
+    WEB_IMAGE,
+    failures,
+    sh,
+)
 from tests.e2e.test_chart_on_kubelets import node_with_a_record
-from tests.e2e.test_refresh_on_kubelets import JOBS, VALUES, succeeds
+from tests.e2e.test_refresh_on_kubelets import VALUES, succeeds
 
 RELEASE = "041c565"
 CRDS = (
@@ -44,7 +54,6 @@ async def test_an_upgrade_in_mid_cycle_repeats_no_job_and_rolls_no_application(c
         await cluster.open(name)
     await sh("kubectl", "label", "node", kept, "pool-")
     await sh("kubectl", "label", "nodes", *pool, "pool=e2e", "--overwrite")
-    await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS, "--cascade=foreground")
     await node_with_a_record(cluster, "ghost-3")
     await sh("kubectl", "delete", "node", "ghost-3")
     app = await cluster.apply(objects.my_app("kept", image=WEB_IMAGE, port=8080))
