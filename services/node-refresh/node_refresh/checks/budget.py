@@ -28,13 +28,15 @@ def check_pool(refresh: Refresh, view: View) -> Iterator[Wait]:
 def check_node(request: Request, view: View) -> Iterator[NodeHold]:
     """Other nodes may start where this one can't, if it is in another pool too."""
     node = request.node
+    # A sick node that is asked for by name costs its pools no more than its repair would.
+    repair = request.remedy.sick if request.pool else node.name in view.sick
     if claimant := view.claimants.get(node.name):
         yield NodeHold(REASON, f"{node.name} is held by {maker_named(claimant)}", _WAY_OUT)
     for other in view.pools.refreshes:
         if (
-            (other.name != request.by or (view.sick and not request.remedy.sick))
+            (other.name != request.by or (view.sick and not repair))
             and other.spec.matches(node)
-            and (why := _why_full(other, view, request.remedy.sick, but=node.name))
+            and (why := _why_full(other, view, repair, but=node.name))
         ):
             yield NodeHold(REASON, why, _WAY_OUT)
 

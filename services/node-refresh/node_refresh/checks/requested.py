@@ -1,10 +1,8 @@
-"""A node that is asked for by name may be cordoned already. To be parked, it may also be down."""
+"""A node that is asked for by name may be cordoned or sick. To be parked, it may also be down."""
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from node_refresh.checks.availability import UNAVAILABLE
+from node_refresh.checks.availability import UNAVAILABLE, why_unfit_for_a_turn
 from node_refresh.checks.holds import NodeHold
 from node_refresh.checks.view import View
 from node_refresh.resources.maintenance import maker_named
@@ -14,7 +12,7 @@ from node_refresh.resources.request import Request
 
 def check(request: Request, view: View) -> Iterator[NodeHold]:
     node = request.node
-    why = replace(node, cordoned=False).why_unavailable(view.settings.taint_key)
+    why = why_unfit_for_a_turn(node, view, sick=node.name in view.sick)
     if not view.settings.selects(node):
         message = f"{node.name} is labelled nodekeeper.io/ignore=true, or outside NODE_SELECTOR"
         yield NodeHold("NodeNotSelected", message, "change its labels, or NODE_SELECTOR")
