@@ -49,7 +49,7 @@ async def gather_for_action(request: Request, view: View, reader: Reader) -> Hol
     if reader.probes:
         return hold(await reader.probes.read(request.health_checks))
     # Only the controller can ask. If a drained node's claim names a wait, this is the one left.
-    refresh = view.pools.refreshes.get(request.by)
+    refresh = view.pools.maker(request.by)
     claims = refresh.status.nodes if refresh and request.health_checks else ()
     said = (it.detail for it in claims if it.name == request.node.name and not it.ended)
     return Hold(REASON, detail) if (detail := next(said, "")) else None

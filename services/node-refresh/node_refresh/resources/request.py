@@ -61,8 +61,14 @@ class Request(Struct, frozen=True, kw_only=True):
     ) -> "Request":
         spec, remedy = refresh.spec, remedy or Remedy()
         if isinstance(refresh, Maintenance):
-            by, parks = refresh.by, refresh.parks
-            return cls(by=by, node=node, drain=spec.drain, action=spec.action, parks=parks)
+            return cls(
+                by=refresh.by,
+                node=node,
+                drain=spec.drain,
+                action=spec.action,
+                parks=refresh.parks,
+                health_checks=spec.health_checks,
+            )
         return cls(
             by=refresh.name,
             node=node,
@@ -94,7 +100,7 @@ def request_behind(
     if not refresh.claim(progress.claim):
         return Withdrawn(f"{maker_named(by)} no longer claims it")
     if isinstance(refresh, Maintenance):
-        chosen = not refresh.problem
+        chosen, refresh = not refresh.problem, pools.under_its_pools(refresh)
     elif urgent := [each.name for each in pools.maintenances_of(node.name) if each.urgent]:
         return Withdrawn(f"NodeMaintenance {urgent[0]} wants it urgently")
     else:
