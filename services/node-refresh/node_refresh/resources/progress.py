@@ -77,6 +77,8 @@ class Progress(Wire, omit_defaults=True):
     """What came of the action before this one. After one, only success gives the node back."""
     curing: bool = False
     """Whether the last action to begin has succeeded, and left the node due."""
+    paused: bool = False
+    """Whether a pause has put off the next action, whose wait begins again afterwards."""
     was_cordoned: bool = False
     """Whether the cordon is someone else's, and so stays after the turn."""
     parks: bool = False

@@ -3,12 +3,16 @@
 from datetime import datetime, timedelta
 
 from node_refresh.actions import ACTIONS
+from node_refresh.resources.progress import Result, outcomes_of
 from node_refresh.resources.request import NO_ACTION_LEFT, Remedy
 from node_refresh.resources.runs import Runs
 from node_refresh.resources.spec import Spec
 from node_refresh.triggers.needs import Needs, describe
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes.node import Node
+
+# No turn ends so once an action has begun.
+_CALLED_OFF = {Result.INTERRUPTED, Result.TIMEOUT, Result.BLOCKED}
 
 
 def barred(
@@ -18,10 +22,12 @@ def barred(
     if not (spec.when and (ran := runs.on(node.name))):
         return {}
     interval = timedelta(seconds=spec.when.min_interval_seconds)
+    # A turn can be called off, as by a pause, between the storing of its run and the action.
+    unbegun = {claim, *(it.claim for it in outcomes_of(node).values() if it.result in _CALLED_OFF)}
     return {
         rung: until
         for rung, action in enumerate(spec.actions)
-        if (run := ran.get(str(action))) and run.claim != claim
+        if (run := ran.get(str(action))) and run.claim not in unbegun
         if (until := run.within(interval, now))
     }
 

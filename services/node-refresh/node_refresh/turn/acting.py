@@ -12,6 +12,7 @@ from node_refresh.resources.progress import Result
 from node_refresh.resources.refresh import Step
 from node_refresh.turn import treatment
 from node_refresh.turn.clearance import assess_action
+from node_refresh.turn.cure import put_off
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ConflictError, UndoneError
 
@@ -26,6 +27,8 @@ async def act(turn: Turn) -> datetime | None:
     match verdict:
         case Release(Result.SUCCESS):
             await treatment.succeed(turn, verdict)
+        case Release(Result.INTERRUPTED) if progress.earlier and view.brake(turn.by):
+            await turn.advance(put_off(progress, view))
         case Release():
             await turn.release(verdict)
         case Fail(reason):
@@ -62,6 +65,7 @@ async def _carry_out(turn: Turn) -> None:
     # A cache that is behind could hide an uncordon.
     if await leader.nodes.refresh(node.name) != node:
         raise ConflictError(f"{node.name} has changed")
+    await leader.read_pause()
     if (view := leader.view()).brake(turn.by) or view.stale:
         raise ConflictError(f"the action on {node.name} was held meanwhile")
     try:

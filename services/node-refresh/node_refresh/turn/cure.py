@@ -86,6 +86,21 @@ def escalated(node: Node, progress: Progress, failure: str, view: View) -> Progr
     )
 
 
+def minding_pause(node: Node, progress: Progress, view: View) -> Progress:
+    """Between two actions a pause undoes nothing, so it must not use up the drain's time either."""
+    between = progress.step is Step.DRAINING and progress.earlier
+    if not between or progress.paused == bool(view.brake(claimant_of(node))):
+        return progress
+    return replace(progress, paused=not progress.paused, since=view.now)
+
+
+def put_off(progress: Progress, view: View) -> Progress:
+    """The progress of a next action that was stored as begun, but may not be carried out now."""
+    return replace(
+        progress, step=Step.DRAINING, since=view.now, deadline=None, start_by=None, boot_id=None
+    )
+
+
 def _why_uncured(node: Node, progress: Progress, view: View) -> str | None:
     if not (refresh := refresh_of(node, view)):
         return None

@@ -8,6 +8,7 @@ from node_refresh.resources.notices import DISPLACED_ANNOTATION, take_down
 from node_refresh.resources.progress import Progress, Result, progress_of
 from node_refresh.resources.refresh import Step
 from node_refresh.turn.acting import act
+from node_refresh.turn.cure import minding_pause
 from node_refresh.turn.decision import decide_turn, drain_deadline
 from node_refresh.turn.draining import drain
 from node_refresh.turn.parking import Parking
@@ -35,7 +36,7 @@ class TurnReconciler:
             if node and DISPLACED_ANNOTATION in node.annotations:  # Its mark was removed by hand.
                 await write_node(leader.nodes, node, take_down(node))
             return None
-        progress = stored.corrected(leader.clock())
+        progress = minding_pause(node, stored.corrected(leader.clock()), leader.view())
         turn = self._turn(node, progress)
         if progress.step is Step.DRAINING and progress.claim:
             await leader.catch_up_with(turn.by, progress.claim)
