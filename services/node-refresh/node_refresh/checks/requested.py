@@ -18,7 +18,7 @@ def check(request: Request, view: View) -> Iterator[NodeHold]:
         yield NodeHold("NodeNotSelected", message, "change its labels, or NODE_SELECTOR")
     elif node.name in view.in_turn:
         message = f"{node.name} is held by {maker_named(view.claimants.get(node.name, ''))}"
-        if (progress := progress_of(node)) and progress.failure:
+        if (progress := progress_of(node)) and progress.failure and not request.parks:
             message += f", whose action has failed; run kubectl uncordon {node.name} to end that"
         yield NodeHold("NodeBusy", message, "wait for that to end")
     elif why and not request.parks:

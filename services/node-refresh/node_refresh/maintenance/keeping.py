@@ -22,7 +22,8 @@ async def keep(leader: Leader, it: Maintenance, cycle: Cycle, node: Node) -> boo
     if progress and not progress.parks:
         return False
     if progress and node.cordoned and progress.node_uid == node.uid:
-        if not (is_orphaned(node, progress, leader.pools) and it.uid == parkers[0].uid):
+        orphaned = not progress.failure and is_orphaned(node, progress, leader.pools)
+        if not (orphaned and it.uid == parkers[0].uid):
             return False
         await _claim(leader, it, node, progress)
         await write_node(leader.nodes, node, NodeChange(annotations={REFRESHING_ANNOTATION: it.by}))

@@ -93,7 +93,7 @@ class MaintenanceReconciler:
         progress = progress_of(node)
         ours = progress and (it.claim(progress.claim) or (it.parks and progress.parks))
         if progress and ours and node.cordoned and progress.node_uid == node.uid:
-            return Report.of_turn(node.name, progress, leader.notes.get(node.name, ""))
+            return Report.of_turn(it, progress, leader.notes.get(node.name, ""))
         if it.status.nodes:
             return Report(Stage.PENDING, "Releasing", f"{node.name} was uncordoned by someone else")
         return resting(it, cycle, leader.clock()) or await self._start(it, cycle, node)

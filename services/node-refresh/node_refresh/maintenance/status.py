@@ -32,14 +32,17 @@ class Report:
         return cls(Stage.PENDING, hold.reason, hold.message + way_out, hold.until)
 
     @classmethod
-    def of_turn(cls, node: str, progress: Progress, note: str) -> "Report":
-        detail = f": {note}" if note else ""
+    def of_turn(cls, it: Maintenance, progress: Progress, note: str) -> "Report":
+        node, detail = it.node_name, f": {note}" if note else ""
         match progress.step:
             case Step.PARKED:
                 return cls(Stage.HELD, "Drained", f"{node} is drained and held", parked=True)
             case Step.DRAINING:
                 message = f"draining {node}{detail}"
                 return cls(Stage.DRAINING, "Draining", message, parked=progress.was_parked)
+            case Step.FAILED if it.parks:
+                message = f"{node} is drained and held; its action had failed: {progress.failure}"
+                return cls(Stage.HELD, "Drained", message, parked=True)
             case Step.FAILED:
                 message = f"{progress.failure}; repair it, then run kubectl uncordon {node}"
                 return cls(Stage.FAILED, "ActionFailed", message)

@@ -29,6 +29,18 @@ def stays(node: Node, progress: Progress, pools: Pools) -> bool:
     return not node.ready or is_orphaned(node, progress, pools)
 
 
+async def hold_failed(turn: Turn) -> None:
+    """A failed node is drained already. It is held as it is, and is still failed afterwards."""
+    leader, name, progress = turn.leader, turn.node.name, turn.progress
+    if progress.parks and not leader.pools.parkers_of(name):
+        await leader.read_maintenances()  # The cache may lack one that has just been made.
+    held = bool(leader.pools.parkers_of(name))
+    if progress.claim and held != progress.parks and not leader.settings.brake:
+        await turn.advance(replace(progress, parks=held, was_parked=held))
+        reason, what = ("NodeHeld", "held") if held else ("NodeReleased", "no longer held")
+        turn.announce(reason, f"{what}; it stays cordoned, since its action has failed")
+
+
 class Parking(Turn):
     async def release(self, verdict: Release) -> None:
         leader, node, progress = self.leader, self.node, self.progress

@@ -11,7 +11,7 @@ from node_refresh.turn.acting import act
 from node_refresh.turn.cure import minding_pause
 from node_refresh.turn.decision import decide_turn, drain_deadline
 from node_refresh.turn.draining import drain
-from node_refresh.turn.parking import Parking
+from node_refresh.turn.parking import Parking, hold_failed
 from node_refresh.turn.turn import Turn
 from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
 from nodekeeper_common.nodes.node import Node
@@ -45,7 +45,9 @@ class TurnReconciler:
             await turn.release(request)
             # A node that stays goes on draining when the pause runs out, which changes no object.
             return pause.until if progress.parks and (pause := leader.view().pause) else None
-        if progress != stored and progress.step is not Step.FAILED:
+        if progress.step is Step.FAILED:
+            await hold_failed(turn)
+        elif progress != stored:
             await turn.advance(progress)
             return leader.clock()
         try:
