@@ -1,4 +1,4 @@
-"""`nodekeeper demo`: the five real services on a sandbox, and a story about each."""
+"""`nodekeeper demo`: the five real services on a sandbox, and stories about them."""
 
 import asyncio
 import signal
@@ -6,7 +6,7 @@ import time
 from argparse import Namespace
 
 from nodekeeper_cli import terminal
-from nodekeeper_cli.stories import NODE_GRACE_SECONDS, SETTINGS, STORIES, Stage
+from nodekeeper_cli.stories import NODE_GRACE_SECONDS, SETTINGS, TOUR, Stage
 from nodekeeper_common import SERVICES
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
@@ -58,7 +58,7 @@ def _stop_on_signals() -> None:
 
 
 async def _tour(sandbox: Sandbox, stage: Stage) -> None:
-    for number, (service, (title, tell)) in enumerate(STORIES.items(), start=1):
+    for number, (service, (title, tell)) in enumerate(TOUR, start=1):
         terminal.console.print()
         terminal.say(f"{number}. {title} ({service})", "bold")
         try:
@@ -69,4 +69,4 @@ async def _tour(sandbox: Sandbox, stage: Stage) -> None:
                 terminal.say(line, "dim")
             raise NodekeeperError(f"story {number} did not happen: {cause}") from None
     terminal.console.print()
-    terminal.say("All five happened.", "bold green")
+    terminal.say("All six happened.", "bold green")

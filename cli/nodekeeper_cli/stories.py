@@ -1,8 +1,9 @@
-"""The five stories of the demo. Each outcome is read back from the API, or the story fails."""
+"""The stories of the demo. Each outcome is read back from the API, or the story fails."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
+from node_refresh.resources.progress import progress_of
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.errors import ApiError, NodekeeperError
 from nodekeeper_common.nodes import marks
@@ -14,8 +15,12 @@ from nodekeeper_sandbox.simulated_node import SimulatedNode
 from nodekeeper_sandbox.waiting import eventually
 
 NODE_GRACE_SECONDS = 12
-SETTINGS = {"oos-operator": {"config": {"notReadyThreshold": "5s", "recoveryThreshold": "3s"}}}
-"""Chart values that shorten the waits from minutes to seconds."""
+_REBOOT = {"enabled": True, "templates": {"reboot": objects.pod_template("reboot")}}
+SETTINGS: Json = {
+    "oos-operator": {"config": {"notReadyThreshold": "5s", "recoveryThreshold": "3s"}},
+    "node-refresh": {"actions": {"job": _REBOOT}},
+}
+"""Chart values that shorten the waits from minutes to seconds, and allow a reboot."""
 
 _STARTUP = f"{marks.STARTUP_TAINT}:NoSchedule"
 _PATIENCE = 180
@@ -137,6 +142,37 @@ async def a_pool_is_refreshed(stage: Stage) -> None:
     )
 
 
+async def a_sick_node_is_repaired(stage: Stage) -> None:
+    machines = {name: await stage.node(name) for name in ("batch-1", "batch-2", "batch-3")}
+    await stage.admin.namespace("nodekeeper-jobs")
+    await stage.admin.apply(objects.deployment("worker", nodeSelector={"pool": "batch"}))
+    (pod,) = await eventually(lambda: stage.ready("worker"), "worker to run")
+    when = {"conditions": [{"type": "KernelDeadlock"}]}
+    action = {"type": "Job", "template": "reboot", "expectReboot": True}
+    refresh = objects.node_refresh("batch", {"pool": "batch"}, when=when, action=action)
+    await stage.status(await stage.admin.apply(refresh), "phase", "Idle")
+    stage.say("A NodeRefresh reboots any of 3 nodes that has KernelDeadlock; so far none has")
+
+    machine = machines.pop(pod.node)
+    await machine.set_condition("KernelDeadlock", True)
+    stage.say(f"The problem detector reports it on {pod.node}, where `worker` runs")
+    stage.say(f"Event: {(await stage.admin.event(pod.node, 'NodeCordoned'))['message']}")
+    await eventually(lambda: stage.kubelets.find(node=pod.node, app="reboot"), "the Job to run")
+    (moved,) = await eventually(lambda: stage.ready("worker"), "worker to move", within=_PATIENCE)
+    _expect(moved.node != pod.node, "the reboot began before the pod had moved")
+    stage.say(f"`worker` runs on {moved.node}, and a Job reboots {pod.node}")
+
+    await machine.reboot()
+    checking = await machine.until(lambda node: (it := progress_of(node)) and it.curing)
+    _expect(checking.cordoned, "it was opened while it was still sick")
+    stage.say(f"{pod.node} is back, and stays cordoned while the detector still reports it")
+    await machine.set_condition("KernelDeadlock", False)
+    await machine.until(lambda node: not node.cordoned)
+    for other in machines:
+        _expect(not await stage.admin.events(other, "NodeCordoned"), f"{other} was cordoned")
+    stage.say("The condition clears, and it is opened again; no other node was touched")
+
+
 async def an_app_rolls_out(stage: Stage) -> None:
     await stage.node("app-1")
     manifest = objects.my_app("hello", image="nginx:1.27", replicas=2)
@@ -169,3 +205,9 @@ STORIES: dict[str, tuple[str, Callable[[Stage], Awaitable[None]]]] = {
     "node-refresh": ("A pool is refreshed while a budget holds", a_pool_is_refreshed),
     "myapp-operator": ("A MyApp rolls out, and :latest is refused", an_app_rolls_out),
 }
+"""One for each service."""
+
+TOUR = [
+    *STORIES.items(),
+    ("node-refresh", ("A sick node is repaired, and the cure checked", a_sick_node_is_repaired)),
+]

@@ -34,10 +34,10 @@ def demo(tmp_path):
     started[0].kill()
 
 
-async def test_all_five_stories_happen_and_nothing_is_left(demo):
+async def test_all_stories_happen_and_nothing_is_left(demo):
     process, folder = demo()
     assert await process.wait(400) == 0, process.output()
-    assert "All five happened" in process.output()
+    assert "All six happened" in process.output()
     assert (working_in(folder), list(folder.iterdir())) == ([], [])
 
 
