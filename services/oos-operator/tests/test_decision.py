@@ -1,5 +1,6 @@
 """The decision, in virtual time. `at(0)` is now."""
 
+import json
 from dataclasses import replace
 from datetime import timedelta
 from itertools import product
@@ -135,6 +136,13 @@ def test_nothing_happens_before_the_deadline_of_node_refreshs_action():
     assert isinstance(verdict(refreshing(acting, mark=False)), AddTaint)
     for odd in (acting.replace("uid-n", "other"), acting.replace("2030", "9999"), "{}", "[", "7"):
         assert isinstance(verdict(refreshing(odd)), AddTaint)
+
+    def dated(since):
+        stored = {"since": since, "deadline": "2040-01-01T12:10:00Z", "timeoutSeconds": 600}
+        return verdict(refreshing(json.dumps(stored)))
+
+    assert dated("2030-01-01T12:00:00Z").until == at(600)
+    assert isinstance(dated("2040-01-01T12:00:00Z"), AddTaint)
 
 
 def test_a_mark_without_its_taint_is_cleared_only_if_the_taint_is_not_due():

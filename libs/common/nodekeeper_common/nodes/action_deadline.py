@@ -1,24 +1,35 @@
 """What other controllers read from node-refresh's progress on a Node."""
 
-from datetime import datetime
+import math
+from datetime import datetime, timedelta
 
 import msgspec
 
 from nodekeeper_common.api.objects import Wire
-from nodekeeper_common.clock import parse_time
+from nodekeeper_common.clock import end_of_wait, parse_time
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import Node
 
 
 class _Progress(Wire):
     node_uid: str = ""
+    since: str | None = None
     deadline: str | None = None
+    timeout_seconds: int = 0
     parks: bool = False
 
 
-def action_deadline(node: Node) -> datetime | None:
-    """Until when node-refresh's action may keep this node down. None if there is no action."""
-    return parse_time(_progress(node).deadline)
+def action_deadline(node: Node, now: datetime) -> datetime | None:
+    """Until when node-refresh's action may keep this node down. None if there is no action.
+
+    Another machine's clock dated it, and node-refresh may not be there to correct that.
+    """
+    progress = _progress(node)
+    since, deadline = parse_time(progress.since), parse_time(progress.deadline)
+    if not (since and deadline):
+        return deadline
+    length = min((deadline - since).total_seconds(), progress.timeout_seconds or math.inf)
+    return end_of_wait(since, timedelta(seconds=max(length, 0)), now)
 
 
 def is_parked(node: Node) -> bool:

@@ -63,7 +63,7 @@ def _decide_untainted(
         return Leave("it is Ready")
     if is_parked(node):
         return Leave("a NodeMaintenance holds it")
-    if (deadline := action_deadline(node)) and now < deadline:
+    if (deadline := action_deadline(node, now)) and now < deadline:
         return Wait("node-refresh's action on it has not reached its deadline", deadline)
 
     timers = Timers.of(node, situation.spell, situation.heartbeat, settings)
