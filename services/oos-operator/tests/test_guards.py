@@ -11,7 +11,7 @@ from nodekeeper_common.api.client import connect
 from nodekeeper_common.clock import utc_now
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart
-from nodekeeper_sandbox.proxy import After, Before, Drop, Fail
+from nodekeeper_sandbox.proxy import After, Before, Drop, Fail, Rewrite
 from nodekeeper_sandbox.waiting import eventually
 from oos_operator.control import lease_reader
 from oos_operator_builders import (
@@ -122,11 +122,15 @@ async def test_an_unreadable_record_is_replaced_and_stops_nothing(sandbox):
     body = {"metadata": {"name": RECORD}, "data": {"outages.json": "{nonsense"}}
     await sandbox.client.create(resources.CONFIG_MAPS, body, namespace=chart.NAMESPACE)
     machine = await add_dead(sandbox, "dead")
-    replica = await start(sandbox)
+    proxy = await sandbox.proxy()
+    undo = Rewrite(lambda asked: asked | {"data": body["data"]})
+    proxy.inject(undo, method="PATCH", path=RECORD, times=1)
+    replica = await start(sandbox, proxy=proxy)
 
     await machine.until(is_tainted)
-    await eventually(lambda: [each for each in replica.proxy.writes(RECORD) if each.status == 200])
+    await eventually(lambda: [each.status for each in proxy.writes(RECORD)] == [200, 200])
     assert await stored_outages(sandbox) == []
+    assert f"admission undid our change to ConfigMap {RECORD}" in replica.output()
     assert replica.logs("replacing an unreadable ConfigMap")
 
 

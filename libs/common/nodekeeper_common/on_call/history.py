@@ -17,8 +17,9 @@ from msgspec import Meta, Struct
 
 from nodekeeper_common import log
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.runtime.config_maps import apply_config_map
 
 KEPT_FOR = timedelta(days=30)
 FULL_PAGES = 32
@@ -130,10 +131,8 @@ class History:
         return taken
 
     async def _apply(self, name: str, body: dict[str, object]) -> Page:
-        # An apply also creates, and unlike a POST it can be granted for some names alone.
-        metadata = {"name": name, "labels": {LABEL: self.controller}}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **body}
-        return await self.client.patch(PAGES, name, body, namespace=self.namespace, how=Patch.APPLY)
+        labels = {LABEL: self.controller}
+        return await apply_config_map(self.client, PAGES, self.namespace, name, labels, body)
 
 
 def _body(number: int, packed: bytes) -> dict[str, object]:

@@ -8,10 +8,11 @@ import msgspec
 
 from node_refresh.resources.spec import ActionRules
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.client import Client, Patch
+from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.clock import format_micro_time, parse_time
 from nodekeeper_common.errors import ConflictError, UndoneError
+from nodekeeper_common.runtime.config_maps import apply_config_map
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.store import Store
 
@@ -72,10 +73,8 @@ async def store_run(
 ) -> None:
     """Raises ConflictError unless the cache had every earlier run. Drops those past `keep`."""
     if (runs := runs_in(cache)) is _NONE:
-        # An apply also creates, and unlike a POST it can be granted for one name alone.
-        metadata = {"name": NAME, "labels": {"app.kubernetes.io/name": "node-refresh"}}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
-        runs = await client.patch(RUNS, NAME, body, namespace=namespace, how=Patch.APPLY)
+        labels = {"app.kubernetes.io/name": "node-refresh"}
+        runs = await apply_config_map(client, RUNS, namespace, NAME, labels, {})
         cache.absorb(runs)
         if node in runs.by_node:
             raise ConflictError(f"the cache of ConfigMap {NAME} was behind")

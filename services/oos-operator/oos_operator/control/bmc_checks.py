@@ -14,7 +14,7 @@ from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.outbound.server import OutboundError
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
-from oos_operator.control.config_maps import apply_config_map
+from oos_operator.control import config_maps
 from oos_operator.fencing.bmc_file import BmcFile
 from oos_operator.fencing.redfish import Redfish
 from oos_operator.policy.decision import UNLISTED, why_excluded
@@ -76,7 +76,7 @@ class BmcChecks:
         if problems != self._stored():
             data = {bmc_report.KEY: msgspec.json.encode(problems).decode()}
             namespace = self.settings.pod_namespace
-            await apply_config_map(self.client, self.reports, namespace, bmc_report.NAME, data)
+            await config_maps.store(self.client, self.reports, namespace, bmc_report.NAME, data)
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)  # A burst of results is then one write.
         return None
 

@@ -10,7 +10,7 @@ from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.clock import Clock, parse_time
 from nodekeeper_common.runtime.informer import Informer
-from oos_operator.control.config_maps import apply_config_map
+from oos_operator.control import config_maps
 from oos_operator.policy.outages import Outage, Outages
 
 NAME = "oos-operator-outages"
@@ -75,5 +75,5 @@ class OutageStore:
         elif current == self._outages.unexpired(self.stored(), now):
             return None
         data = {KEY: msgspec.json.encode(current).decode()}
-        await apply_config_map(self._client, self._cache, self._namespace, NAME, data)
+        await config_maps.store(self._client, self._cache, self._namespace, NAME, data)
         return None
