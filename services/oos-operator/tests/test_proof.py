@@ -19,6 +19,7 @@ from oos_operator.policy.verdicts import (
     NotePowerOn,
     PowerOn,
     ReadLoad,
+    RemoveTaint,
     Wait,
 )
 from oos_operator.resources.load import MOVING_PODS, Load
@@ -113,6 +114,7 @@ def test_a_machine_is_switched_on_once_its_pods_and_volumes_are_gone():
     assert isinstance(given(load=Load()), PowerOn)
     assert isinstance(applied(given(load=Load()), configured(DRY_RUN="true")), Rehearse)
     assert isinstance(given(powered_on=True, heartbeat=LIVE), NotePowerOn)
+    assert isinstance(verdict(fenced_node(status="True"), POWER_ON, powered_on=True), RemoveTaint)
 
 
 @pytest.mark.parametrize(

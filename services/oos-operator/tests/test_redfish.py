@@ -112,9 +112,25 @@ async def test_only_an_off_that_is_read_back_counts_and_the_request_is_not_repea
         assert await steps(client, 3) == ["pending"] * 3
         machine.power = "Off"
         assert await steps(client, 1) == ["off"]
-        await client.power_on(NODE)
-        await client.power_on(NODE)
+        assert [await client.power_on(NODE) for _ in range(2)] == [False, True]
     assert machine.resets == ["ForceOff", "On"]
+
+
+@pytest.mark.parametrize(("power", "how"), [("On", "ForceOff"), ("Off", "On")])
+async def test_a_request_that_is_taken_and_not_carried_out_is_reported_and_sent_again(
+    monkeypatch, power, how
+):
+    async with scripted_bmc({"1": Machine(OURS, power)}) as bmc:
+        bmc.odd["POST", RESET] = partial(web.Response, status=204)
+        client = redfish(bmc.address(1))
+        step = client.power_on if how == "On" else client.power_off
+        for sent in (1, 2):
+            assert not {await step(NODE) for _ in range(3)} & {True, "off"}
+            assert bmc.requests.count(("POST", RESET)) == sent
+            with monkeypatch.context() as later:
+                later.setattr("oos_operator.fencing.redfish._PATIENCE_SECONDS", 0)
+                with pytest.raises(OutboundError, match=f"{how}, but has not carried it out"):
+                    await step(NODE)
 
 
 async def test_swapped_bytes_a_redirect_within_the_bmc_and_a_needless_request_do_no_harm():

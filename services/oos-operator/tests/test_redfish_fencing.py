@@ -1,6 +1,7 @@
 """Fencing through BMCs, on a real API server."""
 
 import pytest
+from aiohttp import web
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -9,7 +10,7 @@ from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import chart, objects
-from nodekeeper_sandbox.proxy import Fail
+from nodekeeper_sandbox.proxy import After, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator.diagnosis import checkup, explain
 from oos_operator.fencing.redfish import Redfish
@@ -18,6 +19,7 @@ from oos_operator.resources.out_of_service import FENCING_ANNOTATION, POWERED_ON
 from oos_operator_bmcs import (
     AUTHORIZATION,
     PASSWORD,
+    SYSTEMS,
     USER,
     Machine,
     emulator,
@@ -213,6 +215,32 @@ async def test_a_drained_node_is_spared_and_the_endpoint_serves_a_node_without_a
 
         await drained.edit(NodeChange(cordoned=False))
         await drained.until(is_tainted)
+
+
+async def test_a_list_that_lags_does_not_get_a_drained_node_powered_off(sandbox, tmp_path):
+    (node,) = await add(sandbox, "drained")
+    await sandbox.apply(objects.bare_pod("evicted", nodeName="drained"))
+    await node.edit(NodeChange(cordoned=True))
+    await node.die(ago=LONG)
+    proxy = await sandbox.proxy()
+    evict = After(lambda: sandbox.kubectl("delete", "pod", "evicted", "--force"))
+    proxy.inject(evict, method="GET", path="/pods", times=1)
+    async with scripted_bmc(machines_of(node)) as bmc:
+        replica = await start(sandbox, proxy=proxy, FENCE_REDFISH_FILE=listing(tmp_path, bmc))
+        await eventually(lambda: "nothing to fail over" in replica.output())
+    assert not proxy.writes("/nodes/")
+
+
+async def test_a_power_on_is_announced_only_once_it_shows(sandbox, tmp_path):
+    node = await add_dead(sandbox, "dead")
+    async with scripted_bmc(machines_of(node, power="Off")) as bmc:
+        reset = "POST", f"{SYSTEMS}/dead/its-own-reset"
+        bmc.odd[reset] = lambda: web.Response(status=204)
+        await start(sandbox, FENCE_REDFISH_FILE=listing(tmp_path, bmc), FENCE_POWER_ON="true")
+        await eventually(lambda: reset in bmc.requests[:-1])
+        assert POWERED_ON_ANNOTATION not in (await node.get()).annotations
+        await node.reboot()
+        await sandbox.event("dead", "PoweredOn")
 
 
 async def test_a_dry_run_reads_the_bmc_and_neither_sends_nor_stores_anything(sandbox, tmp_path):

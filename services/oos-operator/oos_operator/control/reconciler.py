@@ -81,6 +81,10 @@ class Reconciler:
             node, verdict = self._decide(name, heartbeat := await self._read_lease(node))
         if node and isinstance(verdict, ReadLoad):
             node, verdict = self._decide(name, heartbeat, await read_load(self.client, node))
+            if node and isinstance(verdict, Fence) and not out_of_service.is_being_fenced(node):
+                # The API server's cache may still show the pods of a node that has been drained.
+                load = await read_load(self.client, node, cached=False)
+                node, verdict = self._decide(name, heartbeat, load)
         # No await from here to the write or the fence request: that is what upholds the limits.
         effect = applied(verdict, self.settings)
         self._track(name, node, effect)
@@ -106,6 +110,7 @@ class Reconciler:
         if node is None:
             return None, Leave("it is gone")
         recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
+        running = node.ready or bool(heartbeat and heartbeat.live)
         situation = Situation(
             spell=self.spells.of(node, now),
             out_of_touch=bool(self.nodes.problem or self.leases.problem or self.pauses.problem),
@@ -117,7 +122,7 @@ class Reconciler:
             load=load,
             has_bmc=self.fencer.bmcs.get(name) is not None,
             fenced=self.fencer.confirms(node, now),
-            powered_on=self.fencer.has_powered_on(node),
+            powered_on=self.fencer.has_powered_on(node, running=running),
         )
         verdict = decide(node, situation, now, self.settings)
         return node, unless_paused(verdict, pause_among(self.pauses, now))

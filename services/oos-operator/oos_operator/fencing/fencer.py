@@ -49,8 +49,8 @@ class Fencer:
     settings: Settings
     wake: Callable[[str], None]
     _attempts: dict[str, _Attempt] = field(default_factory=dict)
-    _powered_on: dict[str, str] = field(default_factory=dict)
-    """By name, the UID of each machine whose power-on is yet to be noted on its Node."""
+    _powered_on: dict[str, tuple[str, bool]] = field(default_factory=dict)
+    """By name, each power-on that is yet to be noted: the UID, and whether it was read back."""
 
     def power_off(self, node: Node) -> None:
         self._start(node, self._power_off)
@@ -62,8 +62,10 @@ class Fencer:
         attempt = self._attempt(node)
         return bool(attempt and attempt.confirmed_at and now < attempt.confirmed_at + _PROOF_LASTS)
 
-    def has_powered_on(self, node: Node) -> bool:
-        return self._powered_on.get(node.name) == node.uid
+    def has_powered_on(self, node: Node, *, running: bool) -> bool:
+        """Its kubelet may show that before its BMC does."""
+        uid, read_back = self._powered_on.get(node.name, ("", False))
+        return uid == node.uid and (read_back or running)
 
     def noted(self, name: str) -> None:
         self._powered_on.pop(name, None)
@@ -133,11 +135,11 @@ class Fencer:
         assert attempt.redfish, "the decision switches on only machines with a BMC"
         node = attempt.node
         try:
-            await attempt.redfish.power_on(node)
+            read_back = await attempt.redfish.power_on(node)
         except OutboundError as cause:
             message = f"Cannot switch the machine on: {cause}"
             self.events.emit(NODES, node, "PowerOnFailed", message, warning=True, once=True)
             attempt.failures += 1
             return backoff(attempt.failures, first=1, longest=_LONGEST_PAUSE_SECONDS)
-        self._powered_on[node.name] = node.uid
-        return 0
+        self._powered_on[node.name] = node.uid, read_back
+        return 0 if read_back else _ASK_AGAIN_SECONDS

@@ -81,7 +81,7 @@ class Redfish:
             "its BMC", "FENCE", bmc.address, None, bmc.ca_file, timeout_seconds, bmc=bmc
         )
         self._checked: tuple[System, float] | None = None
-        self._asked_at = float("-inf")
+        self._asked_at: dict[str, float] = {}
 
     async def read(self, node: Node) -> System:
         """The node's own system. Another machine's power state would prove nothing."""
@@ -104,27 +104,39 @@ class Redfish:
         checked, self._checked = self._checked, None
         if checked and time.monotonic() < checked[1] + _PATIENCE_SECONDS:
             await self._reset(node, checked[0], "ForceOff", needless_in={"Off", "PoweringOff"})
-            self._asked_at = time.monotonic()
             return Progress.PENDING
         system = await self.read(node)
         if system.power_state == "Off":
             return Progress.OFF
-        if time.monotonic() < self._asked_at + _PATIENCE_SECONDS:
+        if self._is_under_way("ForceOff"):
             return Progress.PENDING
         self._checked = system, time.monotonic()
         return Progress.CHECKED
 
-    async def power_on(self, node: Node) -> None:
+    async def power_on(self, node: Node) -> bool:
+        """Whether it was read to be on. If not, its BMC has taken the request."""
         on = {"On", "PoweringOn"}
-        if (system := await self.read(node)).power_state not in on:
+        if (system := await self.read(node)).power_state in on:
+            return True
+        if not self._is_under_way("On"):
             await self._reset(node, system, "On", needless_in=on)
+        return False
+
+    def _is_under_way(self, how: str) -> bool:
+        """Raises once for a request that has had its time. The next step sends it again."""
+        if how not in self._asked_at:
+            return False
+        if time.monotonic() < self._asked_at[how] + _PATIENCE_SECONDS:
+            return True
+        del self._asked_at[how]
+        raise OutboundError(f"its BMC took the request {how}, but has not carried it out")
 
     async def _reset(self, node: Node, system: System, how: str, *, needless_in: set[str]) -> None:
         answer = await self._send("POST", system.reset, {"ResetType": how})
         # That is how some BMCs say that there is nothing to do.
-        if answer.status in {400, 409} and (await self.read(node)).power_state in needless_in:
-            return
-        _expect_success(answer, f" to {how}")
+        if not (answer.status in {400, 409} and (await self.read(node)).power_state in needless_in):
+            _expect_success(answer, f" to {how}")
+        self._asked_at[how] = time.monotonic()
 
     async def _get(self, url: URL) -> tuple[URL, _Document]:
         answer = await self._send("GET", url)

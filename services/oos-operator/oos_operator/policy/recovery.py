@@ -25,9 +25,10 @@ _BETWEEN_POWER_ONS = timedelta(days=1)
 
 
 def decide_recovery(node: Node, situation: Situation, now: datetime, settings: Settings) -> Verdict:
-    if situation.powered_on:
-        return NotePowerOn("its pods and volumes have left")
+    # First, so that a note which admission refuses can't strand the taint.
     verdict = _decide_release(node, situation, now, settings)
+    if isinstance(verdict, Wait) and situation.powered_on:
+        return NotePowerOn("its pods and volumes have left")
     if isinstance(verdict, Wait) and _may_power_on(node, situation, settings):
         return _decide_power_on(node, situation, verdict, now)
     return verdict

@@ -30,4 +30,4 @@ class Situation:
     has_bmc: bool = False
     fenced: bool = False
     powered_on: bool = False
-    """Its BMC has taken our request to switch it on, or has it on already."""
+    """We set out to switch it on, and its BMC or its kubelet shows that it is."""
