@@ -22,7 +22,9 @@ async def run(flags: Namespace) -> None:
         if changed := refresh.approved != cycle.id:
             # It names the cycle, so it can't approve another that has begun since we looked.
             body = {"metadata": {"annotations": {APPROVAL_ANNOTATION: cycle.id}}}
-            await installation.client.patch(REFRESHES, refresh.name, body)
+            stored = await installation.client.patch(REFRESHES, refresh.name, body)
+            if stored.approved != cycle.id:
+                raise NodekeeperError(f"{whose}: admission undid {APPROVAL_ANNOTATION}")
     if flags.output == "json":
         canaries = [each.name for each in cycle.canaries if each.refreshed]
         answer = {"name": refresh.name, "cycle": cycle.id, "canaries": canaries, "changed": changed}

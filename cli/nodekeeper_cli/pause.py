@@ -10,7 +10,7 @@ from nodekeeper_cli.history import record, who_am_i
 from nodekeeper_cli.installation import Controllers, Installation, open_installation
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import format_time
-from nodekeeper_common.errors import ConflictError, NotFoundError
+from nodekeeper_common.errors import ConflictError, NodekeeperError, NotFoundError
 from nodekeeper_common.on_call.pause import NAME, PAUSES, Pause
 
 
@@ -83,6 +83,11 @@ async def run_resume(flags: Namespace) -> None:
                 await client.delete(PAUSES, NAME, namespace=namespace)
             except NotFoundError:
                 continue
+        if left := await pause_in_force(installation, controllers):
+            where = f"ConfigMap {left.namespace}/{NAME}"
+            raise NodekeeperError(
+                f"it is still paused: see what keeps {where}, such as a finalizer"
+            )
         if paused:
             what = f"resumed by {await who_am_i(client)}"
             await record(installation, controllers, None, "ResumeRequested", what)

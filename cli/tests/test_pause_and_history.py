@@ -135,6 +135,19 @@ async def test_a_plain_config_map_stops_fences_and_taints_but_no_recovery(sandbo
     ]
 
 
+async def test_a_pause_that_outlasts_its_deletion_is_not_called_resumed(sandbox, nodekeeper):
+    async def keep(*finalizers):
+        body = {"metadata": {"finalizers": finalizers}}
+        await sandbox.client.patch(resources.CONFIG_MAPS, "nodekeeper-pause", body, namespace=where)
+
+    where = (await nodekeeper.json("pause", "--reason", "fire"))["pause"]["namespace"]
+    await keep("example.com/keep")
+    try:
+        assert "still paused" in (await nodekeeper("resume", status=1)).stderr
+    finally:
+        await keep()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -15,6 +15,7 @@ from node_refresh_builders import (
 from nodekeeper_common.api import resources
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.proxy import Rewrite
 from nodekeeper_sandbox.waiting import eventually
 from tests.forks import move_clock
 
@@ -76,6 +77,12 @@ async def test_the_rest_wait_for_the_canary_to_stay_well_and_for_approval(sandbo
     move_clock(replica, seconds=600)
     await until_status(sandbox, "WaitingCooldown", "nodekeeper approve workers")
     assert cordons(first, replica) == ["a"]
+
+    admin, proxy = nodekeeper.env, await sandbox.proxy()
+    proxy.inject(Rewrite(lambda _: {}), method="PATCH")
+    nodekeeper.env = {"KUBECONFIG": str(await sandbox.kubeconfig("node-refresh", proxy))}
+    assert "admission undid" in (await nodekeeper("approve", "workers", status=1)).stderr
+    nodekeeper.env = admin
 
     cycle = (await status_of(sandbox))["cycle"]["id"]
     approved = await nodekeeper.json("approve", "workers")
