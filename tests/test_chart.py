@@ -193,6 +193,13 @@ async def test_a_plain_template_has_no_hooks_and_its_crds_are_kept_or_left_out()
     assert len(await render({"crds": {"enabled": False}})) == len(manifests) - 2
 
 
+async def test_neither_helm_nor_argo_deletes_the_namespace_of_a_running_patch():
+    manifests = await render({"node-refresh": {"actions": {"job": {"enabled": True}}}})
+    (kept,) = (it["metadata"]["annotations"] for it in manifests if it["kind"] == "Namespace")
+    assert kept["helm.sh/resource-policy"] == "keep"
+    assert kept["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
+
+
 async def test_the_cleanup_hooks_have_the_permissions_that_cleanup_needs(sandbox):
     held = ("taint-preserver", "node-refresh", "myapp-operator")
     for name in ("a", "b"):

@@ -149,19 +149,32 @@ async def test_children_without_an_owner_are_taken_back_and_no_pod_rolls(sandbox
 
 
 async def test_the_status_names_a_missing_secret_and_a_misaimed_autoscaler(sandbox, operator):
-    held = sandbox.kubelets.decree(Fate.IGNORED)
-    await sandbox.apply(objects.my_app("shop", files=[{"path": "/etc/keys", "secret": "keys"}]))
-    (pod,) = await eventually(lambda: sandbox.kubelets.find(app="shop"))
-    event = {
-        "metadata": {"name": "mount"},
-        "involvedObject": {"kind": "Pod", "namespace": "default", "name": pod.name, "uid": pod.uid},
-        "reason": "FailedMount",
-        "message": 'MountVolume.SetUp failed for volume "x" : secret "keys" not found',
-    }
-    await sandbox.client.create(EVENTS, event, namespace="default")
-    app = await reports(sandbox, "shop", "FailedMount", "Pending")
-    assert 'secret "keys" not found' in condition(app)["message"]
-    held.lift()
+    async def is_told(fate, reason, message):
+        """The kubelet says this only in an Event."""
+
+        def says_it(app):
+            move_clock(operator, minutes=1)
+            return message in condition(app)["message"]
+
+        held = sandbox.kubelets.decree(fate)
+        await sandbox.apply(objects.my_app("shop", files=files, imagePullSecrets=["registry"]))
+        (pod,) = await eventually(lambda: sandbox.kubelets.find(app="shop"))
+        about = {"kind": "Pod", "namespace": "default", "name": pod.name, "uid": pod.uid}
+        event = {"metadata": {"name": reason.lower()}, "involvedObject": about}
+        event |= {"reason": reason, "message": message}
+        await sandbox.client.create(EVENTS, event, namespace="default")
+        await reports(sandbox, "shop", reason if fate is Fate.IGNORED else fate.value, "Pending")
+        await until(sandbox, objects.my_app("shop"), says_it)
+        return held
+
+    files = [{"path": "/etc/keys", "secret": "keys"}]
+    mount = 'MountVolume.SetUp failed for volume "x" : secret "keys" not found'
+    pull = "Unable to retrieve some image pull secrets (registry); attempting to pull the image"
+    for held in (
+        await is_told(Fate.IGNORED, "FailedMount", mount),
+        await is_told(Fate.PULL_ERROR, "FailedToRetrieveImagePullSecret", pull),
+    ):
+        held.lift()
     await reports(sandbox, "shop", "RolledOut")
 
     autoscaler = yaml.safe_load((EXAMPLES / "autoscaler.yaml").read_text())

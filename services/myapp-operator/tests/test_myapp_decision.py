@@ -263,3 +263,19 @@ def test_the_kubelets_retries_do_not_change_what_is_said_of_a_pod():
     assert backing_off == pod({"state": killed, "restartCount": 3})
     assert "(OOMKilled, exit code 137)" in backing_off.trouble
     assert "no such Secret" in pod(waiting("CreateContainerConfigError", "no such Secret")).trouble
+
+
+@pytest.mark.parametrize(
+    ("complaint", "hinted"),
+    [
+        ("container has runAsNonRoot and image will run as root (pod: web-1)", True),
+        ("container has runAsNonRoot and image has non-numeric user (www), cannot verify", True),
+        ('secret "db" not found', False),
+        ('configmap "settings" not found', False),
+    ],
+)
+def test_the_status_says_what_keeps_a_container_from_being_made(complaint, hinted):
+    stuck = pod(waiting("CreateContainerConfigError", complaint))
+    message = status_of(ready=0, pods=[stuck]).condition("Ready").message
+    assert complaint in message
+    assert ("spec.security.runAsUser" in message) == hinted
