@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from node_refresh import checks
+from node_refresh.checks.daemons import DaemonSet
 from node_refresh.checks.holds import NodeHold, Wait
 from node_refresh.checks.probes import Reading
 from node_refresh.checks.reader import Reader
@@ -129,7 +130,7 @@ class Gathered(Reader):
         return Room(lost, {"big"})
 
     async def find(self, resource, name, namespace):
-        return Provisions()
+        return DaemonSet(Provisions())
 
     async def may(self, permission):
         return self._allowed

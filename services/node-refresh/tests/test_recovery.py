@@ -1,6 +1,7 @@
 """What is awaited after an action: the Job's pod, DaemonSets, and controllers of every kind."""
 
 import re
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -46,7 +47,7 @@ def test_a_daemon_counts_only_with_a_ready_pod_that_is_not_left_over():
     before = daemons.ready_among([old, surged, a_pod("web", ready=True)])
 
     def missing(*pods, earlier=before, problem=""):
-        expected = dict.fromkeys(before, Provisions(problem=problem))
+        expected = dict.fromkeys(before, daemons.DaemonSet(Provisions(problem=problem)))
         facts = daemons.Facts(daemons.ready_among(pods), expected, a_node("a"))
         return list(daemons.missing(facts, earlier))
 
@@ -55,6 +56,18 @@ def test_a_daemon_counts_only_with_a_ready_pod_that_is_not_left_over():
     assert "annotation corrected (why)" in missing(new, problem="why")[0]
     for pods in ([], [replace(new, ready=False)], [replace(new, terminating=True)]):
         assert missing(*pods) == ["DaemonSet default/agent to be ready"]
+
+
+def test_a_daemon_that_has_started_anew_must_stay_ready_by_a_clock_that_cannot_stall_it():
+    def wait(ready_in, run="new", least=0):
+        since = NOW + timedelta(seconds=ready_in)
+        pod = a_pod("agent", "DaemonSet", ready=True, run=run, ready_changed=since)
+        facts = daemons.Facts({}, {pod.key: daemons.DaemonSet(Provisions(), least)}, a_node("a"))
+        found = daemons.unsteady(facts, [pod], {pod.key: "old"}, NOW)
+        return sum((until - NOW).seconds for _, until in found)
+
+    assert (wait(0), wait(-5), wait(0, run="old"), wait(-20, least=60)) == (5, 0, 0, 40)
+    assert (wait(5), wait(3600)) == (10, 0)
 
 
 def test_a_job_says_whose_it_is_and_knows_its_node():
@@ -83,7 +96,9 @@ async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_
     kubelets.decree(Fate.READY)  # A Job runs until its reboot.
     kubelets.decree(Fate.UNREADY, lambda pod: "never-" in pod.name)
     for name in ("storage", "retired", "never"):
-        await sandbox.apply(objects.daemon_set(name))
+        daemon_set = objects.daemon_set(name)
+        daemon_set["spec"]["minReadySeconds"] = 120
+        await sandbox.apply(daemon_set)
     await eventually(lambda: sum(pod.ready for pod in kubelets.find()) == 6)
     replica = await start(sandbox)
     await apply_refresh(sandbox, action=REBOOT)
@@ -109,6 +124,8 @@ async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_
     (explanation,) = await explain(await look_at(sandbox), SETTINGS, "a")
     assert (explanation.state, explanation.held_by) == ("acting", waiting)
     silent.lift()
+    await until_status(sandbox, "ProcessingNode", "DaemonSet default/storage to stay ready")
+    move_clock(replica, seconds=120)
     await a.until(refreshed)
 
     await eventually(lambda: kubelets.find(node="b", app="patch"))
@@ -143,6 +160,7 @@ async def test_a_node_that_is_back_with_seven_of_eight_gpus_stops_the_rollout(sa
     await apply_refresh(sandbox, action=REBOOT)
 
     await eventually(lambda: sandbox.kubelets.find(node="a", app="patch"))
+    move_clock(replica, seconds=10)
     await a.reboot()
     await a.until(refreshed)
 

@@ -189,6 +189,14 @@ def test_a_cycle_that_lost_all_of_its_nodes_is_no_success():
     assert isinstance(verdict(running(cycle=replace(CYCLE, deleted=3)), newcomers), Finish)
 
 
+def test_a_cycle_that_passed_over_all_of_its_nodes_is_no_success():
+    cordoned = [a_node(name, cordoned=True) for name in "ab"]
+    wait = verdict(running(), cordoned)
+    assert (wait.reason, wait.degraded) == ("NodePassedOver", True)
+    assert isinstance(verdict(running(), cordoned, at=wait.until), Begin)
+    assert isinstance(verdict(running(), [*cordoned, done(a_node("c"))]), Finish)
+
+
 def test_karpenters_nodes_need_no_room_unless_it_is_asked_for():
     def rule(labels, **drain):
         return room.rule_for(Request.of(running(drain=drain), labelled("a", labels)))
@@ -263,7 +271,7 @@ def after_canary(**rules):
 
 def soak(refresh, pods, later, nodes=THREE):
     """Only the DaemonSets of these pods exist."""
-    existing = {pod.key: Provisions() for pod in pods if pod.name == "storage"}
+    existing = {pod.key: daemons.DaemonSet(Provisions()) for pod in pods if pod.name == "storage"}
     seen = canary.Seen(pods, daemons.Facts(daemons.ready_among(pods), existing, THREE[0]))
     view = view_of(nodes, refresh, at=NOW + later)
     holds = (*canary.check(refresh, view), *canary.judge(refresh, {"a": seen}, view))

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from node_refresh.checks import daemons
-from node_refresh.checks.holds import Wait
+from node_refresh.checks.holds import NodeHold, Wait
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.resources.pods import Pod
 from node_refresh.resources.refresh import CanaryNode, Phase, Refresh
+from node_refresh.resources.request import Request
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing, with_reasons
@@ -49,13 +50,7 @@ def is_soaking(refresh: Refresh) -> bool:
 
 
 def check(refresh: Refresh, view: View) -> Iterator[Wait]:
-    failed = {}
-    for canary in (each for each in refreshed(refresh) if not each.deleted):
-        if not (node := _node_of(canary, view)):
-            failed[canary.name] = "gone"
-        elif not node.ready:
-            failed[canary.name] = "not Ready"
-    if failed:
+    if failed := _down(refresh, view):
         yield _stop(failed, None)
     elif wants_more(refresh) and refresh.status.nodes:
         yield Wait("CanaryInProgress", "canaries go one at a time", phase=Phase.PROCESSING)
@@ -73,8 +68,7 @@ async def gather(refresh: Refresh, view: View, reader: Reader) -> Facts:
 
 def judge(refresh: Refresh, facts: Facts, view: View) -> Iterator[Wait]:
     rules, cycle, canaries = refresh.spec.canary, refresh.cycle, refreshed(refresh)
-    missing = {name: listing(daemons.missing(it.daemon_sets, {})) for name, it in facts.items()}
-    if failed := {name: f"waiting for {what}" for name, what in missing.items() if what}:
+    if failed := _lacking(facts):
         yield _stop(failed, view.now + _RECHECK)
     elif rules and cycle and is_soaking(refresh):
         since = max(_well_since(each, facts.get(each.name), view) for each in canaries)
@@ -95,6 +89,31 @@ def judge(refresh: Refresh, facts: Facts, view: View) -> Iterator[Wait]:
                 phase=Phase.COOLDOWN,
                 spells_out=True,
             )
+
+
+async def gather_for_action(request: Request, view: View, reader: Reader) -> Mapping[str, str]:
+    """Those that are unwell. A drain can be long, and they were last asked before it."""
+    if not (refresh := view.pools.refreshes.get(request.by)):
+        return {}
+    return _lacking(await gather(refresh, view, reader)) | _down(refresh, view)
+
+
+def judge_action(request: Request, unwell: Mapping[str, str], view: View) -> Iterator[NodeHold]:
+    if others := {name: why for name, why in unwell.items() if name != request.node.name}:
+        stop = _stop(others, view.now + _RECHECK)
+        yield NodeHold(stop.reason, stop.message, stop.way_out, stop.until)
+
+
+def _down(refresh: Refresh, view: View) -> dict[str, str]:
+    nodes = {each.name: _node_of(each, view) for each in refreshed(refresh) if not each.deleted}
+    return {
+        name: "not Ready" if it else "gone" for name, it in nodes.items() if not (it and it.ready)
+    }
+
+
+def _lacking(facts: Facts) -> dict[str, str]:
+    missing = {name: listing(daemons.missing(it.daemon_sets, {})) for name, it in facts.items()}
+    return {name: f"waiting for {what}" for name, what in missing.items() if what}
 
 
 def _stop(failed: Mapping[str, str], until: datetime | None) -> Wait:

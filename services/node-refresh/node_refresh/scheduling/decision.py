@@ -192,7 +192,9 @@ def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) ->
     spec, now = refresh.spec, view.now
     left, waiting = found.reasons(Standing.BLOCKED), found.reasons(Standing.WAITING)
     if not (found.queue or left or waiting):
-        return Finish(found.summary)
+        if found.done or spec.when:
+            return Finish(found.summary)
+        waiting = found.reasons(Standing.PASSED_OVER)  # To have refreshed nothing is no success.
     # One node that never gives way must not end the refreshing of all the others.
     renewal = spec.next_open(max(next_due(refresh, now).at, now))
     if renewal <= now and not spec.suspend:

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from node_refresh.actions.verdicts import CarryOut, Release, Verdict, Watch, awaiting
-from node_refresh.checks import daemons, detachment, freshness, health, local_volumes
+from node_refresh.checks import canary, daemons, detachment, freshness, health, local_volumes
 from node_refresh.checks.check import NodeCheck, ReadingCheck, assess
 from node_refresh.checks.holds import Standing
 from node_refresh.checks.reader import Reader
@@ -32,31 +32,41 @@ class Acted:
     node: Node
     progress: Progress
     pods: Sequence[Pod]
+    now: datetime
 
 
-async def _job_pod_has_ended(acted: Acted, reader: Reader) -> AsyncIterator[str]:
+Awaited = tuple[str, datetime | None]
+"""What is still to come, and when, if that is only a matter of time."""
+
+
+async def _job_pod_has_ended(acted: Acted, reader: Reader) -> AsyncIterator[Awaited]:
     job = acted.progress.job
     for pod in acted.pods:
         if job and pod.owner and pod.owner.uid == job.uid and not pod.finished:
-            yield f"the Job's pod {pod.key} to end"
+            yield f"the Job's pod {pod.key} to end", None
 
 
-async def _daemons_are_back(acted: Acted, reader: Reader) -> AsyncIterator[str]:
+async def _daemons_are_back(acted: Acted, reader: Reader) -> AsyncIterator[Awaited]:
     node, before = acted.node, acted.progress.daemons
     facts = await daemons.gather(reader.client, node, acted.pods, before)
     rebooted = node.boot_id != acted.progress.daemons_boot
     for each in daemons.missing(facts, before if rebooted else {}):
-        yield each
+        yield each, None
+    # Being ready at the deadline is enough.
+    if acted.progress.deadline and acted.now < acted.progress.deadline:
+        for key, until in daemons.unsteady(facts, acted.pods, before, acted.now):
+            yield f"DaemonSet {key} to stay ready", until
 
 
 BEFORE_ACTION: Sequence[NodeCheck] = (
     ReadingCheck(local_volumes.gather, local_volumes.judge),
     ReadingCheck(detachment.gather, detachment.judge),
+    ReadingCheck(canary.gather_for_action, canary.judge_action),
     ReadingCheck(health.gather_for_action, health.judge_action),
 )
 """Asked of a drained node. A hold that blocks undoes the drain; any other, at its timeout."""
 
-BEFORE_RELEASE: Sequence[Callable[[Acted, Reader], AsyncIterator[str]]] = (
+BEFORE_RELEASE: Sequence[Callable[[Acted, Reader], AsyncIterator[Awaited]]] = (
     _job_pod_has_ended,
     _daemons_are_back,
 )
@@ -90,18 +100,17 @@ async def assess_action(node: Node, progress: Progress, view: View, reader: Read
         ):
             return Watch(came_back(came), earliest(progress.deadline, progress.start_by))
     elif isinstance(verdict, Release) and verdict.result is Result.SUCCESS:
-        acted = Acted(
-            node, progress, await client.list(PODS, fields=on_node(node.name), complete=True)
-        )
-        return await _hold_release(acted, view, reader) or verdict
+        pods = await client.list(PODS, fields=on_node(node.name), complete=True)
+        return await _hold_release(Acted(node, progress, pods, view.now), reader) or verdict
     return verdict
 
 
-async def _hold_release(acted: Acted, view: View, reader: Reader) -> Verdict | None:
+async def _hold_release(acted: Acted, reader: Reader) -> Verdict | None:
     lacking = [each for check in BEFORE_RELEASE async for each in check(acted, reader)]
     if not lacking:
         return None
-    verdict = awaiting(listing(lacking), acted.progress, view.now)
+    verdict = awaiting(listing(what for what, _ in lacking), acted.progress, acted.now)
     if isinstance(verdict, Watch):
-        return Watch(verdict.reason, earliest(verdict.until, view.now + _RECHECK))
+        moments = (until for _, until in lacking)
+        return Watch(verdict.reason, earliest(verdict.until, acted.now + _RECHECK, *moments))
     return verdict
