@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from node_refresh.resources.notices import take_down
 from node_refresh.resources.progress import (
     Result,
     claimant_of,
@@ -10,6 +9,7 @@ from node_refresh.resources.progress import (
     outcomes_of,
     progress_of,
     release,
+    without_traces,
 )
 from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES, Step
 from node_refresh.settings import Settings
@@ -34,7 +34,7 @@ async def _release_nodes(cleanup: Cleanup) -> None:
         if not (node and has_traces(node)):
             return
         if not (progress := progress_of(node)):
-            write = partial(write_node, nodes, node, take_down(node))
+            write = partial(write_node, nodes, node, without_traces(node))
             await cleanup.change("remove", write, what="notices", node=name)
             return
         claimant = claimant_of(node) or ""

@@ -30,6 +30,7 @@ from nodekeeper_common.on_call import pause
 from nodekeeper_common.on_call.pause import Pause, pause_among
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.ration import Pace
 from nodekeeper_common.runtime.watches import Watches
 
 _ATTEMPTS = 5
@@ -62,6 +63,7 @@ class Leader:
         self.own_pod = OwnPod(self.client, self.settings)
         self.probes = Probes(self.settings, self.clock)
         self.eviction_slots = asyncio.Semaphore(WORKERS)
+        self.eviction_retries = Pace()
         self.storing = asyncio.Lock()
         self.claiming = asyncio.Lock()
         self._amending = asyncio.Lock()

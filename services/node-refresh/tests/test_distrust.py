@@ -1,6 +1,7 @@
 """Wrong clocks, stale views, undone writes and edits by hand."""
 
 import json
+import time
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -102,10 +103,10 @@ def test_times_that_can_be_true_are_left_as_they_are():
     assert corrected(refresh, NOW) == refresh
 
 
-@pytest.mark.parametrize("time", [ABSURD, "0000-01-01T00:00:00Z"])
-def test_a_pod_is_read_whatever_its_nodes_clock_says(time):
-    ready = {"type": "Ready", "status": "True", "lastTransitionTime": time}
-    pod = {"metadata": {"name": "a"}, "status": {"startTime": time, "conditions": [ready]}}
+@pytest.mark.parametrize("date", [ABSURD, "0000-01-01T00:00:00Z"])
+def test_a_pod_is_read_whatever_its_nodes_clock_says(date):
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": date}
+    pod = {"metadata": {"name": "a"}, "status": {"startTime": date, "conditions": [ready]}}
     assert PODS.decode(msgspec.json.encode(pod)).ready
 
 
@@ -225,9 +226,41 @@ async def test_a_mark_set_by_hand_lifts_no_cordon_and_status_sees_an_uncordon(sa
 
     assert (await admins.get()).cordoned
     await admins.edit(by_hand)
+    await a.edit(NodeChange(annotations={MARK: None}))
     assert (await sandbox.run("node-refresh", "cleanup")).returncode == 0
     node = await admins.get()
     assert (node.cordoned, claimant_of(node)) == (True, None)
+    # Left there, it would make the next mark that is set by hand pass for ours.
+    assert PROGRESS_ANNOTATION not in (await a.get()).annotations
+
+
+async def test_nothing_is_evicted_on_the_word_of_a_watch_that_is_down(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    await hold_drain(sandbox, a)
+    replica = await start(sandbox)
+    await apply_refresh(sandbox, nodeCooldownSeconds=600)
+    await until_status(sandbox, "ProcessingNode", "budget guarded")
+    await eventually(lambda: [it for it in replica.proxy.requests if "Name%3Da&" in it.path][2:])
+
+    blind = replica.proxy.inject(Fail(), method="WATCH", path="/pods")
+    replica.proxy.close_watches("/pods")
+    await eventually(lambda: blind.hits)
+    (pod,) = sandbox.kubelets.find(app="guarded")
+    await sandbox.kubectl("annotate", "pod", pod.name, "nodekeeper.io/do-not-disrupt=true")
+    move_clock(replica, seconds=10)
+    await sandbox.event("a", "NodeBlocked", "do-not-disrupt", within=10)
+
+
+async def test_refused_evictions_share_one_rate(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    await run_on(sandbox, a, objects.deployment("web", 20))
+    replica = await start(sandbox)
+    refusal = replica.proxy.inject(Fail(429), path="/eviction")
+    await apply_refresh(sandbox)
+    await eventually(lambda: refusal.hits)
+    began = time.monotonic()
+    await eventually(lambda: refusal.hits >= 40)
+    assert time.monotonic() - began > 1.2
 
 
 def undoing(replica, path, *keys, value):
@@ -275,6 +308,23 @@ async def test_no_write_that_admission_undoes_passes_for_done(sandbox):
 
     await until_status(sandbox, "Failed", "2 of 4")
     assert refreshed(await c.get())
+
+
+async def test_a_job_that_admission_takes_off_its_node_is_never_started(sandbox):
+    def unbind(job):
+        del job["spec"]["template"]["spec"]["nodeName"]
+        return job
+
+    await sandbox.install(ALL_SWITCHES)
+    await sandbox.namespace(JOBS)
+    a, _ = await add_nodes(sandbox, "a", "b")
+    replica = await start(sandbox)
+    admission = replica.proxy.inject(Rewrite(unbind), method="POST", path="/jobs")
+    await apply_refresh(sandbox, action=JOB, nodeCooldownSeconds=600)
+    await sandbox.event("a", "WriteUndone", "the nodeName of Job")
+    assert not [each for each in replica.proxy.writes("/jobs/") if each.method == "PATCH"]
+    admission.lift()
+    await a.until(refreshed)
 
 
 async def test_a_restart_that_is_undone_or_reverted_ends_in_an_eviction(sandbox):

@@ -44,3 +44,16 @@ class Ration:
         if self._waiting:
             pause = max((1 - self._tokens) / _PER_SECOND, 0.001)
             self._timer = self._loop.call_later(pause, self._serve)
+
+
+class Pace:
+    """The same rate, for retries that keep their own timers."""
+
+    def __init__(self) -> None:
+        self._booked_until = 0.0
+
+    def book(self) -> float:
+        """How many seconds one more retry must wait at least."""
+        now = asyncio.get_running_loop().time()
+        self._booked_until = max(self._booked_until, now) + 1 / _PER_SECOND
+        return self._booked_until - now

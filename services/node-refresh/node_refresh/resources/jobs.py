@@ -26,6 +26,7 @@ class Job(ApiObject, frozen=True, kw_only=True):
     started: bool = False
     """Ours to say, since resuming a Job that a person has suspended would run it again."""
     suspended: bool = False
+    node: str = ""
     deleting: bool = False
     complete: bool = False
     failure: str | None = None
@@ -103,9 +104,13 @@ async def prepare(client: Client, namespace: str, progress: Progress, request: R
     stored = await client.get(resources.POD_TEMPLATES, name, namespace=namespace)
     try:
         body = manifest(stored["template"], progress, request)
-        return await client.create(JOBS, body, namespace=namespace)
+        job = await client.create(JOBS, body, namespace=namespace)
     except ConflictError:
-        return await client.get(JOBS, job_name(request.node, progress), namespace=namespace)
+        job = await client.get(JOBS, job_name(request.node, progress), namespace=namespace)
+    if job.node != request.node.name:  # It would patch or reboot a node that is not drained.
+        await stop(client, job.ref)
+        raise UndoneError(f"admission undid the nodeName of Job {job.ref}")
+    return job
 
 
 async def start(client: Client, job: JobRef) -> None:
@@ -142,8 +147,17 @@ class _Status(Wire):
     conditions: tuple[_Condition, ...] = ()
 
 
+class _PodSpec(Wire):
+    node_name: str = ""
+
+
+class _Template(Wire):
+    spec: _PodSpec = _PodSpec()
+
+
 class _Spec(Wire):
     suspend: bool = False
+    template: _Template = _Template()
 
 
 class _Job(Wire):
@@ -158,6 +172,7 @@ def _from_wire(job: _Job) -> Job:
         **job.metadata.identity(),
         started=_STARTED_ANNOTATION in job.metadata.annotations or not job.spec.suspend,
         suspended=job.spec.suspend,
+        node=job.spec.template.spec.node_name,
         deleting=job.metadata.deletion_timestamp is not None,
         complete="Complete" in met,
         failure=(met["Failed"] or "no reason given") if "Failed" in met else None,

@@ -14,11 +14,10 @@ from node_refresh.resources.refresh import Step
 from node_refresh.resources.spec import ActionRules, ActionType
 from nodekeeper_common.api.objects import Wire
 from nodekeeper_common.clock import format_time, parse_time
-from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
+from nodekeeper_common.nodes.marks import PROGRESS_ANNOTATION, REFRESHING_ANNOTATION
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.writes import NodeChange
 
-PROGRESS_ANNOTATION = "nodekeeper.io/refresh-progress"
 OUTCOMES_ANNOTATION = "nodekeeper.io/refresh-outcomes"
 LAST_REFRESHED_ANNOTATION = "nodekeeper.io/last-refreshed"
 
@@ -124,7 +123,14 @@ def claimant_of(node: Node) -> str | None:
 
 def has_traces(node: Node) -> bool:
     """Whether anything of a turn is on the node."""
-    return claimant_of(node) is not None or notices.DISPLACED_ANNOTATION in node.annotations
+    keys = (REFRESHING_ANNOTATION, PROGRESS_ANNOTATION, notices.DISPLACED_ANNOTATION)
+    return any(key in node.annotations for key in keys)
+
+
+def without_traces(node: Node) -> NodeChange:
+    """For a mark that was removed by hand. Its progress would make the next one pass for ours."""
+    stale = NodeChange(annotations={PROGRESS_ANNOTATION: None})
+    return notices.together(notices.take_down(node), stale)
 
 
 def progress_of(node: Node) -> Progress | None:

@@ -14,7 +14,7 @@ from node_refresh.turn import treatment
 from node_refresh.turn.clearance import assess_action
 from node_refresh.turn.cure import put_off
 from node_refresh.turn.turn import Turn
-from nodekeeper_common.errors import ConflictError, UndoneError
+from nodekeeper_common.errors import ConflictError
 
 
 async def act(turn: Turn) -> datetime | None:
@@ -68,8 +68,5 @@ async def _carry_out(turn: Turn) -> None:
     await leader.read_pause()
     if (view := leader.view()).brake(turn.by) or view.stale:
         raise ConflictError(f"the action on {node.name} was held meanwhile")
-    try:
+    with turn.warning_if_undone():
         await ACTIONS[progress.action].carry_out(leader.client, node, progress)
-    except UndoneError as cause:
-        turn.announce("WriteUndone", str(cause), warning=True)
-        raise

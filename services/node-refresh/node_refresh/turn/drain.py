@@ -129,7 +129,8 @@ class Drain:
             result = "gone" if gone else "refused" if refused else "error"
             move.failures += 1
             move.state = str(cause)[:_LONGEST_REFUSAL]
-            pause = max(backoff(move.failures, first=0.5, longest=10), cause.retry_after)
+            at_least = max(cause.retry_after, leader.eviction_retries.book())
+            pause = max(backoff(move.failures, first=0.5, longest=10), at_least)
             move.retry_at = leader.clock() + timedelta(seconds=pause)
         else:
             result, move.state, move.retry_at, move.failures = "evicted", "terminating", None, 0

@@ -59,7 +59,8 @@ async def _begin_action(turn: Turn, request: Request, pods: list[Pod]) -> dateti
             await turn.release(Release(Result.BLOCKED, NO_STANDBY.message))
         return None
     action = ACTIONS[rules.type]
-    prepared = await action.prepare(leader.client, request, progress, leader.settings)
+    with turn.warning_if_undone():
+        prepared = await action.prepare(leader.client, request, progress, leader.settings)
     await leader.amend_claim(
         request.by, progress.claim, lambda claim: replace(claim, action=rules.type)
     )

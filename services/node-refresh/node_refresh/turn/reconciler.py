@@ -4,8 +4,13 @@ from datetime import datetime, timedelta
 
 from node_refresh.actions.verdicts import Release
 from node_refresh.leader import Leader
-from node_refresh.resources.notices import DISPLACED_ANNOTATION, take_down
-from node_refresh.resources.progress import Progress, Result, progress_of
+from node_refresh.resources.progress import (
+    Progress,
+    Result,
+    has_traces,
+    progress_of,
+    without_traces,
+)
 from node_refresh.resources.refresh import Step
 from node_refresh.turn.acting import act
 from node_refresh.turn.cure import minding_pause
@@ -33,8 +38,8 @@ class TurnReconciler:
         node = leader.nodes.get(name)
         if not node or not (stored := progress_of(node)):
             self._forget(name)
-            if node and DISPLACED_ANNOTATION in node.annotations:  # Its mark was removed by hand.
-                await write_node(leader.nodes, node, take_down(node))
+            if node and has_traces(node):
+                await write_node(leader.nodes, node, without_traces(node))
             return None
         progress = minding_pause(node, stored.corrected(leader.clock()), leader.view())
         turn = self._turn(node, progress)

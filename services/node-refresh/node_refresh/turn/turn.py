@@ -1,5 +1,7 @@
 """One node's turn: what it watches and waits for, and each write that takes it further."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -15,9 +17,10 @@ from node_refresh.resources.refresh import Step
 from node_refresh.turn.drain import Drain
 from nodekeeper_common.api.objects import ApiObject
 from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.errors import UndoneError
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.writes import write_node
-from nodekeeper_common.runtime.store import Store
+from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.text import listing
 
 R = TypeVar("R", bound=ApiObject)
@@ -38,7 +41,7 @@ class Turn:
         self.by = claimant_of(node) or ""
         self.drain = Drain(leader, node, progress)
         self._watched: set[object] = set()
-        self._pods = Store[Pod]()
+        self._pods: Informer[Pod] | None = None
 
     def follow(self, node: Node, progress: Progress) -> bool:
         """Take up the latest versions, unless they are those of another turn or step."""
@@ -48,7 +51,9 @@ class Turn:
         self.node, self.progress, self.by = node, progress, claimant_of(node) or ""
         return True
 
-    def watch(self, resource: Resource[R], fields: str, namespace: str | None = None) -> Store[R]:
+    def watch(
+        self, resource: Resource[R], fields: str, namespace: str | None = None
+    ) -> Informer[R]:
         name = self.node.name
         wake = partial(self.leader.wake_node, name)
         self._watched.add(waiter := ("node", name, resource.plural))
@@ -58,8 +63,8 @@ class Turn:
         self._pods = self.watch(PODS, on_node(self.node.name))
 
     def seen_pods(self) -> list[Pod]:
-        """As far as the watch has come."""
-        return list(self._pods)
+        """Empty while the watch is down or half loaded: it may lack a reason to evict nothing."""
+        return [] if self._pods is None or self._pods.problem else list(self._pods)
 
     async def read_pods(self) -> list[Pod]:
         """Only a successful list, never a cache, says that a pod is not there."""
@@ -73,6 +78,15 @@ class Turn:
 
     def announce(self, reason: str, message: str, *, warning: bool = False) -> None:
         self.leader.announce(self.by, self.node, reason, message, warning=warning)
+
+    @contextmanager
+    def warning_if_undone(self) -> Iterator[None]:
+        """For an action's writes, which pass no informer that would warn."""
+        try:
+            yield
+        except UndoneError as cause:
+            self.announce("WriteUndone", str(cause), warning=True)
+            raise
 
     async def advance(self, progress: Progress) -> None:
         await write_node(self.leader.nodes, self.node, advance(progress))
