@@ -179,6 +179,8 @@ async def test_a_fence_is_stored_before_it_is_sent_and_the_next_leader_finishes_
         await second.die(ago=LONG)
         replica = await start(sandbox, **env)
         await withheld(sandbox, second, "control-plane")
+        findings = await ask(checkup, sandbox, env["FENCE_REDFISH_FILE"], running=True)
+        assert [each.subject for each in findings] == ["node/cp-a", "node/cp-b"]
         machines["cp-b"].power = machines["cp-b"].after_force_off = "Off"
         await first.until(is_tainted)
         await until_withheld(replica, "control-plane", 1)

@@ -20,7 +20,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
             fix=each.way_out or "",
         )
         for each in await explain(cluster, settings)
-        if each.state == "withheld"
+        if each.state in {"withheld", "fencing"}
     ]
     findings += _check_bmcs(cluster, await bmc_problems(cluster, settings))
     if (stored := await stored_outages(cluster, settings)) and stored.problem:
