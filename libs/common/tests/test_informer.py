@@ -1,10 +1,11 @@
 import asyncio
 import tracemalloc
+from datetime import datetime
 
 import pytest
 
 from nodekeeper_common.api import paging, resources
-from nodekeeper_common.api.objects import ApiObject, Condition, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, ConfigMap, Wire
 from nodekeeper_common.errors import ConflictError, MissingSubresourceError, UnreadableError
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.informer import Informer
@@ -16,9 +17,8 @@ class Counter(ApiObject, frozen=True, kw_only=True):
     count: int
 
 
-class ConfigMap(Wire):
-    metadata: Metadata
-    data: dict[str, str] = {}
+class Condition(Wire):
+    last_transition_time: datetime
 
 
 class Conditions(Wire):

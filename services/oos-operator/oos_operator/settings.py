@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from nodekeeper_common.service import setting_types
 from nodekeeper_common.service.settings import NodeSettings, setting
 
 _LIMIT_PATTERN = r"[0-9]{1,9}|(100(\.0+)?|[0-9]{1,2}(\.[0-9]+)?) ?%"
-_URL_PATTERN = r"(?i:https?)://[^\s/?#@]+([/?][^\s#]*)?"
 
 
 @dataclass(frozen=True)
@@ -34,21 +32,10 @@ class Limit:
         return f"{float(self.amount):.10g}{'%' if self.percent else ''}"
 
 
-def http_url(text: str) -> str:
-    try:
-        url = urlsplit(text)
-        if re.fullmatch(_URL_PATTERN, text) and url.hostname and url.port != 0:
-            return text
-    except ValueError:
-        pass
-    raise ValueError("use a URL such as https://fence.example.com/off, without user or password")
-
-
 _LIMIT = setting_types.SettingType(
     Limit.parse,
     {**setting_types.text_schema(_LIMIT_PATTERN), "type": ["integer", "string"], "minimum": 0},
 )
-_URL = setting_types.SettingType(http_url, setting_types.text_schema(_URL_PATTERN))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +89,7 @@ class Settings(NodeSettings):
         "Switch a machine on again through its BMC once it has failed over, at most once a day.",
     )
     fence_url: str | None = setting(
-        setting_types.optional(_URL),
+        setting_types.optional(setting_types.URL),
         "",
         "An endpoint that powers off machines without a BMC. If set, the taint waits for it.",
         secret=True,

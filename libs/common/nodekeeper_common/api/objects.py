@@ -95,11 +95,17 @@ class Metadata(Wire):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
+class ConfigMap(Wire):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+
 class Condition(Wire):
     type: str = ""
     status: str = "Unknown"
     reason: str = ""
-    last_transition_time: datetime | None = None
+    # Text, because a node's clock can say anything, and year 0 would make the object unreadable.
+    last_transition_time: str | None = None
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:

@@ -80,6 +80,10 @@ class Node(Finalizable, frozen=True, kw_only=True):
         return self.ready_changed or self.created
 
     @property
+    def zone(self) -> str:
+        return self.labels.get("topology.kubernetes.io/zone", "")
+
+    @property
     def is_control_plane(self) -> bool:
         """Whether it runs the control plane, or a member of etcd."""
         return any(label in self.labels for label in _CONTROL_PLANE_LABELS)

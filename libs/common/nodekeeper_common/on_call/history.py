@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 from nodekeeper_common import log
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.api.objects import ConfigMap
 from nodekeeper_common.runtime.config_maps import apply_config_map
 
 KEPT_FOR = timedelta(days=30)
@@ -39,9 +39,7 @@ class Entry(Struct, frozen=True):
     message: str
 
 
-class _ConfigMap(Wire):
-    metadata: Metadata
-    data: dict[str, str] = {}
+class _ConfigMap(ConfigMap):
     binary_data: dict[str, bytes] = {}
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, ConfigMap
 from nodekeeper_common.api.permissions import Permission
 from nodekeeper_common.clock import format_time, parse_time
 from nodekeeper_common.holds import Hold
@@ -32,12 +32,7 @@ class Pause(ApiObject, frozen=True, kw_only=True):
         return Hold(REASON, message, "nodekeeper resume", self.until)
 
 
-class _ConfigMap(Wire):
-    metadata: Metadata
-    data: dict[str, str] = {}
-
-
-def _from_wire(stored: _ConfigMap) -> Pause:
+def _from_wire(stored: ConfigMap) -> Pause:
     data = stored.data
     return Pause(
         **stored.metadata.identity(),
@@ -48,7 +43,7 @@ def _from_wire(stored: _ConfigMap) -> Pause:
     )
 
 
-PAUSES = resources.CONFIG_MAPS.decoded(_ConfigMap, _from_wire)
+PAUSES = resources.CONFIG_MAPS.decoded(ConfigMap, _from_wire)
 
 
 def pause_among(pauses: Iterable[Pause], now: datetime) -> Hold | None:

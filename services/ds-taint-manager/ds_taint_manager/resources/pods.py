@@ -6,7 +6,7 @@ from sys import intern
 import msgspec
 
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import ApiObject, Wire
+from nodekeeper_common.api.objects import ApiObject, Condition, Wire
 from nodekeeper_common.clock import parse_time
 from nodekeeper_common.nodes.placement import Affinity
 
@@ -50,13 +50,6 @@ class _Spec(Wire):
     affinity: msgspec.Raw = msgspec.Raw(b"{}")  # Decoded only for the few unschedulable pods.
 
 
-class _Condition(Wire):
-    type: str = ""
-    status: str = ""
-    # Text, because a node's clock can say anything, and year 0 would make the pod unreadable.
-    last_transition_time: str | None = None
-
-
 class _Running(Wire):
     started_at: str | None = None
 
@@ -76,7 +69,7 @@ class _Container(Wire):
 
 class _Status(Wire):
     reason: str = ""
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[_Container, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 

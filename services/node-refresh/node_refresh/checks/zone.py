@@ -5,7 +5,6 @@ from functools import partial
 
 from node_refresh.checks.holds import NodeHold
 from node_refresh.checks.view import View
-from node_refresh.resources.pools import zone_of
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.request import Request
 
@@ -15,7 +14,7 @@ def check(request: Request, view: View) -> Iterator[NodeHold]:
     zoned = view.once("zoned", lambda: [it for it in view.pools.refreshes if it.spec.zone_by_zone])
     for refresh in (each for each in zoned if each.spec.matches(request.node)):
         zones = view.once(("zones", refresh.name), partial(_in_progress, refresh, view))
-        if others := zones - {zone_of(request.node)}:
+        if others := zones - {request.node.zone}:
             where = f"the zone {min(others)}" if min(others) else "no zone"
             message = f"NodeRefresh {refresh.name} goes zone by zone, and is busy in {where}"
             yield NodeHold("OtherZone", message, "wait for that zone")
@@ -26,4 +25,4 @@ def _in_progress(refresh: Refresh, view: View) -> set[str]:
     nodes = (view.pools.nodes.get(name) for name in view.claimants if name in pool)
     # The claim remembers the zone of a Node that was deleted, while its workloads recover.
     claims = (claim for claim in refresh.status.nodes if claim.name in view.claimants)
-    return {*map(zone_of, filter(None, nodes)), *(claim.zone for claim in claims if claim.zone)}
+    return {*(node.zone for node in nodes if node), *(claim.zone for claim in claims if claim.zone)}

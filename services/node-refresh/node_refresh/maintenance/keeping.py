@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from node_refresh.leader import Leader
 from node_refresh.resources.maintenance import Maintenance
-from node_refresh.resources.pools import zone_of
 from node_refresh.resources.progress import Progress, progress_of
 from node_refresh.resources.refresh import Claim, Cycle, Step
 from node_refresh.resources.request import Request
@@ -49,5 +48,5 @@ async def keep(leader: Leader, it: Maintenance, cycle: Cycle, node: Node) -> boo
 
 
 async def _claim(leader: Leader, it: Maintenance, node: Node, progress: Progress) -> None:
-    claim = Claim(node.name, node.uid, progress.claim, progress.step, zone=zone_of(node))
+    claim = Claim(node.name, node.uid, progress.claim, progress.step, zone=node.zone)
     await leader.write_maintenance(it, replace(it.status, nodes=(claim,)))

@@ -12,7 +12,7 @@ from node_refresh.resources.progress import JobRef, Progress
 from node_refresh.resources.request import Request
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, Condition, Json, Metadata, Wire
 from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError, UndoneError
 from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
 from nodekeeper_common.nodes.node import Node
@@ -137,14 +137,8 @@ async def discard_unstarted(client: Client, namespace: str, name: str) -> None:
             await client.delete(JOBS, name, namespace=namespace, uid=job.uid)
 
 
-class _Condition(Wire):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-
-
 class _Status(Wire):
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 class _PodSpec(Wire):

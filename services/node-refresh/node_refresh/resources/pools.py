@@ -195,9 +195,5 @@ def _oldest_first(maintenances: Iterable[Maintenance]) -> list[Maintenance]:
     )
 
 
-def zone_of(node: Node) -> str:
-    return node.labels.get("topology.kubernetes.io/zone", "")
-
-
 def _labels(spec: Spec) -> frozenset[tuple[str, str]]:
     return frozenset(spec.target_node_labels.items())

@@ -9,7 +9,7 @@ import msgspec
 from node_refresh.resources.spec import ActionRules
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, ConfigMap, Wire
 from nodekeeper_common.clock import format_micro_time, parse_time
 from nodekeeper_common.errors import ConflictError, UndoneError
 from nodekeeper_common.runtime.config_maps import apply_config_map
@@ -45,13 +45,8 @@ def _decode(text: str) -> Mapping[str, Run]:
         return {}  # The next run replaces it, so a bad edit costs one run at most.
 
 
-class _ConfigMap(Wire):
-    metadata: Metadata
-    data: dict[str, str] = {}
-
-
 RUNS = resources.CONFIG_MAPS.decoded(
-    _ConfigMap, lambda stored: Runs(**stored.metadata.identity(), by_node=stored.data)
+    ConfigMap, lambda stored: Runs(**stored.metadata.identity(), by_node=stored.data)
 )
 _NONE = Runs(name=NAME, uid="")
 

@@ -16,7 +16,6 @@ from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import Caution, NodeHold, blocked
 from node_refresh.leader import Leader
 from node_refresh.resources.maintenance import Maintenance
-from node_refresh.resources.pools import zone_of
 from node_refresh.resources.progress import Outcome, Progress, Result, progress_of, with_outcome
 from node_refresh.resources.refresh import REFRESHES, Claim, Cycle, Refresh, Step, write_status
 from node_refresh.resources.request import Request
@@ -47,7 +46,7 @@ class Claims:
         survey.
         """
         leader, node = self._leader, request.node
-        claim = Claim(node.name, node.uid, secrets.token_hex(6), Step.CORDONING, zone=zone_of(node))
+        claim = Claim(node.name, node.uid, secrets.token_hex(6), Step.CORDONING, zone=node.zone)
         if not await self._claim(refresh, found, request, claim, in_turn):
             return None
         progress = Progress(

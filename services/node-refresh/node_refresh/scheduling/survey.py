@@ -12,7 +12,6 @@ from node_refresh.checks import QUEUE_CHECKS, availability, pods, spare
 from node_refresh.checks.check import first_hold
 from node_refresh.checks.holds import NodeHold, Standing, blocked
 from node_refresh.checks.view import View
-from node_refresh.resources.pools import zone_of
 from node_refresh.resources.progress import Result, last_renewed, outcomes_of
 from node_refresh.resources.refresh import Cycle, Refresh
 from node_refresh.resources.request import Remedy, Request
@@ -207,7 +206,7 @@ def _place(
         not (remedy and remedy.sick),
         node.name == view.own_node and ACTIONS[spec.action.type].disrupts,
         node.uid in asked and asked[node.uid].timestamp(),
-        spec.zone_by_zone and zone_of(node),
+        spec.zone_by_zone and node.zone,
         last_renewed(node),
         node.name,
     )

@@ -7,7 +7,7 @@ import msgspec
 from nodekeeper_common import log
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, ConfigMap
 from nodekeeper_common.clock import Clock, parse_time
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator.control import config_maps
@@ -23,11 +23,6 @@ class StoredOutages(ApiObject, frozen=True, kw_only=True):
     """Why it can't be read."""
 
 
-class _ConfigMap(Wire):
-    metadata: Metadata
-    data: dict[str, str] = {}
-
-
 def parse(text: str) -> tuple[Outage, ...]:
     """Raises ValueError."""
     outages = msgspec.json.decode(text, type=tuple[Outage, ...])
@@ -37,7 +32,7 @@ def parse(text: str) -> tuple[Outage, ...]:
     return outages
 
 
-def _from_wire(config_map: _ConfigMap) -> StoredOutages:
+def _from_wire(config_map: ConfigMap) -> StoredOutages:
     identity = config_map.metadata.identity()
     try:
         return StoredOutages(**identity, outages=parse(config_map.data.get(KEY, "[]")))
@@ -45,7 +40,7 @@ def _from_wire(config_map: _ConfigMap) -> StoredOutages:
         return StoredOutages(**identity, problem=str(cause))
 
 
-STORED_OUTAGES = resources.CONFIG_MAPS.decoded(_ConfigMap, _from_wire)
+STORED_OUTAGES = resources.CONFIG_MAPS.decoded(ConfigMap, _from_wire)
 
 
 class OutageStore:

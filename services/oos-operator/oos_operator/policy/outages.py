@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodekeeper_common.nodes.node import Node
 from oos_operator.policy.spells import Spells
-from oos_operator.resources.out_of_service import is_reported_off, zone_of
+from oos_operator.resources.out_of_service import is_reported_off
 from oos_operator.settings import Settings
 
 CLUSTER = ""
@@ -31,7 +31,7 @@ def place_of(zone: str) -> str:
 
 
 def zones_of(node: Node) -> tuple[str, ...]:
-    return (CLUSTER, zone) if (zone := zone_of(node)) else (CLUSTER,)
+    return (CLUSTER, node.zone) if node.zone else (CLUSTER,)
 
 
 class Outages:

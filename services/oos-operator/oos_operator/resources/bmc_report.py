@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
+from nodekeeper_common.api.objects import ApiObject, ConfigMap
 
 NAME = "oos-operator-bmcs"
 KEY = "problems.json"
@@ -21,12 +21,7 @@ class BmcReport(ApiObject, frozen=True, kw_only=True):
     problems: Problems
 
 
-class _ConfigMap(Wire):
-    metadata: Metadata
-    data: dict[str, str] = {}
-
-
-def _from_wire(config_map: _ConfigMap) -> BmcReport:
+def _from_wire(config_map: ConfigMap) -> BmcReport:
     try:
         problems = msgspec.json.decode(config_map.data.get(KEY, "{}"), type=Problems)
     except msgspec.DecodeError:
@@ -34,4 +29,4 @@ def _from_wire(config_map: _ConfigMap) -> BmcReport:
     return BmcReport(**config_map.metadata.identity(), problems=problems)
 
 
-BMC_REPORTS = resources.CONFIG_MAPS.decoded(_ConfigMap, _from_wire)
+BMC_REPORTS = resources.CONFIG_MAPS.decoded(ConfigMap, _from_wire)

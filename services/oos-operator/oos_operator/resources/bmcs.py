@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from oos_operator.settings import http_url
+from nodekeeper_common.service.setting_types import URL
 
 _SHARED = ("username", "password", "caFile", "insecureSkipVerify")
 
@@ -43,7 +43,7 @@ def _bmc(entry: yaml.Node, defaults: dict[str, yaml.Node]) -> Bmc:
     given = defaults | _mapping(entry, ("address", *_SHARED))
     text = {key: _text(key, value) for key, value in given.items()}
     try:
-        address = http_url(text.get("address", ""))
+        address = URL.parse(text.get("address", ""))
     except ValueError:
         problem = "give an `address` such as https://bmc.example.com, without user or password"
         raise _mistake(given.get("address", entry), problem) from None

@@ -18,7 +18,6 @@ EXCLUDE_LABEL = "remediation.medik8s.io/exclude-from-remediation"
 CLOUD_SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 TAINT = Taint(key=OUT_OF_SERVICE_TAINT, value="shutdown", effect="NoExecute")
 
-_ZONE_LABEL = "topology.kubernetes.io/zone"
 _REBOOT_ANNOTATIONS = (REFRESHING_ANNOTATION, "weave.works/kured-reboot-in-progress")
 
 
@@ -78,10 +77,6 @@ def is_excluded(node: Node) -> bool:
 
 def is_rebooting(node: Node) -> bool:
     return any(annotation in node.annotations for annotation in _REBOOT_ANNOTATIONS)
-
-
-def zone_of(node: Node) -> str:
-    return node.labels.get(_ZONE_LABEL, "")
 
 
 def tainting(node: Node, grounds: Grounds, now: datetime) -> NodeChange:
