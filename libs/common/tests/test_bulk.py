@@ -105,6 +105,14 @@ async def test_a_long_list_comes_from_a_cache_that_has_caught_up(sandbox, nodes,
     await eventually(lambda: len(informer) == 3)
 
 
+async def test_a_narrow_list_comes_from_that_cache_too(sandbox, nodes):
+    informer, proxy = nodes
+    move_the_cache_on(sandbox, proxy)
+    version = await informer._client.version_in_cache(NODES.path())
+    found = await informer._client.list(NODES, fields="metadata.name!=a", version=version)
+    assert ([node.name for node in found], asked(proxy, "NotOlderThan")) == (list("bcd"), True)
+
+
 @pytest.mark.parametrize("lead", [-(10**9), 10**9])
 async def test_a_cache_that_lags_or_is_ahead_of_etcd_is_not_used(nodes, monkeypatch, lead):
     informer, proxy = nodes

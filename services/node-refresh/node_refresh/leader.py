@@ -19,6 +19,7 @@ from node_refresh.resources.progress import Progress, claimant_of, cordon, progr
 from node_refresh.resources.refresh import Claim, DueNodes, Refresh, Status, write_status
 from node_refresh.resources.request import Request
 from node_refresh.resources.runs import Runs
+from node_refresh.room.recent import RecentRooms
 from node_refresh.settings import Settings
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.clock import Clock
@@ -62,6 +63,7 @@ class Leader:
     def __post_init__(self) -> None:
         self.own_pod = OwnPod(self.client, self.settings)
         self.probes = Probes(self.settings, self.clock)
+        self.rooms = RecentRooms()
         self.eviction_slots = asyncio.Semaphore(WORKERS)
         self.eviction_retries = Pace()
         self.storing = asyncio.Lock()

@@ -1,14 +1,16 @@
 """The verdict on room, and a few of the seeds that hold it to the real scheduler."""
 
 from collections import Counter
+from datetime import timedelta
 
 import msgspec
 import pytest
 
 from benchmarks.room import trial
 from node_refresh.room.decoding import TENANTS
-from node_refresh.room.scout import Scout
-from node_refresh_builders import a_node
+from node_refresh.room.recent import RecentRooms
+from node_refresh.room.scout import Room, Scout
+from node_refresh_builders import NOW, a_node
 from nodekeeper_common.api.labels import Requirement
 from nodekeeper_common.nodes.placement import AffinityTerm
 from nodekeeper_common.nodes.taints import Taint
@@ -246,3 +248,13 @@ async def test_the_verdict_is_what_the_real_scheduler_then_does(sandbox):
     with sandbox.plane.controllers_paused():  # These nodes have no kubelets.
         outcomes = [await trial(sandbox, seed) for seed in (1, 2, 3)]
     assert set(outcomes) == {(True, True), (False, False)}
+
+
+def test_a_drain_takes_over_only_a_fresh_verdict_on_its_own_node():
+    rooms, room, node = RecentRooms(), Room(), a_node("a")
+    rooms.keep(node, room, NOW)
+    assert rooms.take(a_node("a", uid="successor"), NOW) is None
+    assert rooms.take(node, NOW + timedelta(seconds=1)) is room
+    assert rooms.take(node, NOW) is None
+    rooms.keep(node, room, NOW)
+    assert rooms.take(node, NOW + timedelta(seconds=6)) is None

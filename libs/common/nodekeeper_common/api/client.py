@@ -128,31 +128,31 @@ class Client:
             minor = msgspec.json.decode(await response.read())["gitVersion"].split(".")[1]
             return int(minor), parsedate_to_datetime(response.headers["Date"])
 
-    def pages(self, path: str, query: Query) -> AsyncIterator[paging.Page]:
+    def pages(
+        self, path: str, query: Query, *, version: int | None = None
+    ) -> AsyncIterator[paging.Page]:
+        """With a `version_in_cache`, only the last page is sure to name its own."""
+        if version:
+            return self._stream(path, query, version)
         return paging.pages(partial(self._exchange, "GET", path), query)
+
+    async def _stream(self, path: str, query: Query, version: int) -> AsyncIterator[paging.Page]:
+        query = {**query, "resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+        async with self._open("GET", path, query, limits=_STREAM_LIMITS) as response:
+            async for page in streaming.batches(response.content.iter_any()):
+                yield page
+                await asyncio.sleep(0)  # A full buffer never makes the reader wait.
 
     async def revision(self, path: str, fields: str | None = None) -> int:
         """The resourceVersion that the server has reached."""
         page = await self._page(path, {"limit": 1, "fieldSelector": fields})
         return int(page.metadata.resource_version)
 
-    async def bulk(self, path: str, query: Query) -> AsyncIterator[paging.Page]:
-        """As current as `pages`, but a long list comes from the API server's cache if it can.
+    async def version_in_cache(self, path: str) -> int | None:
+        """The present version of a long list, if the API server's cache reaches it in a moment.
 
-        That spares etcd a read of every object. Only the last page is sure to have a version.
+        A list with this version is as current as one without, and spares etcd a scan.
         """
-        if version := await self._version_in_cache(path):
-            query = {**query, "resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
-            async with self._open("GET", path, query, limits=_STREAM_LIMITS) as response:
-                async for page in streaming.batches(response.content.iter_any()):
-                    yield page
-                    await asyncio.sleep(0)  # A full buffer never makes the reader wait.
-        else:
-            async for page in self.pages(path, query):
-                yield page
-
-    async def _version_in_cache(self, path: str) -> int | None:
-        """The present version of a long list, once the API server's cache has reached it."""
         present = (await self._page(path, {"limit": 1})).metadata
         if present.remaining_item_count < paging.PAGE_SIZE:
             return None
@@ -178,16 +178,17 @@ class Client:
         fields: str | None = None,
         cached: bool = False,
         complete: bool = False,
+        version: int | None = None,
     ) -> list[T]:
         """With `cached` the answer may lag, but spares older servers a scan of etcd.
 
         An unreadable object is logged and left out. With `complete` it raises instead, for a
         caller that would take its absence as leave to go ahead.
         """
-        version = "0" if cached else None
-        query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
+        query = {"labelSelector": labels, "fieldSelector": fields}
+        query["resourceVersion"] = "0" if cached else None
         found = []
-        async for page in self.pages(resource.path(namespace), query):
+        async for page in self.pages(resource.path(namespace), query, version=version):
             for raw in page.items or ():
                 try:
                     if (item := resource.decode(raw)) is not None:

@@ -13,7 +13,7 @@ Query = Mapping[str, str | int | None]
 _Read = Callable[[aiohttp.ClientResponse], Awaitable[bytearray | None]]
 
 PAGE_SIZE = 500
-_USUAL_BYTES = 2**20
+_USUAL_BYTES = 3 * 2**19
 _MOST_BYTES = 6 * 2**20
 
 

@@ -67,6 +67,8 @@ class Informer(Store[R]):
         self._optional = optional
         self._path = resource.path(namespace)
         self._query = {"labelSelector": labels, "fieldSelector": fields}
+        # RBAC may grant only the one name.
+        self._own_name = fields if fields and fields.startswith("metadata.name=") else None
         self._position = 0  # The resourceVersion up to which everything has been seen.
         self._ahead: dict[str, int] = {}  # Objects learnt from replies, newer than the watch.
         self._in_doubt = False  # Whether the server may have lost history that we saw.
@@ -180,8 +182,8 @@ class Informer(Store[R]):
         # Versions go backwards when etcd is restored, so a new list outranks all that was known.
         self._ahead.clear()
         vanished = set(self.keys())
-        read = self._client.bulk if bulk else self._client.pages
-        async for page in read(self._path, self._query):
+        version = await self._client.version_in_cache(self._path) if bulk else None
+        async for page in self._client.pages(self._path, self._query, version=version):
             self._position = int(page.metadata.resource_version or self._position)
             for raw in page.items or ():
                 vanished.discard(self._take(raw)[0])
@@ -197,7 +199,7 @@ class Informer(Store[R]):
                 if not listed:
                     # Later lists go in pages, which work whatever went wrong, and whose early
                     # version puts the replies to our own writes in their place.
-                    bulk, first = first and not self._query["fieldSelector"], False
+                    bulk, first = first and not self._own_name, False
                     await self.load(bulk=bulk)
                     listed, self._in_doubt = True, False
                     if not self._failures:  # A fresh list is as good as a watch that is up.
@@ -253,10 +255,9 @@ class Informer(Store[R]):
 
     async def _check_history(self) -> None:
         """A watch from a version that the server hasn't reached is accepted, and stays silent."""
-        fields, position = self._query["fieldSelector"] or "", self._position
-        # Other selectors would make it a scan. RBAC may grant only the one name.
-        own_name = fields if fields.startswith("metadata.name=") else None
-        if await self._client.revision(self._path, own_name) < position:
+        position = self._position
+        # Other selectors would make it a scan.
+        if await self._client.revision(self._path, self._own_name) < position:
             raise ExpiredError("the API server has gone back in time, as after a restore of etcd")
 
     def _take(self, raw: msgspec.Raw, *, deleted: bool = False) -> tuple[str, int]:

@@ -66,6 +66,9 @@ class Reader:
             self._rooms[node.name] = await (await self._scouting(view)).room_for(node, uids)
         return self._rooms[node.name]
 
+    def known_room(self, node: str) -> Room | None:
+        return self._rooms.get(node)
+
     def forget(self, node: str) -> None:
         """So that a round over many nodes does not come to hold all their pods."""
         self._pods.pop(node, None)

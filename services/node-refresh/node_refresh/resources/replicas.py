@@ -1,5 +1,6 @@
 """How many ready pods a controller of any kind had before a drain, and has now."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -66,6 +67,8 @@ class Tally:
         self._client = client
         self._workloads: dict[Moved, Workload | None] = {}
         self._ready: dict[Moved, int] = {}
+        self._versions: dict[str, int | None] = {}
+        self._asking = asyncio.Lock()
         self._namespaces: dict[str, dict[tuple[str, str], list[bool]]] = {}
 
     async def before(self, pods: Sequence[Pod], owners: Mapping[str, Workload]) -> list[Moved]:
@@ -99,10 +102,19 @@ class Tally:
         # A status can still count the pod that has just gone, so good news is checked against pods.
         if ready >= needed > 0:
             if subject not in self._ready:
-                pods = await client.list(PODS, namespace=namespace, labels=workload.selector)
+                labels, version = workload.selector, await self._version_of(namespace)
+                pods = await client.list(PODS, namespace=namespace, labels=labels, version=version)
                 self._ready[subject] = sum(pod.ready and not pod.terminating for pod in pods)
             ready = self._ready[subject]
         return Lag(f"{moved} has {ready} of {needed} ready") if ready < needed else None
+
+    async def _version_of(self, namespace: str) -> int | None:
+        """Without one, each workload can cost etcd a scan of the namespace's pods."""
+        async with self._asking:
+            if namespace not in self._versions:
+                path = PODS.path(namespace)
+                self._versions[namespace] = await self._client.version_in_cache(path)
+        return self._versions[namespace]
 
     async def _unread_lag(self, moved: Moved) -> Lag | None:
         pods = await self._readiness(moved)

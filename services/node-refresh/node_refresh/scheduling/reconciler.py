@@ -174,7 +174,7 @@ class Reconciler:
     ) -> Wait | None:
         leader, deferrals = self._leader, self._round(refresh).deferrals
         in_turn, version = view.in_turn, view.pools.version  # As they are before the reads.
-        choice = await choose(refresh, start, view, leader.reader())
+        choice = await choose(refresh, start, view, reader := leader.reader())
         for node, hold in deferrals.add(choice.waiting, view, version, leader.clock()):
             leader.announce(refresh.name, node, hold.reason, hold.message, warning=True)
         for node, hold in choice.blocked:
@@ -188,6 +188,7 @@ class Reconciler:
                 message = f"handing over to a standby, which will refresh {node.name}"
                 return Wait("HandingOver", message)
             return None
+        leader.rooms.keep(node, reader.known_room(node.name), view.now)
         refresh = refresh.with_status(canaries.starting(refresh, node, choice.pods))
         if refusal := await self._claims.take(
             refresh, cycle, found, request, choice.cautions, in_turn

@@ -84,7 +84,8 @@ class Drain:
         # Stored before any pod goes: afterwards, nobody could say how many were ready.
         await leader.amend_claim(request.by, self.claim, lambda claim: with_moved(claim, moved))
         if self._no_place is None and len(pods) > 1:
-            room = await leader.reader().room_for(request.node, leader.view(), request.drain)
+            if not (room := leader.rooms.take(request.node, leader.clock())):
+                room = await leader.reader().room_for(request.node, leader.view(), request.drain)
             self._no_place = {pod.uid for pod, _ in (*room.no_place, *room.pinned)}
         for pod in pods:
             owner = owners.get(pod.uid)

@@ -67,8 +67,10 @@ class Turn:
         return [] if self._pods is None or self._pods.problem else list(self._pods)
 
     async def read_pods(self) -> list[Pod]:
-        """Only a successful list, never a cache, says that a pod is not there."""
-        return await self.leader.client.list(PODS, fields=on_node(self.node.name), complete=True)
+        """Only a list that succeeds and is current says that a pod is not there."""
+        client, fields = self.leader.client, on_node(self.node.name)
+        version = await client.version_in_cache(PODS.path())
+        return await client.list(PODS, fields=fields, complete=True, version=version)
 
     def note(self, note: str) -> None:
         """Say in the status what it is waiting for."""
