@@ -24,6 +24,8 @@ async def measure(flags: argparse.Namespace) -> bool:
     for share, steps in CLUSTERS:
         if not (wanted := [step for step in steps if step in flags.steps]):
             continue
+        if steps == ("cycle",):
+            os.environ["GOGC"] = "400"  # It is the last, and waits mostly for Go's CPU time.
         async with open_sandbox(controllers=False) as sandbox:
             run = Run(sandbox, flags.nodes // share, flags.services, flags.rounds, results)
             for step in wanted:
