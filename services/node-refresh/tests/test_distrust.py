@@ -254,13 +254,16 @@ async def test_nothing_is_evicted_on_the_word_of_a_watch_that_is_down(sandbox):
 async def test_refused_evictions_share_one_rate(sandbox):
     a, _ = await add_nodes(sandbox, "a", "b")
     await run_on(sandbox, a, objects.deployment("web", 20))
-    replica = await start(sandbox)
-    refusal = replica.proxy.inject(Fail(429), path="/eviction")
+    replica, times = await start(sandbox), []
+
+    def timed(_):
+        times.append(time.monotonic())
+        return True
+
+    replica.proxy.inject(Fail(429), path="/eviction", when=timed)
     await apply_refresh(sandbox)
-    await eventually(lambda: refusal.hits)
-    began = time.monotonic()
-    await eventually(lambda: refusal.hits >= 40)
-    assert time.monotonic() - began > 1.2
+    await eventually(lambda: len(times) >= 40)
+    assert times[39] - times[0] > 1.9
 
 
 def undoing(replica, path, *keys, value):
