@@ -194,6 +194,8 @@ def test_a_cycle_that_passed_over_all_of_its_nodes_is_no_success():
     wait = verdict(running(), cordoned)
     assert (wait.reason, wait.degraded) == ("NodePassedOver", True)
     assert isinstance(verdict(running(), cordoned, at=wait.until), Begin)
+    assert verdict(running(), [*cordoned, a_node("new", created=NOW)]).until == NOW + SECOND
+    assert isinstance(verdict(running(), [*cordoned, a_node("new", created=NOW - SECOND)]), Begin)
     assert isinstance(verdict(running(), [*cordoned, done(a_node("c"))]), Finish)
 
 

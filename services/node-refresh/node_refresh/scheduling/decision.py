@@ -191,12 +191,18 @@ def _decide_emptied(refresh: Refresh, hold: Wait | None, view: View) -> Verdict:
 def _decide_ending(refresh: Refresh, cycle: Cycle, found: Survey, view: View) -> Verdict:
     spec, now = refresh.spec, view.now
     left, waiting = found.reasons(Standing.BLOCKED), found.reasons(Standing.WAITING)
+    # One node that never gives way must not end the refreshing of all the others.
+    renewal = next_due(refresh, now).at
     if not (found.queue or left or waiting):
         if found.done or spec.when:
             return Finish(found.summary)
-        waiting = found.reasons(Standing.PASSED_OVER)  # To have refreshed nothing is no success.
-    # One node that never gives way must not end the refreshing of all the others.
-    renewal = spec.next_open(max(next_due(refresh, now).at, now))
+        # To have refreshed nothing is no success. Nodes that have come since get a cycle at once.
+        waiting = found.reasons(Standing.PASSED_OVER)
+        pool = filter(view.settings.selects, view.pools.of(spec))
+        renewal = min(
+            [renewal, *(it.created + _SECOND for it in pool if it.created >= cycle.began)]
+        )
+    renewal = spec.next_open(max(renewal, now))
     if renewal <= now and not spec.suspend:
         return _begin(refresh, view)
     if at := cycle.retry_at:
