@@ -135,6 +135,7 @@ async def test_a_plan_lists_nodes_pods_and_blockers_and_changes_nothing(sandbox)
     await run_on(sandbox, a, objects.deployment("web"), objects.stateful_set("db"))
     await sandbox.apply(objects.disruption_budget("web", minAvailable=1))
     await sandbox.apply(objects.bare_pod("precious", nodeName="b"))
+    await c.until(lambda node: not node.taints)  # A new Node's not-ready taint leaves no room.
     cluster = await look_at(sandbox)
 
     made = await plan(cluster, SETTINGS, read_manifests(FILE.encode(), "-")[0].body)
