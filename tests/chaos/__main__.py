@@ -8,9 +8,12 @@ from pathlib import Path
 
 from nodekeeper_common import log
 from nodekeeper_sandbox.sandbox import open_sandbox
-from tests.chaos.run import run_seed
+from tests.chaos.run import missed, run_seed
 
-KINDS = "nodes,pods,poddisruptionbudgets,noderefreshes,myapps,deployments,configmaps,leases"
+KINDS = (
+    "nodes,pods,poddisruptionbudgets,noderefreshes,nodemaintenances,myapps,deployments,jobs,"
+    "configmaps,leases"
+)
 
 
 async def main(flags):
@@ -21,6 +24,8 @@ async def main(flags):
             verdict = "FAILED" if outcome.violations else "ok"
             print(f"seed {seed}: {verdict}, done {outcome.settled_after:.0f} s after the faults")
             print(f"  {outcome.counts}", *outcome.violations, sep="\n  ", flush=True)
+            if flags.bugs:
+                print(f"  not caught: {missed(outcome.violations) or 'nothing'}")
             if outcome.violations:
                 failed.append(seed)
                 state = await sandbox.kubectl("get", KINDS, "--all-namespaces", "--output=yaml")

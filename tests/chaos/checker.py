@@ -21,7 +21,7 @@ class Checker:
         self.nodes.on_change(self._node_changed)
         world.kubelets.pods.on_change(self._pod_changed)
 
-    def _require(self, holds, violation):
+    def require(self, holds, violation):
         if not holds and violation not in self.violations:
             self.violations.append(violation)
 
@@ -36,13 +36,15 @@ class Checker:
             self.seen["out of service"] += 1
             # After a new list, the taint and the node's return can show up as one change.
             alive = new.name not in plan.MORTAL or (new.ready and not self.nodes.problem)
-            self._require(not alive, f"live node marked out of service: {new.name}")
+            self.require(not alive, f"live node marked out of service: {new.name}")
         if new.name == plan.CORDONED:
-            self._require(new.cordoned, "an administrator's cordon was removed")
-        elif new.cordoned and not self.nodes.problem:
+            self.require(new.cordoned, "an administrator's cordon was removed")
+        elif new.name in plan.POOL and new.cordoned and not self.nodes.problem:
             self.seen["cordons"] += not (old and old.cordoned)
-            cordoned = [each.name for each in self.nodes if each.cordoned]
-            self._require(len(cordoned) - 1 <= plan.BUDGET, f"budget exceeded: {sorted(cordoned)}")
+            cordoned = [
+                each.name for each in self.nodes if each.cordoned and each.name in plan.POOL
+            ]
+            self.require(len(cordoned) - 1 <= plan.BUDGET, f"budget exceeded: {sorted(cordoned)}")
 
     def _check_return(self, old, new):
         name, expected = new.name, self.world.taints[new.name]
@@ -51,15 +53,15 @@ class Checker:
         if new.restored and not (old and old.restored) and timely:
             self.seen["restores"] += 1
             found = custom_taints(new)
-            self._require(expected <= found, f"lost taint on {name}: {expected - found}")
-            self._require(found <= expected, f"resurrected taint on {name}: {found - expected}")
+            self.require(expected <= found, f"lost taint on {name}: {expected - found}")
+            self.require(found <= expected, f"resurrected taint on {name}: {found - expected}")
             temporary = new.has_taint("ToBeDeletedByClusterAutoscaler")
-            self._require(not temporary, f"resurrected taint on {name}: the autoscaler's")
+            self.require(not temporary, f"resurrected taint on {name}: the autoscaler's")
         if old and old.has_taint(marks.STARTUP_TAINT) and not new.has_taint(marks.STARTUP_TAINT):
             self.seen["releases"] += 1
-            self._require(new.restored, f"gate opened early, before the restore: {name}")
+            self.require(new.restored, f"gate opened early, before the restore: {name}")
             early = timely and name in self.world.held
-            self._require(not early, f"gate opened early, before its DaemonSet: {name}")
+            self.require(not early, f"gate opened early, before its DaemonSet: {name}")
 
     def _pod_changed(self, old, new):
         kubelets = self.world.kubelets
@@ -67,7 +69,7 @@ class Checker:
             self.seen["evictions"] += 1
             ready = sum(pod.ready and not pod.terminating for pod in kubelets.find(app="web"))
             enough = ready >= plan.WEB_MINIMUM or not old.ready or kubelets.pods.problem
-            self._require(enough, f"budget exceeded: only {ready} pods of web were ready")
+            self.require(enough, f"budget exceeded: only {ready} pods of web were ready")
 
     async def undone(self):
         return [*self._undone_on_nodes(), *await self._undone_refresh(), *await self._undone_apps()]

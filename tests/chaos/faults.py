@@ -22,6 +22,8 @@ class Faults:
     def __init__(self, sandbox, seed, env):
         self.sandbox, self.env = sandbox, env
         self.counts = Counter()
+        self.delays = Counter()
+        """By service, how many faults are putting off its requests just now."""
         self._dice = random.Random(seed)
         self._undoing = 0
 
@@ -86,14 +88,16 @@ class Faults:
         await self._sometimes(service, dice, Fail(500), Fail(504, applied=True))
 
     async def throttle(self, service, dice):
-        await self._sometimes(service, dice, Fail(429, retry_after=1))
+        await self._delay(service, self._sometimes(service, dice, Fail(429, retry_after=1)))
 
     async def stall(self, service, dice):
-        await self._sometimes(service, dice, Before(lambda: asyncio.sleep(dice.uniform(0.5, 5))))
+        stall = Before(lambda: self._delay(service, asyncio.sleep(dice.uniform(0.5, 5))))
+        await self._sometimes(service, dice, stall)
 
     async def slow(self, service, dice):
         delay = dice.uniform(1.5, 4.5)
-        rules = [p.inject(Before(lambda: asyncio.sleep(delay))) for p in self._proxies(service)]
+        slow = Before(lambda: self._delay(service, asyncio.sleep(delay)))
+        rules = [proxy.inject(slow) for proxy in self._proxies(service)]
         await asyncio.sleep(dice.uniform(8, 15))
         for rule in rules:
             rule.lift()
@@ -133,6 +137,11 @@ class Faults:
         await asyncio.sleep(dice.uniform(4, 10))
         for rule in rules:
             rule.lift()
+
+    async def _delay(self, service, spell):
+        self.delays[service] += 1
+        await spell
+        self.delays[service] -= 1
 
     def _replicas(self, service):
         return [r for r in self.sandbox.replicas if r.service == service and r.status is None]

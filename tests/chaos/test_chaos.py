@@ -8,9 +8,9 @@ pytestmark = pytest.mark.slow
 async def test_nothing_is_lost_under_a_short_run_of_faults(sandbox):
     outcome = await run_seed(sandbox, seed=1, seconds=5)
     assert outcome.violations == []
-    assert all(
-        outcome.counts.get(each) for each in ("restores", "releases", "cordons", "evictions")
-    )
+    judged = ["restores", "releases", "cordons", "evictions", "reboot Jobs", "holds", "pauses"]
+    judged += [f"{kind} requests" for kind in ("cordon", "eviction", "action")]
+    assert [each for each in judged if not outcome.counts.get(each)] == []
 
 
 async def test_the_checker_catches_bugs_put_in_on_purpose(sandbox):

@@ -16,7 +16,7 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate
-from nodekeeper_sandbox.waiting import eventually
+from nodekeeper_sandbox.waiting import NeverHappenedError, eventually
 
 STARTUP = f"{marks.STARTUP_TAINT}:NoSchedule"
 DEDICATED = [f"dedicated-{number}" for number in range(5)]
@@ -54,6 +54,8 @@ class World:
         self.images = {}
         self.lost_evictions = 0
         self.calm = False
+        self.waiting = set()
+        """What the actors wait for."""
         self._seed, self._budget = seed, budget
         self._extra_start_seconds = 0
         self._rounds = defaultdict(itertools.count)
@@ -102,13 +104,14 @@ class World:
         self._extra_start_seconds = 10
         self.kubelets.decree(Fate.IGNORED, lambda pod: pod.labels.get("app") == "web")
 
-    async def churn(self):
+    async def churn(self, others):
         """Runs until `calm` is set and each actor has finished its round."""
         actors = [
             *((self._recreate, name) for name in DEDICATED),
             *((self._die_and_return, name) for name in MORTAL),
             *((self._edit_app, name) for name in APPS),
             (self._refresh, "pool"),
+            *others,
         ]
 
         async def act(actor, name):
@@ -139,11 +142,27 @@ class World:
                 subresource="status",
             )
 
+    async def wait(self, check, what):
+        self.waiting.add(what)
+        await eventually(check, what, within=600)
+        self.waiting.discard(what)
+
+    async def nap(self, seconds):
+        """Cut short by the calm, so that it does not count as the services' time."""
+        with suppress(NeverHappenedError):
+            await eventually(lambda: self.calm, within=seconds)
+
+    async def replace(self, machine, **registration):
+        """Its Node is deleted, and registers again under the same name."""
+        await insist(lambda: machine.delete(wait=False))
+        await self._node(machine.name, lambda node: node is None)
+        await insist(lambda: self._register(machine, registration))
+
     async def _node(self, name, check):
         async def passes():
             return check(await insist(lambda: self.client.find(NODES, name)))
 
-        await eventually(passes, f"a change to {name}", within=600)
+        await self.wait(passes, f"a change to {name}")
 
     async def _recreate(self, name, dice, _):
         await self._node(
@@ -168,19 +187,17 @@ class World:
         stale = self.kubelets.decree(Fate.IGNORED, lambda pod: pod.node == name)
         await asyncio.sleep(1.1)  # Timestamps have whole seconds.
         for _ in range(dice.choice([1, 1, 2])):
-            await insist(lambda: machine.delete(wait=False))
-            await self._node(name, lambda node: node is None)
-            await insist(lambda: self._register(machine))
+            await self.replace(machine, labels={"pool": "dedicated"}, taints=[STARTUP])
         await asyncio.sleep(dice.uniform(1.1, 2.5) + self._extra_start_seconds)
         self.held.discard(name)
         stale.lift()
 
-    async def _register(self, machine):
+    async def _register(self, machine, registration):
         if node := await self.client.find(NODES, machine.name):  # Only the answer was lost.
             machine.uid = node.uid
             await machine.revive()
         else:
-            await machine.register(labels={"pool": "dedicated"}, taints=[STARTUP])
+            await machine.register(**registration)
 
     async def _die_and_return(self, name, dice, _):
         machine = self.kubelets.nodes[name]

@@ -1,0 +1,69 @@
+"""Pauses, and what the services ask of the API during them.
+
+A request is judged by when it is sent, since a fault can put off its arrival.
+"""
+
+import asyncio
+
+from nodekeeper_common.nodes import marks
+from nodekeeper_common.on_call import pause
+from nodekeeper_sandbox import chart, objects
+from tests.chaos.world import insist
+
+# Two seconds, in ticks that stretch when this machine is too busy to pass a request on.
+_TICK, _GRACE = 0.1, 20
+_OBEYING = ("node-refresh", "oos-operator")
+
+
+def disruption(request):
+    """What this request would start, if anything."""
+    path = request.path.partition("?")[0]
+    if request.method == "POST" and path.endswith("/eviction"):
+        return "eviction"
+    if request.method != "PATCH" or not ("/nodes/" in path or "/jobs/" in path):
+        return None
+    spec = request.json().get("spec", {})
+    if spec.get("suspend") is False:
+        return "action"
+    if any(each["key"] == marks.OUT_OF_SERVICE_TAINT for each in spec.get("taints") or ()):
+        return "taint"
+    # The new Node of a held machine is cordoned again, pause or no pause.
+    return "cordon" if spec.get("unschedulable") and b"wasParked" not in request.body else None
+
+
+class Pauses:
+    def __init__(self, world, checker, faults):
+        self.world, self.checker, self.faults = world, checker, faults
+        self.actors = [(self._pause, "pause")]
+
+    def requests(self, service):
+        replicas = (each for each in self.world.sandbox.replicas if each.service == service)
+        return [request for each in replicas for request in each.proxy.requests]
+
+    def count_disruptions(self):
+        """Outside the pauses, as evidence that each kind would be known during one."""
+        for service in _OBEYING:
+            kinds = filter(None, map(disruption, self.requests(service)))
+            self.checker.seen.update(f"{kind} requests" for kind in kinds)
+
+    async def _pause(self, _name, dice, _):
+        sandbox, manifest = self.world.sandbox, objects.manifest("v1", "ConfigMap", pause.NAME)
+        manifest["metadata"]["namespace"] = chart.NAMESPACE
+        await self.world.nap(dice.uniform(3, 12))
+        await insist(lambda: sandbox.apply(manifest))
+        ticks = _GRACE + dice.randint(15, 35)
+        await asyncio.gather(*(self._watch(service, ticks) for service in _OBEYING))
+        self.checker.seen["pauses"] += 1
+        await insist(lambda: sandbox.delete(manifest))
+
+    async def _watch(self, service, ticks):
+        grace, earlier = _GRACE, None
+        for _ in range(ticks):
+            await asyncio.sleep(_TICK)
+            # oos-operator reads a Lease after the pause, so it can't be quicker than that read.
+            grace -= not (service == "oos-operator" and self.faults.delays[service])
+            if grace == 0 and earlier is None:
+                earlier = {id(each): each for each in self.requests(service)}
+        for request in () if earlier is None else self.requests(service):
+            if id(request) not in earlier and (kind := disruption(request)):
+                self.checker.require(False, f"{service} ignored a pause: {kind}, {request.path}")
