@@ -229,3 +229,29 @@ async def test_everything_else_works_without_the_crd(sandbox, nodekeeper):
     await sandbox.kubectl("wait", "--for=condition=Established", "crd", crd["metadata"]["name"])
     await ask(sandbox, "a", "a")
     await a.until(PARKED)
+
+
+async def test_a_sick_node_is_no_room_and_urgent_needs_none(sandbox):
+    a, b = await add_nodes(sandbox, "a", "b")
+    await run_on(sandbox, a, objects.deployment("web"))
+    await b.set_condition("KernelDeadlock", True)
+    when = {"conditions": [{"type": "KernelDeadlock"}]}
+    await apply_refresh(sandbox, suspend=True, when=when, maxUnavailable=2)
+    await start(sandbox)
+    await ask(sandbox, "a", "a")
+    await until(sandbox, "a", "Pending", "NoRoom", "sick")
+    await ask(sandbox, "a", "a", urgent=True)
+    await until(sandbox, "a", "Held")
+
+
+async def test_only_an_urgent_request_takes_a_node_from_a_routine_drain(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    await hold_drain(sandbox, a)
+    await start(sandbox)
+    await apply_refresh(sandbox)
+    await a.until(at_step("Draining"))
+    await ask(sandbox, "a", "a")
+    await until(sandbox, "a", "Pending", "NodeBusy", "NodeRefresh workers")
+    await ask(sandbox, "a", "a", urgent=True)
+    await sandbox.event("a", "NodeReleased", "wants it urgently")
+    await until(sandbox, "a", "Draining")

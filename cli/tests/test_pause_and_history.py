@@ -20,7 +20,7 @@ from node_refresh_builders import (
     until_status,
 )
 from nodekeeper_common.api import resources
-from nodekeeper_sandbox import chart
+from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.proxy import Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator_builders import is_tainted, withheld
@@ -91,6 +91,18 @@ async def test_a_pause_undoes_the_drain_and_the_history_tells_of_it(sandbox, nod
     reasons = [each["reason"] for each in about_a if each["reason"].startswith("Node")]
     assert reasons == ["NodeCordoned", "NodeReleased", "NodeCordoned", "NodeRefreshed"]
     assert "fire; uncordoned" in (await nodekeeper("history", "a")).stdout
+
+
+async def test_each_node_is_posted_on_request_and_for_slack_by_default(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    async with chat_server() as (url, posted):
+        replica = await sandbox.start(
+            "node-refresh", env={**ALONE, "NOTIFY_URL": url, "NOTIFY_ON": "all"}
+        )
+        await sandbox.apply(objects.node_maintenance("swap", "a"))
+        await eventually(lambda: replica.logs("NodeHeld"))
+        assert await replica.terminate() == 0
+    assert any("node-refresh: NodeCordoned a" in each["text"] for each in posted)
 
 
 async def test_a_plain_config_map_stops_fences_and_taints_but_no_recovery(sandbox, nodekeeper):
