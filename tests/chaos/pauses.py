@@ -49,7 +49,10 @@ class Pauses:
     async def _pause(self, _name, dice, _):
         sandbox, manifest = self.world.sandbox, objects.manifest("v1", "ConfigMap", pause.NAME)
         manifest["metadata"]["namespace"] = chart.NAMESPACE
-        await self.world.nap(dice.uniform(3, 12))
+        if not self.world.calm:
+            await self.world.nap(dice.uniform(3, 12))
+            if self.world.calm:  # The services' time to settle has begun.
+                return
         await insist(lambda: sandbox.apply(manifest))
         ticks = _GRACE + dice.randint(15, 35)
         await asyncio.gather(*(self._watch(service, ticks) for service in _OBEYING))
