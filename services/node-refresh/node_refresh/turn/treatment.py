@@ -52,9 +52,11 @@ async def succeed(turn: Turn, verdict: Release) -> None:
 async def escalate_or_fail(turn: Turn, failure: str) -> None:
     leader, node, progress = turn.leader, turn.node, turn.progress
     await leader.catch_up_with(turn.by, progress.claim)
-    if not (following := escalated(node, progress, failure, leader.view())):
+    refresh = refresh_of(node, view := leader.view())
+    if not (refresh and (following := escalated(node, progress, failure, view))):
         await turn.fail(failure)
         return
     await turn.advance(following)
-    turn.announce("Escalating", f"{following.earlier}; {following.action} is next", warning=True)
+    action = refresh.spec.actions[following.rung]
+    turn.announce("Escalating", f"{following.earlier}; {action} is next", warning=True)
     await ACTIONS[progress.action].discard(leader.client, node, progress, leader.settings)
