@@ -133,6 +133,7 @@ async def test_a_repair_escalates_and_a_node_with_no_action_left_is_held(cluster
     await a.until(curing)
     move_clock(replica, seconds=600)
     await cluster.event("a", "Escalating", "after Job patch: still due: it has KernelDeadlock")
+    await cluster.event("a", "Escalating", "Job reimage is next")
     await cluster.event("a", "Escalating", "failed")
     await a.until(lambda node: node.deleted)
     assert (started(replica), cordons(replica)) == (2, ["a"])
@@ -181,6 +182,24 @@ async def test_like_draino_it_holds_sick_nodes_and_goes_on_up_to_max_failures(cl
     await a.set_ready(True)
     await uncordon(a)
     await until_status(cluster, "Idle", "cordoned or terminating: c")
+
+
+async def test_a_node_that_was_mended_by_hand_waits_for_no_retry_when_it_is_sick_again(cluster):
+    a, vetoed, _ = await add_nodes(cluster, "a", "keeps-the-cycle-open", "well")
+    await vetoed.edit(NodeChange(annotations={"karpenter.sh/do-not-repair": "true"}))
+    for machine in (a, vetoed):
+        await machine.set_condition("KernelDeadlock", True)
+    replica = await start(cluster)
+    await apply_refresh(cluster, when={"conditions": [{"type": "KernelDeadlock"}], "maxSick": 2})
+    await a.until(curing)
+    move_clock(replica, seconds=600)
+    await a.until(at_step("Failed"))
+    await a.set_condition("KernelDeadlock", False)
+    await uncordon(a)
+    await until_status(cluster, "FindingNodes", "do-not-repair")
+    await a.set_condition("KernelDeadlock", True)
+    await a.until(lambda node: node.cordoned)
+    assert not replica.logs("NodesLeft")
 
 
 async def test_an_escalation_that_is_called_off_leaves_the_node_cordoned(cluster):

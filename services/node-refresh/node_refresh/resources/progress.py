@@ -110,6 +110,8 @@ class Outcome(Wire, omit_defaults=True):
     result: Result
     retries: int = 0
     detail: str = ""
+    mended: bool = False
+    """Whether a person took it back once it was no longer due, so that any need is a new one."""
 
 
 _decode_progress = msgspec.json.Decoder(Progress).decode
@@ -184,13 +186,15 @@ def release(
     detail: str,
     existing: Container[str],
     now: datetime,
+    *,
+    mended: bool = False,
 ) -> NodeChange:
     """Uncordon, remove the mark and our notices, and store the outcome, in one write."""
     succeeded = result is Result.SUCCESS
     detail = "" if succeeded else detail[:_LONGEST_DETAIL]
     annotations: dict[str, str | None] = {REFRESHING_ANNOTATION: None, PROGRESS_ANNOTATION: None}
     if progress.cycle and progress.node_uid == node.uid:
-        outcome = Outcome(progress.cycle, progress.claim, result, progress.retries, detail)
+        outcome = Outcome(progress.cycle, progress.claim, result, progress.retries, detail, mended)
         annotations |= with_outcome(node, claimant_of(node) or "", outcome, existing).annotations
     if succeeded:
         annotations[LAST_REFRESHED_ANNOTATION] = format_time(now)

@@ -227,7 +227,8 @@ def _place_by_outcome(
     outcome = outcomes_of(node).get(refresh.name)
     if outcome is None or outcome.cycle != cycle.id or outcome.result is Result.INTERRUPTED:
         return None
-    if remedy and (remedy.waits or node.cordoned or outcome.result is Result.SUCCESS):
+    anew = outcome.result is Result.SUCCESS or outcome.mended
+    if remedy and (remedy.waits or node.cordoned or anew):
         return None
     if outcome.result is Result.SUCCESS:
         return _Place(node, done=True)

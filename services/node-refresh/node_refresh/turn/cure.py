@@ -86,6 +86,12 @@ def escalated(node: Node, progress: Progress, failure: str, view: View) -> Progr
     )
 
 
+def mended_by_hand(node: Node, progress: Progress, view: View) -> bool:
+    if node.cordoned or not (progress.need and (refresh := refresh_of(node, view))):
+        return False
+    return node.name not in view.needs(refresh).due
+
+
 def minding_pause(node: Node, progress: Progress, view: View) -> Progress:
     """Between two actions a pause undoes nothing, so it must not use up the drain's time either."""
     between = progress.step is Step.DRAINING and progress.earlier

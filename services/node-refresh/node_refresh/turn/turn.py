@@ -14,6 +14,7 @@ from node_refresh.leader import Leader
 from node_refresh.resources.pods import PODS, Pod, on_node
 from node_refresh.resources.progress import Progress, Result, advance, claimant_of, release
 from node_refresh.resources.refresh import Step
+from node_refresh.turn.cure import mended_by_hand
 from node_refresh.turn.drain import Drain
 from nodekeeper_common.api.objects import ApiObject
 from nodekeeper_common.api.resources import Resource
@@ -109,8 +110,9 @@ class Turn:
             await self.fail(f"{progress.earlier}; the next action was given up: {verdict.reason}")
             await ACTIONS[progress.action].discard(leader.client, node, progress, leader.settings)
             return
-        existing = leader.pools.maker_names()
-        change = release(node, progress, result, verdict.reason, existing, leader.clock())
+        existing, view = leader.pools.maker_names(), leader.view()
+        mended = mended_by_hand(node, progress, view)
+        change = release(node, progress, result, verdict.reason, existing, view.now, mended=mended)
         try:
             await leader.write_whole(node, change)
         finally:
