@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from node_refresh.resources import runs
 from node_refresh.resources.progress import progress_of
+from node_refresh.resources.refresh import REFRESHES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate
@@ -56,6 +57,17 @@ class Repairs:
             workloadReadyTimeoutSeconds=2,
         )
         await sandbox.apply(refresh)
+
+    async def retry_refused_cordons(self):
+        """A cordon that admission has undone is tried again in a minute. An edit skips that."""
+        client = self.world.client
+        refresh = await client.get(REFRESHES, "need")
+        said = refresh.status.condition("Progressing")
+        seen = refresh.generation == refresh.status.observed_generation
+        if seen and said.reason == "NodesLeft" and "admission undid" in said.message:
+            self.checker.seen["refused cordons"] += 1
+            edit = {"drain": {"timeoutSeconds": refresh.spec.drain.timeout_seconds + 1}}
+            await client.patch(REFRESHES, "need", {"spec": edit})
 
     async def _fall_due(self, name, dice, _):
         """The interval is a day, so from its second round on a node tempts the loop guard."""

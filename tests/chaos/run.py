@@ -78,13 +78,13 @@ async def run_seed(sandbox, seed, seconds, *, bugs=False):
             return Outcome(checker.violations, 0, {})
         await faults.run(seconds)
         world.calm, calm_since = True, time.monotonic()
-        await _settle(churning, checker)
+        await _settle(churning, checker, mending)
         settled_after = time.monotonic() - calm_since
         if not checker.violations:
             await faults.restore_etcd()
             await eventually(lambda: checker.nodes.get("lost") is None, "the checker to catch up")
             churning = asyncio.create_task(world.churn(actors))  # One more round, in the calm.
-            await _settle(churning, checker)
+            await _settle(churning, checker, mending)
     finally:
         churning.cancel()
         watching.cancel()
@@ -103,9 +103,10 @@ def missed(violations):
     return [words for words in CAUGHT if not any(words in each for each in violations)]
 
 
-async def _settle(churning, checker):
+async def _settle(churning, checker, mending):
     async def done():
         await insist(checker.world.expire_lost_evictions)
+        await insist(mending.retry_refused_cordons)
         return churning.done() and not await insist(checker.undone)
 
     try:
