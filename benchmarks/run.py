@@ -36,7 +36,7 @@ STEPS = tuple(dict.fromkeys(step for _, steps in CLUSTERS for step in steps))
 
 _SINGLE_ROUNDS = 40
 _IDLE_SECONDS = 5
-_LARGE_NODE_IMAGES = 175
+_LARGE_NODE_IMAGES = 152
 _BEGAN = time.monotonic()
 
 
