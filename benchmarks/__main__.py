@@ -45,7 +45,7 @@ parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("--nodes", type=int, default=5000, help="at least 1000 (default 5000)")
 parser.add_argument("--services", nargs="+", choices=SERVICES, default=SERVICES)
 parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-parser.add_argument("--rounds", type=int, default=3, help="repeats of each burst and start")
+parser.add_argument("--rounds", type=int, default=3, help="repeats of starts and releases")
 parser.add_argument("--output", type=Path, default=Path("build/bench"))
 arguments = parser.parse_args()
 if arguments.nodes < 1000:

@@ -1,6 +1,7 @@
 """node-refresh during a cycle: what one Node change costs, and the whole beside kubectl drain."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
@@ -15,12 +16,14 @@ from nodekeeper_common.concurrency import for_each
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Pod
 from nodekeeper_sandbox.processes import Process, free_port
+from nodekeeper_sandbox.replica import Replica
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.simulated_node import SimulatedNode
 from nodekeeper_sandbox.waiting import eventually
 
 POOL = {"pool": "bench"}
-WIDTH, PODS_PER_NODE, _REPLICAS = 10, 10, 50
+WIDTH, PODS_PER_NODE = 10, 10
+_REPLICAS, _APPS_PER_NAMESPACE = 10, 10
 _CHANGES = 20
 _EVERY_CHECK: Json = {
     "maxUnavailable": WIDTH,
@@ -32,9 +35,8 @@ _EVERY_CHECK: Json = {
 }
 
 
-async def cpu_for_a_change(sandbox: Sandbox) -> Json:
+async def cpu_for_a_change(sandbox: Sandbox, replica: Replica) -> Json:
     """Seconds of CPU for a new label on one Node, in a cycle by schedule and in one by need."""
-    replica, _ = await measure.launch(sandbox, "node-refresh")
     found = {}
     for kind, spec in {"schedule": {}, "need": {"when": {"labels": POOL}}}.items():
         # The first node's turn waits before it evicts, which keeps the cycle open.
@@ -70,14 +72,23 @@ async def beside_kubectl(sandbox: Sandbox, nodes: int) -> Json:
 
         async def timed(work: Awaitable[Json]) -> Json:
             evicted.clear()
-            started, found = time.monotonic(), await work
+            before, started, found = await _costs(sandbox), time.monotonic(), await work
             await eventually(all_ready, within=300)
-            return found | {"seconds": time.monotonic() - started, "evictions": len(evicted)}
+            found |= {"seconds": time.monotonic() - started, "evictions": len(evicted)}
+            return found | {key: it - before[key] for key, it in (await _costs(sandbox)).items()}
 
         sandbox.kubelets.pods.on_change(count)
         ours = await timed(_refresh(sandbox, nodes))
         theirs = await timed(_drain_with_kubectl(sandbox, nodes))
     return {"node-refresh": ours, "kubectl": theirs, "ratio": ours["seconds"] / theirs["seconds"]}
+
+
+async def _costs(sandbox: Sandbox) -> dict[str, float]:
+    return {
+        "reads": sum(count for _, count in await measure.api_requests(sandbox, "GET|LIST")),
+        "writes": await measure.api_writes(sandbox),
+        "control_plane_cpu": sum(map(measure.cpu_seconds, sandbox.plane.parts.values())),
+    }
 
 
 async def _refresh(sandbox: Sandbox, nodes: int) -> Json:
@@ -108,9 +119,9 @@ async def _drain_with_kubectl(sandbox: Sandbox, nodes: int) -> Json:
             await kubectl("drain", name, "--ignore-daemonsets")
             await kubectl("uncordon", name)
 
-    waiting = map(node_name, range(nodes))
+    waiting, before = map(node_name, range(nodes)), sum(os.times()[2:4])
     await asyncio.gather(*(lane(waiting) for _ in range(WIDTH)))
-    return {}
+    return {"cpu": sum(os.times()[2:4]) - before}
 
 
 @asynccontextmanager
@@ -131,8 +142,10 @@ async def _workloads(sandbox: Sandbox, nodes: int) -> AsyncIterator[Callable[[],
     async def deploy(number: int) -> None:
         size = {"requests": {"cpu": "500m", "memory": "1Gi"}}
         containers = [{"name": "app", "image": objects.IMAGE, "resources": size}]
-        await sandbox.apply(objects.deployment(f"app-{number}", _REPLICAS, containers=containers))
-        await sandbox.apply(objects.disruption_budget(f"app-{number}", maxUnavailable="50%"))
+        name, team = f"app-{number}", f"team-{number // _APPS_PER_NAMESPACE}"
+        await sandbox.namespace(team)
+        await sandbox.apply(objects.deployment(name, _REPLICAS, containers=containers), team)
+        await sandbox.apply(objects.disruption_budget(name, maxUnavailable="50%"), team)
 
     def all_ready() -> bool:
         return len(kubelets.pods) == total and all(pod.ready for pod in kubelets.pods)

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from datetime import timedelta
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 from benchmarks.scenarios import Failover, Scenario
@@ -25,9 +25,6 @@ ENV = {
     "oos-operator": {"MAX_UNFENCED": "0", "RECOVERY_THRESHOLD": "0s"},
     "myapp-operator": {"WEBHOOK_ENABLED": "false"},
 }
-_WRITES = re.compile(
-    r'^apiserver_request_total\{(.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*)\} (.+)$', re.MULTILINE
-)
 
 
 async def launch(sandbox: Sandbox, service: str, **env: str) -> tuple[Replica, float]:
@@ -39,7 +36,7 @@ async def launch(sandbox: Sandbox, service: str, **env: str) -> tuple[Replica, f
 async def until_logged(process: Process, text: str, times: int = 1, pause: float = 0.01) -> float:
     started = time.monotonic()
     while process.output().count(text) < times:
-        if process.status is not None or time.monotonic() - started > 600:
+        if process.status is not None or time.monotonic() - started > 1200:
             raise RuntimeError(f"never saw {text!r}: {process.output()[-2000:]}")
         await asyncio.sleep(pause)
     return time.monotonic() - started
@@ -47,8 +44,7 @@ async def until_logged(process: Process, text: str, times: int = 1, pause: float
 
 def cpu_seconds(process: Process) -> float:
     """Of all its threads, in user and system mode."""
-    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+    return time.clock_gettime(~process.pid << 3 | 2)  # As clock_getcpuclockid(3) names it.
 
 
 async def at_rest(replica: Replica) -> None:
@@ -60,12 +56,18 @@ async def at_rest(replica: Replica) -> None:
         await asyncio.sleep(0.5)
 
 
+async def api_requests(sandbox: Sandbox, verbs: str) -> list[tuple[str, float]]:
+    """The API server's counts of requests with these verbs, each with its labels."""
+    text = (await sandbox.client.request("GET", "/metrics")).decode()
+    line = rf'^apiserver_request_total\{{(.*verb="(?:{verbs})".*)\}} (.+)$'
+    return [(labels, float(count)) for labels, count in re.findall(line, text, re.MULTILINE)]
+
+
 async def api_writes(sandbox: Sandbox) -> float:
     """All writes that the API server has taken, but for Leases and the kubelets' heartbeats."""
-    text = (await sandbox.client.request("GET", "/metrics")).decode()
     return sum(
-        float(count)
-        for labels, count in _WRITES.findall(text)
+        count
+        for labels, count in await api_requests(sandbox, "POST|PUT|PATCH|APPLY|DELETE")
         if 'resource="leases"' not in labels
         and not ('resource="nodes"' in labels and 'subresource="status"' in labels)
     )
@@ -101,13 +103,12 @@ async def one_at_a_time(scenario: Scenario, rounds: int) -> Json:
     return _compared(times)
 
 
-async def burst(sandbox: Sandbox, scenario: Scenario, size: int, rounds: int) -> Json:
-    times: dict[bool, list[float]] = {True: [], False: []}
-    for _ in range(rounds):
-        for bare in (True, False):
-            await quiet(sandbox)
-            times[bare].append(await timed(scenario, range(size), bare=bare))
-            await for_each(range(size), lambda n, bare=bare: scenario.reset(n, bare=bare))  # type: ignore[misc]
+async def burst(sandbox: Sandbox, scenario: Scenario, size: int) -> Json:
+    times: dict[bool, list[float]] = {}
+    for bare in (True, False):
+        await quiet(sandbox)
+        times[bare] = [await timed(scenario, range(size), bare=bare)]
+        await for_each(range(size), partial(scenario.reset, bare=bare))
     return _compared(times) | {"size": size}
 
 

@@ -99,7 +99,7 @@ class Run:
         for name in self.services:
             self._say(name)
             row, scenario = self._rows[name], self._scenarios[name]
-            replica, _ = await measure.launch(self.sandbox, name)
+            replica = await self._launch(name)
             if name == "myapp-operator":
                 apps = range(self._burst)
                 bare = (objects.deployment(f"bare-{number}-deployment") for number in apps)
@@ -109,7 +109,7 @@ class Run:
             await measure.at_rest(replica)
             row["single"] = await measure.one_at_a_time(scenario, _SINGLE_ROUNDS)
             if name != "node-refresh":  # Its whole purpose is to take few nodes at a time.
-                row["burst"] = await measure.burst(self.sandbox, scenario, self._burst, self.rounds)
+                row["burst"] = await measure.burst(self.sandbox, scenario, self._burst)
             if isinstance(scenario, Failover):
                 self.results["late"] = await measure.lateness(scenario, 3)
             await self._stop(replica)
@@ -143,11 +143,12 @@ class Run:
             row["go"] = {key: median(each[key] for each in go) for key in go[0]}
 
     async def change(self) -> None:
-        self.results["change"][self.population.nodes] = await cycles.cpu_for_a_change(self.sandbox)
+        seconds = await cycles.cpu_for_a_change(self.sandbox, await self._launch("node-refresh"))
+        self.results["change"][self.population.nodes] = seconds
 
     async def together(self) -> None:
         for name in [*self.services, *self.services]:
-            await measure.launch(self.sandbox, name)
+            await self._launch(name)
         await measure.quiet(self.sandbox)
         before, beating = await measure.api_writes(self.sandbox), Failover(*self._parts)
         for second in range(_IDLE_SECONDS):
@@ -169,7 +170,7 @@ class Run:
             for name, seconds in zip(self.services, times, strict=True):
                 self._rows[name][how.name] = seconds
                 if how is signal.SIGTERM:
-                    await measure.launch(self.sandbox, name)
+                    await self._launch(name)
             await measure.quiet(self.sandbox)
 
     async def everything_returns(self) -> None:
@@ -182,31 +183,31 @@ class Run:
 
     async def many_pods(self) -> None:
         await self.population.add_pods(30)
-        async with starts.kubelets_posting(self.sandbox):
-            for name in self.services:
-                self._say(name)
-                replica, _ = await measure.launch(self.sandbox, name)
-                await measure.at_rest(replica)
-                await self._stop(replica)
+        for name in self.services:
+            self._say(name)
+            await measure.at_rest(replica := await self._launch(name))
+            await self._stop(replica)
 
     async def large_nodes(self) -> None:
         """A start, and the service's work on a few nodes."""
         go = {}
         for name in self.services:
             self._say(name)
-            replica, _ = await measure.launch(self.sandbox, name)
-            await measure.at_rest(replica)
+            await measure.at_rest(replica := await self._launch(name))
             if name in {"taint-preserver", "ds-taint-manager", "oos-operator"}:
                 await measure.timed(self._scenarios[name], range(100), bare=False)
             await self._stop(replica)
-            async with starts.kubelets_posting(self.sandbox):
-                await self._stop((await measure.launch(self.sandbox, name))[0])
             if (controllers := starts.GO_CONTROLLERS[name]) not in go:
                 go[controllers] = await starts.go_baseline(self.sandbox, controllers)
             self._rows[name]["go_large_nodes"] = go[controllers]
 
     async def cycle(self) -> None:
         self.results["cycle"] = await cycles.beside_kubectl(self.sandbox, self.population.nodes)
+
+    async def _launch(self, name: str) -> Replica:
+        """In a cluster as busy as a real one. What follows is timed without that noise."""
+        async with starts.kubelets_posting(self.sandbox):
+            return (await measure.launch(self.sandbox, name))[0]
 
     def _running(self) -> list[Replica]:
         return [replica for replica in self.sandbox.replicas if replica.status is None]
