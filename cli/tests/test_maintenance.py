@@ -28,6 +28,7 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator_builders import is_tainted
 from tests import forks
@@ -255,3 +256,18 @@ async def test_only_an_urgent_request_takes_a_node_from_a_routine_drain(sandbox)
     await ask(sandbox, "a", "a", urgent=True)
     await sandbox.event("a", "NodeReleased", "wants it urgently")
     await until(sandbox, "a", "Draining")
+
+
+async def test_a_cordon_that_a_slow_api_refused_is_tried_again_in_30_seconds(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    replica = await start(sandbox)
+
+    async def a_minute():
+        forks.move_clock(replica, minutes=1)
+
+    replica.proxy.inject(Before(a_minute), method="GET", path="nodekeeper-pause", times=1)
+    replica.proxy.inject(Fail(403), method="PATCH", path="/nodes/a", times=1)
+    await ask(sandbox, "a", "a")
+    await until(sandbox, "a", "Pending", saying="the cordon was refused")
+    forks.move_clock(replica, seconds=30)
+    await until(sandbox, "a", "Held")

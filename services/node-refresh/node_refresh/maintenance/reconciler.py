@@ -123,6 +123,7 @@ class MaintenanceReconciler:
                 )
                 if not hold:
                     return None
+                view = leader.view()  # The rest is to make up for costly reads, and they passed.
             deferrals.add([(node, hold)], view, version, leader.clock())
         return self._deferred(hold, deferrals)
 
