@@ -12,7 +12,7 @@ import uvloop
 
 from benchmarks import report
 from benchmarks.run import CLUSTERS, STEPS, Run, new_results
-from nodekeeper_common import SERVICES
+from nodekeeper_common import SERVICES, log
 from nodekeeper_sandbox.sandbox import open_sandbox
 
 
@@ -50,4 +50,5 @@ parser.add_argument("--output", type=Path, default=Path("build/bench"))
 arguments = parser.parse_args()
 if arguments.nodes < 1000:
     parser.error("--nodes must be at least 1000, since the small clusters have a tenth of them")
+log.configure("warning", "text", sys.stderr)
 sys.exit(0 if uvloop.run(measure(arguments)) else 1)
