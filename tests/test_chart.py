@@ -57,8 +57,9 @@ async def test_every_subset_renders_and_passes_a_dry_run_under_restricted_pod_se
     "file", sorted(ROOT.glob("examples/**/values-*.yaml")), ids=lambda f: f.name
 )
 async def test_the_services_accept_what_an_example_renders(file):
-    manifests = await render({}, f"--values={file}")
-    assert manifests != await render()
+    values = {"admissionPolicies": {"enabled": True}}  # As on a cluster that Helm can see.
+    manifests = await render(values, f"--values={file}")
+    assert manifests != await render(values)
     for each in manifests:
         if each["kind"] == "Deployment":
             name = each["metadata"]["name"]
@@ -189,7 +190,7 @@ async def test_a_plain_template_has_no_hooks_and_its_crds_are_kept_or_left_out()
     manifests = await render()
     assert not [each for each in manifests if each["kind"] == "Job"]
     crds = [each["metadata"] for each in manifests if each["kind"] == "CustomResourceDefinition"]
-    assert [each["annotations"]["helm.sh/resource-policy"] for each in crds] == ["keep", "keep"]
+    assert [each["annotations"]["helm.sh/resource-policy"] for each in crds] == ["keep"] * 3
     assert len(await render({"crds": {"enabled": False}})) == len(manifests) - 2
 
 

@@ -75,7 +75,8 @@ async def test_the_webhooks_can_move_to_other_ports_on_the_host():
 
 
 async def test_the_api_server_takes_what_each_platforms_values_render(sandbox):
-    rendered = [await render(HOOKS, f"--values={file}") for file in sorted(PLATFORMS.iterdir())]
+    files = sorted(PLATFORMS.glob("values-*.yaml"))
+    rendered = [await render(HOOKS, f"--values={file}") for file in files]
     for manifests in rendered:
         await dry_run(
             sandbox, [each for each in manifests if each["kind"] in {"Deployment", "Job"}]

@@ -24,6 +24,7 @@ from nodekeeper_common.nodes.provisions import CONDITION, CSI_DRIVER, RESOURCE
 from nodekeeper_common.runtime.store import Store, looks_the_same
 from nodekeeper_common.service.diagnosis import Cluster
 from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.waiting import eventually
 
 
 def test_a_daemon_set_needs_both_its_pod_and_what_it_provides():
@@ -75,8 +76,12 @@ async def test_a_node_opens_as_the_last_of_driver_devices_and_condition_arrives(
     daemon_set["metadata"]["annotations"] = {RESOURCE: "nvidia.com/gpu=8"}
     await sandbox.apply(daemon_set)
     await report(allocatable={"nvidia.com/gpu": "7"})
-    before = await network("True")
-    assert looks_the_same(before, await network("True", heartbeat="2030-01-01T00:00:00Z"))
+
+    async def a_heartbeat_is_no_change():
+        before = await network("True")
+        return looks_the_same(before, await network("True", heartbeat="2030-01-01T00:00:00Z"))
+
+    await eventually(a_heartbeat_is_no_change)  # Others write to a new Node too.
     await held_by(
         "lacks: the CSI driver a.io, the CSI driver b.io, the resource nvidia.com/gpu=8 "
         "(it has 7), the condition NetworkUnavailable=False (it is True))"

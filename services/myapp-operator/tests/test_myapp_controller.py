@@ -280,7 +280,8 @@ async def test_the_status_names_a_quota_that_refuses_pods_or_children(sandbox, o
 
     app = await reports(sandbox, "web", "QuotaExceeded", "Pending")
     assert "web-service" in condition(app)["message"]
-    assert await operator.metric("myapp_errors_total", error_type="refused", namespace="default")
+    refused = {"error_type": "refused", "namespace": "default"}
+    await eventually(lambda: operator.metric("myapp_errors_total", **refused))
     assert await operator.metric("myapp_reconcile_total", name="web", result="error")
     await sandbox.apply(quota | {"spec": {"hard": {"pods": "0"}}})
     app = await until(sandbox, app, lambda found: "pods=1" in condition(found)["message"])
