@@ -191,7 +191,7 @@ async def test_a_plain_template_has_no_hooks_and_its_crds_are_kept_or_left_out()
     assert not [each for each in manifests if each["kind"] == "Job"]
     crds = [each["metadata"] for each in manifests if each["kind"] == "CustomResourceDefinition"]
     assert [each["annotations"]["helm.sh/resource-policy"] for each in crds] == ["keep"] * 3
-    assert len(await render({"crds": {"enabled": False}})) == len(manifests) - 2
+    assert len(await render({"crds": {"enabled": False}})) == len(manifests) - len(crds)
 
 
 async def test_neither_helm_nor_argo_deletes_the_namespace_of_a_running_patch():

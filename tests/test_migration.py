@@ -74,6 +74,7 @@ async def original_record(sandbox, node):
 
 
 @pytest.mark.parametrize("helm", ["helm-3", "helm-4"])
+@pytest.mark.slow
 async def test_the_guide_loses_no_object_and_no_record(helm):
     async with open_sandbox({"crds": {"enabled": False}}) as sandbox:
         last_refresh = (utc_now() - timedelta(days=1)).isoformat()

@@ -42,6 +42,7 @@ def test_each_alert_links_to_its_runbook(rules):
     assert links == {f"docs/runbooks.md#{heading.lower()}" for heading in headings}
 
 
+@pytest.mark.slow
 async def test_every_query_refers_to_series_that_exist(
     sandbox, programs, manifests, rules, tmp_path
 ):

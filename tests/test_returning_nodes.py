@@ -5,6 +5,8 @@ import itertools
 import random
 from contextlib import asynccontextmanager
 
+import pytest
+
 from nodekeeper_common.api import resources
 from nodekeeper_common.nodes.marks import STARTUP_TAINT
 from nodekeeper_common.nodes.node import NODES
@@ -93,6 +95,7 @@ async def live_until_write(sandbox, service, moment, number):
     await dead.wait()
 
 
+@pytest.mark.slow
 async def test_no_stranger_lands_on_a_returning_node_while_both_controllers_are_killed(sandbox):
     machines, preserver = await dedicated_pool(sandbox)
     preserver.kill()

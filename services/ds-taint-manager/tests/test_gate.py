@@ -62,8 +62,8 @@ async def test_a_node_stays_closed_while_one_of_two_daemon_sets_has_no_pod_yet(s
     assert await replica.metric("node_taint_manager_longest_wait_seconds") == 0
     pod_reads = [each.path for each in replica.proxy.requests if "/pods" in each.path]
     assert pod_reads
-    narrow = ("labelSelector=controller-revision-hash", "fieldSelector=metadata.name")
-    assert [path for path in pod_reads if not any(each in path for each in narrow)] == []
+    unselected = {path for path in pod_reads if "Selector=controller-revision-hash" not in path}
+    assert unselected <= {"/api/v1/pods?limit=1"}  # It asks only for the present version.
 
 
 async def test_a_node_needs_the_daemon_sets_that_kubernetes_would_run_there(sandbox):

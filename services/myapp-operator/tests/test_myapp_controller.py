@@ -342,6 +342,7 @@ async def test_a_myapp_says_so_when_the_operator_may_not_write_its_child(sandbox
     await reports(sandbox, "web", "RolledOut", "Running")
 
 
+@pytest.mark.slow
 async def test_kubectl_and_an_autoscaler_treat_a_myapp_like_a_built_in_kind(sandbox, operator):
     async def kubectl(*arguments):
         done = await sandbox.kubectl(*arguments)
@@ -428,6 +429,7 @@ async def test_an_orphaning_delete_leaves_the_children_even_behind_a_stale_cache
             assert "ownerReferences" not in (await sandbox.read(child))["metadata"]
 
 
+@pytest.mark.slow
 async def test_lost_answers_and_a_rivals_write_lose_nothing(sandbox, operator):
     proxy = operator.proxy
     for path in ("/myapps/web$", "/deployments$", "/services$", "/status$"):

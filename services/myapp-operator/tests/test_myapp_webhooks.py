@@ -171,6 +171,7 @@ async def test_two_replicas_that_start_at_once_agree_on_one_ca(sandbox):
     await consistently(lambda: not any(each.proxy.writes() for each in replicas))
 
 
+@pytest.mark.slow
 async def test_no_request_fails_through_renewals_of_the_certificate_and_the_ca(sandbox):
     # Certificates are backdated by five minutes, so the API server takes those of a clock ahead.
     short = {"WEBHOOK_CERT_LIFETIME": "60s", "WEBHOOK_CA_LIFETIME": "180s"}
