@@ -112,10 +112,12 @@ async def test_a_cooldown_goes_on_and_a_marked_node_is_released(sandbox, load):
 
 async def test_no_pod_of_a_myapp_is_rolled_and_the_certificate_stays(sandbox, load):
     before = await load("my_app")
+    # Read back, since each version of Kubernetes prints it in its own way.
+    deployment = await sandbox.read(before["Deployment/shop-deployment"])
     replica = await start(sandbox, "myapp-operator")
     await eventually(lambda: replica.metric("myapp_reconcile_total", result="success"))
 
-    deployment, secret = before["Deployment/shop-deployment"], before["Secret/myapp-webhook-certs"]
+    secret = before["Secret/myapp-webhook-certs"]
     assert (await sandbox.read(deployment))["spec"] == deployment["spec"]
     pods = {f"Pod/{pod.name}" for pod in sandbox.kubelets.find(app="shop")}
     assert pods == {key for key in before if key.startswith("Pod/")}
