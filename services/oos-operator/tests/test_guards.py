@@ -221,9 +221,17 @@ async def test_what_admission_undoes_is_not_announced_takes_no_place_and_is_not_
     await withheld(sandbox, stripped, "pace")
     assert not await sandbox.events("stripped", "OutOfServiceTaintAdded")
 
+    def puts_the_mark_back(request):
+        return request.json()["metadata"].get("annotations", {}).get(MARK)
+
+    # As when the node controller takes its own taints off at that moment.
+    race = replica.proxy.inject(
+        Fail(409), method="PATCH", path="/other", when=puts_the_mark_back, times=1
+    )
     rule = keep_the_taints_of("other")
     await other.revive()
     await sandbox.event("other", "WriteUndone", KEY)
+    await eventually(lambda: race.hits)
     await other.until(lambda node: MARK in node.annotations)
     assert not await sandbox.events("other", "OutOfServiceTaintRemoved")
     rule.lift()

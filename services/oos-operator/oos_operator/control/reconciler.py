@@ -62,6 +62,7 @@ class Reconciler:
     """The last one of each node that is down or out of service."""
 
     async def reconcile(self, name: str) -> datetime | None:
+        await self.writer.keep_mark(name)
         node, verdict = self._decide(name)
         if node and self._may_taint(node, verdict):
             # A watch that has gone silent must not hide a pause.

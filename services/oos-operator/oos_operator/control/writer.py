@@ -40,6 +40,7 @@ class Writer:
     def __init__(self, nodes: Informer[Node], events: Events, on_void: Callable[[], None]) -> None:
         self._nodes, self._events, self._on_void = nodes, events, on_void
         self._open: dict[str, _Write] = {}
+        self._last_marked: dict[str, Node] = {}  # Those that may have lost the mark alone.
 
     async def write(self, node: Node, verdict: Change | Fence, now: datetime) -> None:
         change, in_doubt = _change(node, verdict, now), node.name in self._open
@@ -51,7 +52,8 @@ class Writer:
             if (cause.refused or cause.status == 401) and not in_doubt:
                 self._void(node.name)
             if isinstance(cause, UndoneError) and isinstance(verdict, RemoveTaint):
-                await self._keep_mark(node)
+                self._last_marked[node.name] = node
+                await self.keep_mark(node.name)
             raise
         self._announce(self._open.pop(node.name))
 
@@ -76,12 +78,18 @@ class Writer:
     def unsettled(self) -> list[str]:
         return list(self._open)
 
-    async def _keep_mark(self, before: Node) -> None:
+    async def keep_mark(self, name: str) -> None:
         """Admission kept the taint and let the mark go. Unmarked, the taint would stay for ever."""
-        node = self._nodes.get(before.name)
-        if node and out_of_service.shutdown_taint(node) and not out_of_service.is_marked(node):
+        before, node = self._last_marked.get(name), self._nodes.get(name)
+        if (
+            before
+            and node
+            and out_of_service.shutdown_taint(node) == out_of_service.shutdown_taint(before)
+            and not out_of_service.is_marked(node)
+        ):
             mark = before.annotations[out_of_service.ANNOTATION]
             await write_node(self._nodes, node, out_of_service.marking(node, mark))
+        self._last_marked.pop(name, None)
 
     def _may_land(self, write: _Write) -> bool:
         node = self._nodes.get(write.result.name)
