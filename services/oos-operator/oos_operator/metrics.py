@@ -59,29 +59,48 @@ class NodeHealth(Collector):
             downtime.counted_to = max(downtime.counted_to, since)
 
     def collect(self) -> Iterator[Metric]:
-        now, label = self._clock(), ["node"]
-        seconds = CounterMetricFamily(
-            "nodehealth_node_not_ready_seconds", "Time spent not Ready.", labels=label
+        yield self._by_node(
+            CounterMetricFamily,
+            "nodehealth_node_not_ready_seconds",
+            "Time spent not Ready.",
+            self._seconds_down,
         )
-        down = GaugeMetricFamily(
-            "nodehealth_node_currently_not_ready", "1 while not Ready.", labels=label
+        yield self._by_node(
+            GaugeMetricFamily,
+            "nodehealth_node_currently_not_ready",
+            "1 while not Ready.",
+            lambda node: not node.ready,
         )
-        tainted = GaugeMetricFamily(
-            "nodehealth_node_tainted", "1 while it has our out-of-service taint.", labels=label
+        yield self._by_node(
+            GaugeMetricFamily,
+            "nodehealth_node_tainted",
+            "1 while it has our out-of-service taint.",
+            lambda node: out_of_service.our_taint(node) is not None,
         )
-        for node in self._nodes:
-            downtime = self._downtimes.get(node.name)
-            if downtime and not node.ready:
-                downtime.count_to(now)
-            seconds.add_metric([node.name], downtime.seconds if downtime else 0)
-            down.add_metric([node.name], not node.ready)
-            tainted.add_metric([node.name], out_of_service.our_taint(node) is not None)
         withheld = GaugeMetricFamily(
             "nodehealth_nodes_withheld", "Nodes whose taint a guard holds back.", labels=["reason"]
         )
         for guard in Guard:
             withheld.add_metric([guard], len(self._withheld()[guard]))
-        yield from (seconds, down, tainted, withheld)
+        yield withheld
+
+    def _by_node(
+        self,
+        kind: type[CounterMetricFamily | GaugeMetricFamily],
+        name: str,
+        meaning: str,
+        value: Callable[[Node], float],
+    ) -> Metric:
+        family = kind(name, meaning, labels=["node"])
+        for node in self._nodes:
+            family.add_metric([node.name], value(node))
+        return family
+
+    def _seconds_down(self, node: Node) -> float:
+        downtime = self._downtimes.get(node.name)
+        if downtime and not node.ready:
+            downtime.count_to(self._clock())
+        return downtime.seconds if downtime else 0
 
 
 @dataclass(eq=False)

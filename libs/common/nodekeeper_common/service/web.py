@@ -5,11 +5,12 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Metric, generate_latest
 from prometheus_fastapi_instrumentator import Instrumentator
 
 _ACCEPTS_PER_TURN = 64
@@ -27,6 +28,16 @@ def add_probe(app: FastAPI, path: str, check: Callable[[], str | None]) -> None:
     app.add_api_route(path, probe)
 
 
+@dataclass
+class _Family:
+    """Written by itself, since all series of 5,000 nodes at once take 6 MiB."""
+
+    metric: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.metric]
+
+
 def probe_app(probes: Mapping[str, Callable[[], str | None]]) -> FastAPI:
     app = bare_app()
     for path, check in probes.items():
@@ -35,7 +46,8 @@ def probe_app(probes: Mapping[str, Callable[[], str | None]]) -> FastAPI:
     # On the loop, not in a thread, so that collectors can read the caches.
     @app.get("/metrics")
     async def scrape() -> Response:
-        return Response(generate_latest(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        families = (generate_latest(_Family(each)) for each in REGISTRY.collect())
+        return Response(b"".join(families), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     Instrumentator(should_ignore_untemplated=True).instrument(app)
     return app
