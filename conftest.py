@@ -4,6 +4,7 @@ import gc
 import os
 
 import pytest
+import uvloop
 from hypothesis import HealthCheck, settings
 
 from nodekeeper_sandbox import processes
@@ -12,8 +13,10 @@ from nodekeeper_sandbox.wipe import wipe
 from tests import forks
 
 processes.spawn, processes.run = forks.spawn, forks.run
-# The suite is short of CPU and not of memory, so the control plane collects garbage less often.
+# The suite is short of CPU and not of memory. So the control plane collects garbage less often,
+# and keeps no second thread spinning for work.
 os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMAXPROCS", "1")
 
 settings.register_profile(
     "seeded",
@@ -28,6 +31,10 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "forbidden: the test expects RBAC to refuse a request")
     config.addinivalue_line("markers", "slow: needs real time, and runs in `make test-slow`")
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}  # As the services have.
 
 
 def pytest_collection_finish():

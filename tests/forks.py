@@ -23,11 +23,12 @@ from nodekeeper_common.clock import CLOCK
 from nodekeeper_sandbox import processes
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-# No service, since each registers its metrics on import.
+# No service's `main`, since each registers its metrics on import.
 _CONTEXT.set_forkserver_preload(
     [
         "nodekeeper_common.service.command",
         "nodekeeper_common.service.web",
+        "nodekeeper_cli.status",
         "cryptography.x509",
         "rich.console",
         "uvicorn.protocols.http.auto",
@@ -70,6 +71,7 @@ def _become(command, env, cwd, streams, moves):
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()
+    sys.dont_write_bytecode = False  # As for a plain child, or each would compile its service.
     # Reading the system's CAs is a third of a start's work, and no test has a use for them.
     os.environ.update({"SSL_CERT_FILE": os.devnull, **env})
     for number, path in enumerate(streams):

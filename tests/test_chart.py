@@ -38,6 +38,7 @@ async def dry_run(sandbox, manifests):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 async def test_every_subset_renders_and_passes_a_dry_run_under_restricted_pod_security(sandbox):
     namespace = objects.manifest("v1", "Namespace", chart.NAMESPACE)
     namespace["metadata"]["labels"] = {"pod-security.kubernetes.io/warn": "restricted"}

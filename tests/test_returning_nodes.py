@@ -129,6 +129,7 @@ async def test_no_stranger_lands_on_a_returning_node_while_both_controllers_are_
     assert min(kills.count(PRESERVER), kills.count(GATE)) >= 2
 
 
+@pytest.mark.slow
 async def test_with_the_preserver_held_back_a_stranger_lands_unless_the_gate_waits(sandbox):
     machines, preserver = await dedicated_pool(sandbox)
     await asyncio.gather(*(machine.delete() for machine in machines))

@@ -41,7 +41,7 @@ def free_port() -> int:
 
 def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Nothing of the user's cluster, proxy or settings reaches a child."""
-    kept = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_CACHE_HOME", "PYTHONPATH", "GOGC")
+    kept = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_CACHE_HOME", "PYTHONPATH", "GOGC", "GOMAXPROCS")
     return {name: os.environ[name] for name in kept if name in os.environ} | dict(extra or {})
 
 

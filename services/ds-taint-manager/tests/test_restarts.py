@@ -4,6 +4,8 @@ import asyncio
 import json
 from datetime import timedelta
 
+import pytest
+
 from ds_taint_manager_builders import (
     GATE,
     MEMO,
@@ -217,6 +219,7 @@ async def test_no_gate_opens_while_the_watch_on_daemon_sets_or_pods_is_down(sand
     await stays_closed(sandbox, needy, "default/late (no pod)")
 
 
+@pytest.mark.slow
 async def test_only_the_leader_acts_and_reports_waits(sandbox):
     await sandbox.apply(agent("cni"))
     held = sandbox.kubelets.decree(Fate.UNREADY)

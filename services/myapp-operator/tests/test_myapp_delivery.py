@@ -1,6 +1,5 @@
 """The command line and the subchart."""
 
-import subprocess
 import sys
 
 import pytest
@@ -9,12 +8,11 @@ import yaml
 from myapp_operator.settings import Settings
 from myapp_operator_builders import EXAMPLES, SERVICE
 from nodekeeper_common.errors import NodekeeperError, UsageError
-from nodekeeper_sandbox import binaries, chart
+from nodekeeper_sandbox import binaries, chart, processes
 
 
-def generate_crd(*flags, cwd):
-    command = [sys.executable, "-m", "myapp_operator", "generate-crd", *flags]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+async def generate_crd(*flags):
+    return await processes.run(sys.executable, "-m", "myapp_operator", "generate-crd", *flags)
 
 
 async def render(**values):
@@ -30,13 +28,14 @@ def rules_for(manifests, ending):
     return [rule for rule in rules if rule["resources"][0].endswith(ending)]
 
 
-def test_generate_crd_writes_the_charts_crd(tmp_path):
+async def test_generate_crd_writes_the_charts_crd(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     expected = (chart.PATH / "charts/myapp-operator/crd.yaml").read_text()
 
-    assert generate_crd("-o", "-", cwd=tmp_path).stdout == expected
-    assert generate_crd(cwd=tmp_path).returncode == 0
+    assert (await generate_crd("-o", "-")).stdout == expected
+    assert (await generate_crd()).returncode == 0
     assert (tmp_path / "crd.yaml").read_text() == expected
-    failed = generate_crd("-o", "absent/crd.yaml", cwd=tmp_path)
+    failed = await generate_crd("-o", "absent/crd.yaml")
     assert failed.returncode == 2
     assert failed.stderr.endswith("cannot write absent/crd.yaml: No such file or directory\n")
 

@@ -70,6 +70,7 @@ async def start_doomed(sandbox, survived):
     replica = await sandbox.start("node-refresh", env=env, proxy=proxy, wait=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "action",
     [{"type": "Uncordon"}, JOB, REBOOT, {"type": "Delete"}],

@@ -40,6 +40,8 @@ async def test_a_dead_node_gives_up_its_stateful_pod_and_is_released_when_it_is_
     node = await victim.until(is_tainted)
     assert (str(taint_of(node)), node.annotations[MARK]) == (TAINT, "unfenced")
     assert node.created <= added_at(node) <= utc_now()
+    # The taint can be seen before the proxy has the answer.
+    await eventually(lambda: replica.logs("OutOfServiceTaintAdded"))
     landed = [write.json() for write in replica.proxy.writes("/nodes/") if write.status == 200]
     assert [patch["metadata"]["annotations"] for patch in landed] == [{MARK: "unfenced"}]
     assert (await sandbox.event("victim", "OutOfServiceTaintAdded", "5m"))["type"] == "Normal"

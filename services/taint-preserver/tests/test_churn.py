@@ -88,6 +88,7 @@ class Fleet:
             await self.running(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finalizer", [True, False])
 async def test_no_taint_is_lost_or_back_from_the_dead_and_no_temporary_one_returns(
     sandbox, finalizer
