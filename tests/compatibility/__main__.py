@@ -30,6 +30,7 @@ async def capture(release):
         await sandbox.event("gpu-gone", "TaintsRestored")
         found = {*names.declared(), *filter(documented, names.reasons())}
         found |= await names.printed(sandbox) | await names.served(sandbox)
+        found |= await names.answered(sandbox)
     (folder / "names.txt").write_text("".join(f"{name}\n" for name in sorted(found)))
 
 

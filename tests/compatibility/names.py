@@ -5,7 +5,7 @@ import ast
 import asyncio
 import json
 import re
-import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import yaml
 
 from nodekeeper_cli.main import _parser
 from nodekeeper_common import SERVICES
-from nodekeeper_sandbox import chart, objects, processes
+from nodekeeper_sandbox import chart, objects
 from tests.compatibility import scenes, stored
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +21,15 @@ _ROUTES = ("/healthz", "/readyz", "/metrics", "/health", "/ready")
 # Python's and the process's own metrics belong to prometheus_client.
 _NOT_OURS = ("python_", "process_")
 _COMMANDS = ("status", "explain b", "plan workers", "doctor", "records list", "records export")
+
+_ON_CALL = (
+    "pause --reason fire",
+    "hold a --reason disk",
+    "status",
+    "history",
+    "release a",
+    "resume",
+)
 
 
 def declared():
@@ -85,12 +94,7 @@ async def served(sandbox):
 
 async def printed(sandbox):
     """The fields of `nodekeeper -o json`."""
-
-    async def run(command, stdin=""):
-        line = (sys.executable, "-m", "nodekeeper_cli", *command.split(), "-o", "json")
-        env = {"KUBECONFIG": str(sandbox.plane.kubeconfig)}
-        return (await processes.run(*line, env=env, stdin=stdin)).stdout
-
+    run = partial(scenes.nodekeeper, sandbox)
     outputs = dict(zip(_COMMANDS, await asyncio.gather(*map(run, _COMMANDS)), strict=True))
     outputs["records import -"] = await run("records import - --force", outputs["records export"])
     return {
@@ -98,6 +102,15 @@ async def printed(sandbox):
         for command, text in outputs.items()
         for name in _fields(f"json {command}: ", json.loads(text))
     }
+
+
+async def answered(sandbox):
+    """The same for the commands of the person on call."""
+    found = set()
+    for command in _ON_CALL:
+        answer = json.loads(await scenes.nodekeeper(sandbox, command))
+        found.update(_fields(f"answer {command.split()[0]}: ", answer))
+    return found
 
 
 def _flags(parser, command):

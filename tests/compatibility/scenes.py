@@ -1,19 +1,17 @@
 """States in which a release is caught, so that later ones can be tested against what it stored."""
 
 import json
+import sys
 from datetime import timedelta
 
 from nodekeeper_common.nodes import marks
-from nodekeeper_sandbox import objects
+from nodekeeper_sandbox import objects, processes
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
 
 STARTUP = f"{marks.STARTUP_TAINT}:NoSchedule"
-VALUES = {
-    "node-refresh": {
-        "actions": {"job": {"enabled": True, "templates": {"patch": objects.pod_template("patch")}}}
-    }
-}
+_TEMPLATES = {name: objects.pod_template(name) for name in ("patch", "reimage")}
+VALUES = {"node-refresh": {"actions": {"job": {"enabled": True, "templates": _TEMPLATES}}}}
 _ENV = {
     "taint-preserver": {"PRESERVE_LABEL_PREFIXES": "rack"},
     "ds-taint-manager": {"REARM_ON_REBOOT": "true", "WAIT_FOR_RESTORE": "false"},
@@ -23,8 +21,15 @@ _ENV = {
 }
 
 
-async def start(sandbox, service):
-    return await sandbox.start(service, env={"LEADER_ELECT": "false", **_ENV.get(service, {})})
+async def start(sandbox, service, **more):
+    env = {"LEADER_ELECT": "false", **_ENV.get(service, {}), **more}
+    return await sandbox.start(service, env=env)
+
+
+async def nodekeeper(sandbox, command, stdin=""):
+    line = (sys.executable, "-m", "nodekeeper_cli", *command.split(), "-o", "json")
+    env = {"KUBECONFIG": str(sandbox.plane.kubeconfig)}
+    return (await processes.run(*line, env=env, stdin=stdin)).stdout
 
 
 async def until_status(sandbox, manifest, saying):
@@ -78,6 +83,40 @@ async def failed_action(sandbox):
     await until_status(sandbox, refresh, "ActionFailed")
 
 
+async def mid_repair(sandbox):
+    """`patch` failed on the sick node `b`, and `reimage` is running there."""
+    sandbox.kubelets.decree(Fate.FAIL, lambda pod: pod.labels.get("app") == "patch")
+    sandbox.kubelets.decree(Fate.READY, lambda pod: pod.labels.get("app") == "reimage")
+    await _cycle(
+        sandbox,
+        when={"conditions": [{"type": "KernelDeadlock", "forSeconds": 60}]},
+        action={"type": "Job", "template": "patch"},
+        escalation=[{"type": "Job", "template": "reimage"}],
+    )
+    await sandbox.kubelets.nodes["b"].set_condition("KernelDeadlock", True, ago=timedelta(hours=1))
+    await eventually(lambda: [pod for pod in sandbox.kubelets.find(app="reimage") if pod.ready])
+
+
+async def mid_soak(sandbox):
+    """The canary `a` is done, and the cycle was approved ahead of the soak's end."""
+    refresh = await _cycle(sandbox, canary={"soakSeconds": 3600, "approval": True})
+    await until_status(sandbox, refresh, "Soaking")
+    await nodekeeper(sandbox, "approve workers")
+
+
+async def on_call(sandbox):
+    """`a` is held, and then everything was paused."""
+    for name in "abc":
+        await sandbox.kubelets.add(name, labels={"pool": "a"})
+    await sandbox.declare("node-refresh")
+    await start(sandbox, "node-refresh")
+    await nodekeeper(sandbox, "hold a --reason disk --for 2h")
+    await sandbox.event("a", "NodeHeld")
+    await nodekeeper(sandbox, "pause --reason fire --for 2h")
+    refresh = await sandbox.apply(objects.node_refresh("workers", {"pool": "a"}))
+    await until_status(sandbox, refresh, "Paused")
+
+
 async def gate(sandbox):
     """`open` was released, and `rearmed` is closed again after a reboot."""
     tolerations = objects.tolerating(marks.STARTUP_TAINT)
@@ -108,7 +147,15 @@ async def out_of_service(sandbox):
     await sandbox.event("late", "OutOfServiceWithheld", "storm-cooldown")
 
 
-async def my_app(sandbox):
+async def mid_fence(sandbox):
+    """Nothing answers the request to switch `dead` off."""
+    machines = [await sandbox.kubelets.add(name) for name in ("dead", "up-1", "up-2")]
+    await start(sandbox, "oos-operator", FENCE_URL=f"http://127.0.0.1:{processes.free_port()}")
+    await machines[0].die(ago=timedelta(hours=1))
+    await sandbox.event("dead", "OutOfServiceWithheld", "fencing")
+
+
+async def my_app(sandbox, **more):
     await sandbox.kubelets.add("apps")
     await start(sandbox, "myapp-operator")
     manifest = objects.my_app(
@@ -119,6 +166,7 @@ async def my_app(sandbox):
         envVars={"B": "2", "A": "1", "C": "$(A)"},
         resources={"cpu": "0.5", "memory": "64Mi", "memoryLimit": "1Gi"},
         scheduling={"nodeSelector": {"kubernetes.io/hostname": "apps"}},
+        **more,
     )
 
     async def admitted():
@@ -128,4 +176,11 @@ async def my_app(sandbox):
     await until_status(sandbox, manifest, "RolledOut")
 
 
-SCENES = [records, mid_drain, mid_reboot, failed_action, gate, out_of_service, my_app]
+async def drain_safe_app(sandbox):
+    await my_app(sandbox, drainSafe=True)
+
+
+SCENES = [
+    *(records, gate, out_of_service, mid_fence, my_app, drain_safe_app),
+    *(mid_drain, mid_reboot, failed_action, mid_repair, mid_soak, on_call),
+]

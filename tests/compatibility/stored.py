@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -17,12 +18,17 @@ from nodekeeper_sandbox import chart
 from nodekeeper_sandbox.waiting import eventually
 
 HERE = Path(__file__).parent
-RELEASES = sorted(folder.name for folder in HERE.glob("v[0-9]*"))
+# `make test` has time for the oldest only.
+RELEASES = [
+    pytest.param(folder.name, marks=() if folder.name == "v1" else pytest.mark.slow)
+    for folder in sorted(HERE.glob("v[0-9]*"))
+]
 
 # With their folders in etcd. Owners come first, or the garbage collector would take what they own.
 _KINDS = {
     resources.NODES: "minions",
     resources.NODE_REFRESHES: "stable.example.com/noderefreshes",
+    resources.NODE_MAINTENANCES: "nodekeeper.io/nodemaintenances",
     resources.MY_APPS: "example.com/myapps",
     resources.DEPLOYMENTS: "deployments",
     resources.REPLICA_SETS: "replicasets",

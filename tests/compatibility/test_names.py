@@ -5,8 +5,6 @@ import pytest
 from nodekeeper_sandbox.waiting import eventually
 from tests.compatibility import names, stored
 
-pytestmark = pytest.mark.parametrize("release", stored.RELEASES)
-
 
 def released(release, *kinds):
     lines = (stored.HERE / release / "names.txt").read_text().splitlines()
@@ -14,11 +12,13 @@ def released(release, *kinds):
     return {line for line in lines if line.startswith(kinds)}
 
 
+@pytest.mark.parametrize("release", stored.RELEASES)
 def test_flags_settings_values_fields_and_reasons_stay(release):
     promised = released(release, "flag", "setting", "value", "field", "reason")
     assert promised - {*names.declared(), *names.reasons()} == set()
 
 
+@pytest.mark.parametrize("release", stored.RELEASES)
 async def test_routes_metrics_and_json_fields_stay(sandbox, release):
     await names.set_stage(sandbox, release)
 
@@ -28,3 +28,11 @@ async def test_routes_metrics_and_json_fields_stay(sandbox, release):
 
     await eventually(lambda: kept(names.served, "route", "metric"))
     await eventually(lambda: kept(names.printed, "json"))
+
+
+@pytest.mark.parametrize("release", stored.RELEASES[1:])
+async def test_the_json_fields_of_the_on_call_commands_stay(sandbox, release):
+    await sandbox.declare("node-refresh")
+    await stored.load(sandbox, release, "on_call")
+
+    assert released(release, "answer") - await names.answered(sandbox) == set()

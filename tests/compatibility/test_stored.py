@@ -1,6 +1,7 @@
 """Today's code carries on from what each release stored."""
 
 import base64
+import json
 import ssl
 
 import pytest
@@ -10,10 +11,13 @@ from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import consistently, eventually
+from oos_operator_fences import scripted_endpoint
 from tests.compatibility import scenes, stored
-from tests.compatibility.scenes import start, until_status
+from tests.compatibility.scenes import nodekeeper, start, until_status
+from tests.forks import move_clock
 
 REFRESH = objects.node_refresh("workers", {})
+since_v2 = pytest.mark.parametrize("load", stored.RELEASES[1:], indirect=True)
 
 
 @pytest.fixture(params=stored.RELEASES)
@@ -86,6 +90,65 @@ async def test_a_failed_action_stops_the_cycle_until_its_node_is_uncordoned(sand
     assert (cordons(replica), await jobs(sandbox)) == (["b", "c"], ["a", "b", "c"])
 
 
+@since_v2
+async def test_an_escalation_goes_on_and_its_runs_are_remembered(sandbox, load):
+    running = sandbox.kubelets.decree(Fate.READY, lambda pod: pod.labels.get("app") == "reimage")
+    await load("mid_repair")
+    replica = await start(sandbox, "node-refresh")
+    sick = sandbox.kubelets.nodes["b"]
+
+    await sick.set_condition("KernelDeadlock", False)
+    running.lift()
+    sandbox.kubelets.decree(Fate.SUCCEED)
+
+    await until_status(sandbox, REFRESH, "CycleSucceeded")
+    await sick.set_condition("KernelDeadlock", True)
+    move_clock(replica, seconds=60)
+    await until_status(sandbox, REFRESH, "no action is left")
+    assert await jobs(sandbox) == ["b", "b"]
+
+
+@since_v2
+async def test_a_soak_goes_on_and_its_approval_counts(sandbox, load):
+    await load("mid_soak")
+    replica = await start(sandbox, "node-refresh")
+    await eventually(lambda: replica.metric("node_refresh_phase", phase="WaitingCooldown"))
+    await consistently(lambda: not cordons(replica), seconds=0.5)
+
+    move_clock(replica, hours=1)
+
+    await until_status(sandbox, REFRESH, "CycleSucceeded")
+    assert cordons(replica) == ["b", "c"]
+
+
+@since_v2
+async def test_a_pause_and_a_hold_last_until_they_are_lifted(sandbox, load):
+    await sandbox.declare("node-refresh")
+    await load("on_call")
+    replica = await start(sandbox, "node-refresh")
+    await eventually(lambda: replica.metric("nodekeeper_paused"))
+    status = json.loads(await nodekeeper(sandbox, "status"))
+    (held,) = status["maintenances"]
+    assert (status["pause"]["reason"], held["reason"], held["phase"]) == ("fire", "disk", "Held")
+    assert not replica.proxy.writes("/nodes/")
+
+    await nodekeeper(sandbox, "release a")
+    await nodekeeper(sandbox, "resume")
+
+    assert (await until_status(sandbox, REFRESH, "CycleSucceeded"))["progress"] == "3/3"
+
+
+@since_v2
+async def test_the_history_opens(sandbox, load):
+    await sandbox.declare("node-refresh")
+    await load("on_call")
+
+    # The pages are compressed, so their times are as old as the release.
+    entries = json.loads(await nodekeeper(sandbox, "history --since 3650d"))["entries"]
+
+    assert {("a", "NodeHeld"), (None, "Paused")} <= {(it["node"], it["reason"]) for it in entries}
+
+
 async def test_the_gate_remembers_its_taint_and_the_last_boot(sandbox, load):
     unready = sandbox.kubelets.decree(Fate.UNREADY)
     await load("gate")
@@ -110,8 +173,29 @@ async def test_a_cooldown_goes_on_and_a_marked_node_is_released(sandbox, load):
     assert not (await sandbox.kubelets.nodes["late"].get()).has_taint(marks.OUT_OF_SERVICE_TAINT)
 
 
+@since_v2
+async def test_a_fence_is_finished_and_not_begun_again(sandbox, load):
+    async def off(_):
+        return 204
+
+    await load("mid_fence")
+    async with scripted_endpoint(off) as endpoint:
+        replica = await start(sandbox, "oos-operator", FENCE_URL=endpoint.url)
+        await sandbox.event("dead", "OutOfServiceTaintAdded")
+    assert endpoint.about("dead")
+    assert all(b"NoExecute" in each.body for each in replica.proxy.writes("/nodes/"))
+
+
 async def test_no_pod_of_a_myapp_is_rolled_and_the_certificate_stays(sandbox, load):
-    before = await load("my_app")
+    await carry_on_with_shop(sandbox, await load("my_app"))
+
+
+@since_v2
+async def test_nor_is_one_of_a_drain_safe_myapp(sandbox, load):
+    await carry_on_with_shop(sandbox, await load("drain_safe_app"))
+
+
+async def carry_on_with_shop(sandbox, before):
     # Read back, since each version of Kubernetes prints it in its own way.
     deployment = await sandbox.read(before["Deployment/shop-deployment"])
     replica = await start(sandbox, "myapp-operator")
