@@ -28,7 +28,7 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate
-from nodekeeper_sandbox.proxy import Before, Fail
+from nodekeeper_sandbox.proxy import After, Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator_builders import is_tainted
 from tests import forks
@@ -271,3 +271,27 @@ async def test_a_cordon_that_a_slow_api_refused_is_tried_again_in_30_seconds(san
     await until(sandbox, "a", "Pending", saying="the cordon was refused")
     forks.move_clock(replica, seconds=30)
     await until(sandbox, "a", "Held")
+
+
+async def test_holds_that_all_go_while_one_is_being_taken_up_release_the_node(sandbox):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    replica = await start(sandbox)
+    await ask(sandbox, "first", "a")
+    await until(sandbox, "first", "Held")
+    releasing = asyncio.Event()
+
+    async def stall_the_release():
+        releasing.set()
+        await sandbox.event("second", "MaintenanceRequested")
+
+    async def delete_both():
+        replica.proxy.inject(Before(stall_the_release), method="PATCH", path="/nodes/a", times=1)
+        for name in ("second", "first"):
+            await sandbox.client.delete(resources.NODE_MAINTENANCES, name)
+        await releasing.wait()
+
+    replica.proxy.inject(After(delete_both), path="/second/status", times=1)
+    await ask(sandbox, "second", "a")
+
+    await a.until(released)
+    assert not replica.logs("reconcile crashed; retrying")

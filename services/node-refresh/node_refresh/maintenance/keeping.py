@@ -22,13 +22,13 @@ async def keep(leader: Leader, it: Maintenance, cycle: Cycle, node: Node) -> boo
         return False
     if progress and node.cordoned and progress.node_uid == node.uid:
         orphaned = not progress.failure and is_orphaned(node, progress, leader.pools)
-        if not (orphaned and it.uid == parkers[0].uid):
+        if not (orphaned and _leads(it, parkers)):
             return False
         await _claim(leader, it, node, progress)
         await write_node(leader.nodes, node, NodeChange(annotations={REFRESHING_ANNOTATION: it.by}))
         return True
     entitled = [each for each in parkers if each.has_parked or (progress and progress.was_parked)]
-    if not entitled or it.uid != entitled[0].uid:
+    if not _leads(it, entitled):
         return False
     again = Progress(
         Step.DRAINING,
@@ -45,6 +45,11 @@ async def keep(leader: Leader, it: Maintenance, cycle: Cycle, node: Node) -> boo
     message = f"cordoned again, as it is still held; to end that, nodekeeper release {node.name}"
     leader.announce(it.by, node, "NodeCordoned", message, warning=bool(progress))
     return True
+
+
+def _leads(it: Maintenance, among: list[Maintenance]) -> bool:
+    """There may be none: `it` can be deleted while its reconciler waits for the API."""
+    return bool(among) and it.uid == among[0].uid
 
 
 async def _claim(leader: Leader, it: Maintenance, node: Node, progress: Progress) -> None:
