@@ -80,6 +80,18 @@ async def test_the_pages_survive_faults_and_the_oldest_makes_way(sandbox, monkey
         assert await stored(sandbox) == ([*rest, entry(150)], [])
 
 
+def test_a_page_that_is_cut_short_keeps_its_whole_lines():
+    entries = [entry(number) for number in range(3000)]
+    packed, _ = history._pack((), entries)
+    cut = history.Page("cut", "1", 0, packed[: len(packed) // 2])
+
+    packed, _ = history._pack(history._salvage(cut), [entry(3000)])
+
+    *kept, last = history.Page("mended", "2", 0, packed).entries()
+    assert len(kept) > 1000
+    assert (kept, last) == (entries[: len(kept)], entry(3000))
+
+
 async def test_a_cycle_of_5000_nodes_fits(sandbox):
     dice, entries = random.Random(1), []
     for number in range(5000):

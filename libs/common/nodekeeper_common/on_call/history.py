@@ -4,12 +4,13 @@ A page is a ConfigMap with one JSON entry to a line, gzipped. Entries are only e
 open page, so a writer keeps no state, and the page's resourceVersion keeps two writers apart.
 """
 
-import asyncio
 import gzip
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from io import BytesIO
+from itertools import dropwhile
 from typing import Annotated
 
 import msgspec
@@ -50,13 +51,16 @@ class Page:
     number: int
     packed: bytes
 
-    def lines(self) -> list[bytes]:
-        """Raises ValueError if the page is damaged."""
+    def lines(self) -> Iterator[bytes]:
+        """Raises ValueError where the page is damaged."""
+        left = PAGE_BYTES
         try:
-            text = zlib.decompressobj(wbits=31).decompress(self.packed, PAGE_BYTES)
-        except zlib.error as cause:
+            with gzip.GzipFile(fileobj=BytesIO(self.packed)) as text:
+                while (line := text.readline(left)).endswith(b"\n"):
+                    left -= len(line)
+                    yield line
+        except (OSError, EOFError, zlib.error) as cause:
             raise ValueError(f"the ConfigMap {self.name} is unreadable: {cause}") from None
-        return text.splitlines(keepends=True)
 
     def entries(self) -> Iterator[Entry]:
         return filter(None, map(_read, self.lines()))
@@ -108,22 +112,10 @@ class History:
         name = open_page(self.controller)
         page = await self.client.find(PAGES, name, namespace=self.namespace)
         page = page or await self._apply(name, {})
-        lines, number = _salvage(page), page.number
-        stored, oldest = set(lines), entries[0].time - KEPT_FOR
-        while lines and not ((first := _read(lines[0])) and first.time >= oldest):
-            del lines[0]
-        size, taken = sum(map(len, lines)), 0
-        for entry in entries:
-            if (line := msgspec.json.encode(entry) + b"\n") not in stored:
-                if size + len(line) > PAGE_BYTES:
-                    if taken:
-                        break
-                    await self._apply(f"{name}-{number % FULL_PAGES}", _body(number, page.packed))
-                    lines, size, number = [], 0, number + 1
-                lines.append(line)
-                size += len(line)
-            taken += 1
-        packed = await asyncio.to_thread(gzip.compress, b"".join(lines), 6)
+        number, (packed, taken) = page.number, _pack(_salvage(page), entries)
+        if not taken:
+            await self._apply(f"{name}-{number % FULL_PAGES}", _body(number, page.packed))
+            number, (packed, taken) = number + 1, _pack((), entries)
         body = {"metadata": {"resourceVersion": page.version}, **_body(number, packed)}
         await self.client.patch(PAGES, name, body, namespace=self.namespace)
         return taken
@@ -137,12 +129,34 @@ def _body(number: int, packed: bytes) -> dict[str, object]:
     return {"data": {"page": str(number)}, "binaryData": msgspec.to_builtins({_KEY: packed})}
 
 
-def _salvage(page: Page) -> list[bytes]:
+def _pack(lines: Iterable[bytes], entries: Sequence[Entry]) -> tuple[bytes, int]:
+    """A page of the lines and the first entries, and how many entries that is.
+
+    It goes line by line, because whole pages in memory fragment the heap by several MiB.
+    """
+
+    def expired(line: bytes) -> bool:
+        return not ((entry := _read(line)) and entry.time >= entries[0].time - KEPT_FOR)
+
+    packed, stored, size, taken = BytesIO(), set[int](), 0, 0
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6) as text:
+        for line in dropwhile(expired, lines):
+            stored.add(hash(line))
+            size += text.write(line)
+        for entry in entries:
+            if hash(line := msgspec.json.encode(entry) + b"\n") not in stored:
+                if size + len(line) > PAGE_BYTES:
+                    break
+                size += text.write(line)
+            taken += 1
+    return packed.getvalue(), taken
+
+
+def _salvage(page: Page) -> Iterator[bytes]:
     try:
-        return page.lines()
+        yield from page.lines()
     except ValueError as cause:
-        log.warning("starting the history's page afresh", error=str(cause))
-        return []
+        log.warning("keeping what can be read of the history's page", error=str(cause))
 
 
 async def read_history(
