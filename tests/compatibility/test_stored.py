@@ -192,6 +192,8 @@ async def test_no_pod_of_a_myapp_is_rolled_and_the_certificate_stays(sandbox, lo
 
 @since_v2
 async def test_nor_is_one_of_a_drain_safe_myapp(sandbox, load):
+    if int(json.loads(await sandbox.client.request("GET", "/version"))["minor"]) < 31:
+        pytest.skip("these pods have fields that are only written on Kubernetes 1.31 or newer")
     await carry_on_with_shop(sandbox, await load("drain_safe_app"))
 
 

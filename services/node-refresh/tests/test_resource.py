@@ -26,7 +26,13 @@ from node_refresh_builders import (
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
-from nodekeeper_common.errors import InvalidError, NodekeeperError, NotFoundError, UsageError
+from nodekeeper_common.errors import (
+    InvalidError,
+    NodekeeperError,
+    NotFoundError,
+    UnreachableError,
+    UsageError,
+)
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
@@ -161,7 +167,8 @@ async def test_under_a_crd_that_cannot_store_a_cycle_no_node_is_touched(sandbox)
 
     async def stores_a_cycle():
         body = {"status": {"cycle": {"id": "probe", "began": "2026-01-01T00:00:00Z"}}}
-        with suppress(NotFoundError):
+        # In the instant that /status returns, the API server panics on it and drops the connection.
+        with suppress(NotFoundError, UnreachableError):
             await sandbox.client.patch(REFRESHES, "workers", body, subresource="status")
         return "cycle" in await status_of(sandbox)
 
