@@ -152,6 +152,8 @@ async def fences(reader, nodes, dead):
         mounted = reader.folder / "mounted.yaml"
         mounted.write_bytes(base64.b64decode(secret["data"]["redfish.yaml"]))
         await reader.roll("oos-operator", FENCE_REDFISH_FILE=str(mounted))
+        report = (resources.CONFIG_MAPS, "oos-operator-bmcs")
+        await eventually(lambda: sandbox.client.find(*report, namespace=chart.NAMESPACE))
         assert "BMC" not in await reader.runs("doctor")
         await dead.die(ago=timedelta(minutes=3))
         await dead.until(is_tainted)

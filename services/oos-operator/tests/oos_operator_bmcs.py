@@ -1,5 +1,6 @@
 """BMCs on loopback: a scripted one, and sushy's emulator."""
 
+import asyncio
 import base64
 import json
 import socket
@@ -34,6 +35,7 @@ class ScriptedBmc:
     odd: dict = field(default_factory=dict)
     """By method and path, a function that gives the answer instead."""
     requests: list = field(default_factory=list)
+    stalled: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def address(self, name):
         return f"{self.url}{SYSTEMS}/{name}"
@@ -45,6 +47,8 @@ class ScriptedBmc:
 
     async def handle(self, request):
         self.requests.append((request.method, request.path))
+        async with self.stalled:
+            pass
         if odd := self.odd.get((request.method, request.path)):
             return odd()
         if request.headers.get("Authorization") != AUTHORIZATION:

@@ -137,7 +137,9 @@ async def test_the_checkup_finds_what_will_bite(sandbox):
     await add_dead(sandbox, "ours", **OURS)
     assert await subjects() == []
     for env, notes in [({}, 1), ({"REQUIRE_PROOF": "true"}, 0), ({"FENCE_REDFISH_FILE": "/f"}, 0)]:
-        assert len(await checkup(await look(sandbox), configured(**env), running=True)) == notes
+        findings = await checkup(await look(sandbox), configured(**env), running=True)
+        assert sum(isinstance(each, Note) for each in findings) == notes
+    assert await subjects(FENCE_REDFISH_FILE="/f") == ["oos-operator"]
     assert await subjects(FENCE_POWER_ON="true") == ["oos-operator"]
     assert await subjects(running=False) == ["node/ours"]
     assert await subjects(DRY_RUN="true") == []

@@ -8,7 +8,7 @@ from nodekeeper_common.clock import utc_now
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.store import Store
-from nodekeeper_common.service.diagnosis import Cluster
+from nodekeeper_common.service.diagnosis import Cluster, Note
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.proxy import After, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
@@ -58,9 +58,9 @@ def listing(folder, bmc, **more):
     )
 
 
-async def ask(diagnose, sandbox, file, **more):
+async def ask(diagnose, sandbox, file, env=NO_OUTAGES, **more):
     cluster = Cluster(sandbox.client, Store(await sandbox.client.list(NODES)), utc_now())
-    settings = configured(FENCE_REDFISH_FILE=file, POD_NAMESPACE=chart.NAMESPACE, **NO_OUTAGES)
+    settings = configured(FENCE_REDFISH_FILE=file, POD_NAMESPACE=chart.NAMESPACE, **env)
     return await diagnose(cluster, settings, **more)
 
 
@@ -159,6 +159,27 @@ async def test_a_wrong_entry_shows_ahead_of_need_fences_nothing_and_is_mended_wi
     assert "s3cret" not in replica.output()
 
 
+async def test_doctor_gives_no_all_clear_until_every_bmc_has_been_read(sandbox, tmp_path):
+    first, last = await add(sandbox, "first", "last")
+
+    async def says(*expected):
+        findings = await ask(checkup, sandbox, file, running=True)
+        return [each.problem.partition(",")[0] for each in findings] == [*expected]
+
+    async with scripted_bmc(machines_of(first)) as quick, scripted_bmc(machines_of(last)) as slow:
+        addresses = {"first": quick.address("first"), "last": slow.address("last")}
+        file = write_bmcs(tmp_path, {name: {"address": it} for name, it in addresses.items()})
+        [note] = await ask(checkup, sandbox, file, {"DRY_RUN": "true"}, running=True)
+        assert isinstance(note, Note)
+        assert "BmcCheckFailed" in note.fix
+
+        async with slow.stalled:
+            replica = await start(sandbox, FENCE_REDFISH_FILE=file)
+            await eventually(lambda: replica.metric("nodehealth_bmc_ok", node="first"))
+            await consistently(lambda: says("it has not read all BMCs yet"))
+        await eventually(says)
+
+
 async def test_a_fence_is_stored_before_it_is_sent_and_the_next_leader_finishes_it(
     sandbox, tmp_path
 ):
@@ -179,6 +200,8 @@ async def test_a_fence_is_stored_before_it_is_sent_and_the_next_leader_finishes_
         await second.die(ago=LONG)
         replica = await start(sandbox, **env)
         await withheld(sandbox, second, "control-plane")
+        report = (resources.CONFIG_MAPS, "oos-operator-bmcs")
+        await eventually(lambda: sandbox.client.find(*report, namespace=chart.NAMESPACE))
         findings = await ask(checkup, sandbox, env["FENCE_REDFISH_FILE"], running=True)
         assert [each.subject for each in findings] == ["node/cp-a", "node/cp-b"]
         machines["cp-b"].power = machines["cp-b"].after_force_off = "Off"

@@ -51,9 +51,9 @@ class BmcChecks:
 
     async def check(self, name: str) -> datetime | None:
         node, bmc = self.nodes.get(name), self.bmcs.get(name)
-        if not node or why_excluded(node, self.settings) or (not bmc and self.settings.fence_url):
+        if not node or not self._needs_a_bmc(node):
             self._next.pop(name, None)
-            if self.results.pop(name, None):
+            if self.results.pop(name, None) or not self.reports:
                 self.on_change()
             return None
         subject, last = (bmc, node.system_uuid), self._next.get(name)
@@ -63,22 +63,29 @@ class BmcChecks:
         if problem:
             message = f"It could not be fenced: {problem}"
             self.events.emit(NODES, node, "BmcCheckFailed", message, warning=True, once=True)
-        if problem != self.results.get(name):
+        if problem != self.results.get(name) or not self.reports:
             self.on_change()
         again = self.clock() + _INTERVAL * random.uniform(0.8, 1)
         self.results[name], self._next[name] = problem, (subject, again)
         return again
 
     async def report(self, _: str) -> datetime | None:
-        """Writes only when the problems have changed."""
+        """Writes when the problems have changed, and when a first round has found none."""
         failing = sorted((name, why) for name, why in self.results.items() if why)
         problems = Problems(file=self.bmcs.problem, nodes=dict(failing[: bmc_report.MOST_NODES]))
-        if problems != self._stored():
+        if problems != self._stored() or (not self.reports and self._has_checked_all()):
             data = {bmc_report.KEY: msgspec.json.encode(problems).decode()}
             namespace = self.settings.pod_namespace
             await config_maps.store(self.client, self.reports, namespace, bmc_report.NAME, data)
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)  # A burst of results is then one write.
         return None
+
+    def _needs_a_bmc(self, node: Node) -> bool:
+        by_endpoint = self.settings.fence_url and not self.bmcs.get(node.name)
+        return not (by_endpoint or why_excluded(node, self.settings))
+
+    def _has_checked_all(self) -> bool:
+        return all(node.name in self._next or not self._needs_a_bmc(node) for node in self.nodes)
 
     async def _problem(self, node: Node, bmc: Bmc | None) -> str | None:
         if bmc is None:

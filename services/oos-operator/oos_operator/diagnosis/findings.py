@@ -6,6 +6,7 @@ from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.service.diagnosis import Cluster, Finding, Note
 from oos_operator.diagnosis.explanations import explain, untaint_command
 from oos_operator.diagnosis.survey import bmc_problems, stored_outages
+from oos_operator.policy.dry_run import stores_config_maps
 from oos_operator.resources import out_of_service
 from oos_operator.resources.bmc_report import Problems
 from oos_operator.settings import Settings
@@ -22,7 +23,8 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
         for each in await explain(cluster, settings)
         if each.state in {"withheld", "fencing"}
     ]
-    findings += _check_bmcs(cluster, await bmc_problems(cluster, settings))
+    problems = await bmc_problems(cluster, settings)
+    findings += _check_bmcs(cluster, problems) if problems else [_no_report(settings)]
     if (stored := await stored_outages(cluster, settings)) and stored.problem:
         findings.append(
             Finding(
@@ -32,6 +34,20 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
             )
         )
     return findings
+
+
+def _no_report(settings: Settings) -> Finding:
+    if stores_config_maps(settings):
+        return Finding(
+            subject="oos-operator",
+            problem="it has not read all BMCs yet, so some may not answer",
+            fix="wait for its rollout and its first round, then run this again",
+        )
+    return Note(
+        subject="oos-operator",
+        problem="in a dry run, it reports BMCs that don't answer only as Events",
+        fix="kubectl get events --field-selector reason=BmcCheckFailed",
+    )
 
 
 def _check_bmcs(cluster: Cluster, problems: Problems) -> Iterator[Finding]:

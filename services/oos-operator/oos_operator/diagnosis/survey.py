@@ -161,7 +161,8 @@ async def take_survey(
     survey.heartbeats = await _heartbeats(cluster, unread)
     loaded = {node.name: node for node in nodes if survey.verdict(node) == ReadLoad()}
     survey.loads = await read_each(loaded, lambda name: read_load(cluster.client, loaded[name]))
-    survey.bmc_problems = (await bmc_problems(cluster, settings)).nodes
+    if problems := await bmc_problems(cluster, settings):
+        survey.bmc_problems = problems.nodes
     only = nodes[0].name if in_full else None
     if any(isinstance(survey.verdict(node), Fence | AddTaint) for node in nodes):
         survey.events = await _last_events(cluster, only)
@@ -175,12 +176,13 @@ async def stored_outages(cluster: Cluster, settings: Settings) -> StoredOutages 
     return await cluster.client.find(STORED_OUTAGES, outage_store.NAME, namespace=namespace)
 
 
-async def bmc_problems(cluster: Cluster, settings: Settings) -> bmc_report.Problems:
-    report = None
-    if settings.fence_redfish_file:
-        reports, namespace = bmc_report.BMC_REPORTS, settings.pod_namespace
-        report = await cluster.client.find(reports, bmc_report.NAME, namespace=namespace)
-    return report.problems if report else bmc_report.Problems()
+async def bmc_problems(cluster: Cluster, settings: Settings) -> bmc_report.Problems | None:
+    """None if there are BMCs, and the operator has not reported on them."""
+    if not settings.fence_redfish_file:
+        return bmc_report.Problems()
+    reports, namespace = bmc_report.BMC_REPORTS, settings.pod_namespace
+    report = await cluster.client.find(reports, bmc_report.NAME, namespace=namespace)
+    return report.problems if report else None
 
 
 async def _heartbeats(cluster: Cluster, names: list[str]) -> dict[str, Heartbeat]:
