@@ -16,6 +16,8 @@ RUN python -m compileall -q -x '/(test|idlelib|tkinter|site-packages)/' /usr/loc
 COPY --from=dependencies /opt/venv /opt/venv
 # OpenSSL takes a key only from a file. The root is read-only, and an emptyDir would stop a drain.
 ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/app TMPDIR=/dev/shm
+# Each TLS read shrinks a large buffer. In glibc's thread cache, the remnants fragment the heap.
+ENV GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 
 # Only the package, without its tests, and a command named after the service.
 FROM base AS source

@@ -8,7 +8,7 @@ from benchmarks import measurements as measure
 from benchmarks.scenarios import Scenario
 from nodekeeper_common.api.objects import Json
 from nodekeeper_sandbox.processes import run
-from nodekeeper_sandbox.sandbox import Sandbox
+from nodekeeper_sandbox.sandbox import IMAGE_ENV, Sandbox
 
 FIRST_VERSION = "041c565"
 _SOURCES = ("libs/common", "services/ds-taint-manager")
@@ -16,7 +16,8 @@ _SOURCES = ("libs/common", "services/ds-taint-manager")
 
 async def cpu_for_releases(sandbox: Sandbox, scenario: Scenario, size: int, rounds: int) -> Json:
     """It counts the watch, the write, the Event and all else, until the service is at rest."""
-    versions = {"now": {}, FIRST_VERSION: {"PYTHONPATH": await _check_out(sandbox.plane.folder)}}
+    first = dict.fromkeys(IMAGE_ENV, "") | {"PYTHONPATH": await _check_out(sandbox.plane.folder)}
+    versions = {"now": {}, FIRST_VERSION: first}
     seconds: dict[str, list[float]] = {name: [] for name in versions}
     for _ in range(rounds):
         for name, env in versions.items():

@@ -79,7 +79,10 @@ async def main(minutes):
         numbers, samples = itertools.count(), []
         for tenth in range(1, 11):
             await churn(sandbox, minutes * 6, numbers)
-            samples.append([(r.memory("VmRSS"), len(await r.samples())) for r in sandbox.replicas])
+            # Not VmRSS: the kernel can drop 10 MiB of mapped files, which would hide a leak.
+            samples.append(
+                [(r.memory("RssAnon"), len(await r.samples())) for r in sandbox.replicas]
+            )
             shown = " ".join(f"{memory:.1f}/{series}" for memory, series in samples[-1])
             print(
                 f"{tenth * minutes / 10:4.0f} min, {next(numbers)} names. MiB/series: {shown}",

@@ -13,6 +13,7 @@ from nodekeeper_common.api.client import connect
 from nodekeeper_sandbox import binaries, chart
 from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.kubelets import Kubelets
+from nodekeeper_sandbox.sandbox import IMAGE_ENV
 from tests.e2e.cluster import REGISTRY, ROOT, TAG, sh
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "helm")
@@ -69,6 +70,12 @@ async def test_an_image_holds_only_its_own_service(service):
     image = f"{REGISTRY}/{service}:{TAG}"
     packages = await sh("docker", "run", "--rm", "--network=none", "--entrypoint=ls", image, "/app")
     assert set(packages.split()) == {"nodekeeper_common", service.replace("-", "_")}
+
+
+async def test_an_image_has_the_settings_under_which_the_sandbox_measures():
+    image = f"{REGISTRY}/{SERVICES[0]}:{TAG}"
+    env = await sh("docker", "run", "--rm", "--network=none", "--entrypoint=env", image)
+    assert {f"{name}={value}" for name, value in IMAGE_ENV.items()} <= set(env.splitlines())
 
 
 @pytest.mark.parametrize("service", SERVICES)

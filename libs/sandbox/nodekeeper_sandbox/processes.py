@@ -84,7 +84,7 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def memory(self, field: str = "VmHWM") -> float:
-        """Resident memory in MiB: the peak, or with `VmRSS` the present. Linux only."""
+        """Resident memory in MiB: the peak, or another field of /proc/PID/status."""
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 

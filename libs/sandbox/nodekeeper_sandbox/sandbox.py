@@ -33,6 +33,8 @@ _INSTALLED = (
     "PodTemplate",
     *policies.KINDS,
 )
+IMAGE_ENV = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+"""What the Dockerfile sets that bears on memory and speed."""
 
 
 class Sandbox(Admin):
@@ -152,6 +154,7 @@ class Sandbox(Admin):
             "KUBECONFIG": str(await self.kubeconfig(service, proxy)),
             "POD_NAMESPACE": chart.NAMESPACE,
             "POD_NAME": f"{service}-{next(self._numbers)}",
+            **IMAGE_ENV,
             **chart.env_of(self.manifests, service),
             **(overrides or {}),
         }
