@@ -72,7 +72,8 @@ async def test_a_cut_node_is_powered_off_through_redfish_and_returns_without_its
     await bmc.start((await cluster.node(name)).system_uuid)
     await database_on(cluster, name)
     (first,) = await cluster.ready_pods("database")
-    assert await runs_the_database(name)
+    # The kubelet answers from a cache that may be 3 s behind the pod's status.
+    await eventually(lambda: runs_the_database(name), "the kubelet to list it", within=PATIENCE)
 
     async def copies():
         return [
