@@ -11,6 +11,7 @@ from tests.e2e.cluster import APPS, NAMESPACE, PATIENCE, ROOT, WEB_IMAGE, sh
 from tests.e2e.test_nodes_on_kubelets import QUICK, database_on, out_of_service
 
 AUTHORIZATION = "Basic " + base64.b64encode(b"fence:e2e-password").decode()
+OPERATOR = "app.kubernetes.io/name=oos-operator"
 
 
 class Bmc:
@@ -60,6 +61,8 @@ async def test_a_cut_node_is_powered_off_through_redfish_and_returns_without_its
         "replicas": 1,
         "nodeSelector": {"kubernetes.io/hostname": home},
     }
+    # An earlier run's BMC, and its log, last as long as the pod.
+    await sh("kubectl", "delete", "pods", "-n", NAMESPACE, "-l", OPERATOR)
     await cluster.install({"oos-operator": values})
     await sh("kubectl", "annotate", "node", name, "nodekeeper.io/fence-powered-on-")
 
