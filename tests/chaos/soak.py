@@ -3,14 +3,19 @@
 import argparse
 import asyncio
 import itertools
+import secrets
 import sys
 import time
 from datetime import timedelta
 
+import msgspec
+
 from nodekeeper_common import SERVICES, log
 from nodekeeper_common.api import resources
+from nodekeeper_common.clock import utc_now
 from nodekeeper_common.nodes import marks
-from nodekeeper_sandbox import objects
+from nodekeeper_common.on_call.history import PAGE_BYTES, Entry, History
+from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.sandbox import open_sandbox
 from nodekeeper_sandbox.waiting import eventually
 from tests.chaos.run import ENV
@@ -65,6 +70,20 @@ async def _no_apps(sandbox):
     return not await sandbox.client.list(resources.MY_APPS)
 
 
+async def nearly_fill_history(sandbox, controller):
+    """Each TLS connection keeps buffers as large as the largest page that it has carried.
+
+    From an empty page they would grow for 45 minutes, and look like a leak.
+    """
+
+    def entry():  # The random name makes the page compress as a real one does.
+        return Entry(utc_now(), controller, secrets.token_hex(6), "Earlier", "earlier " * 4)
+
+    count = int(0.93 * PAGE_BYTES / len(msgspec.json.encode(entry()) + b"\n"))
+    entries = [entry() for _ in range(count)]
+    assert await History(sandbox.client, chart.NAMESPACE, controller).append(entries) == count
+
+
 async def main(minutes):
     async with open_sandbox() as sandbox:
         for number in range(10):
@@ -73,6 +92,8 @@ async def main(minutes):
         await sandbox.apply(
             objects.daemon_set("agent", nodeSelector={"pool": "brief"}, tolerations=tolerations)
         )
+        for name in SERVICES:
+            await nearly_fill_history(sandbox, name)
         for name in [*SERVICES, *SERVICES]:
             await sandbox.start(name, env=SHORT_LIVED[name], direct=True)
 
