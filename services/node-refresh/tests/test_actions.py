@@ -30,7 +30,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import kubelets, objects
 from nodekeeper_sandbox.kubelets import Fate
-from nodekeeper_sandbox.proxy import Fail
+from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
 
 
@@ -235,6 +235,36 @@ async def test_surge_moves_a_single_replica_without_a_gap_and_says_where_it_cann
     restarted = {each.path.rpartition("/")[2] for each in first.proxy.writes("/deployments")}
     assert restarted == {"web"}
     assert not cluster.kubelets.find(node="a")
+
+
+@pytest.mark.parametrize("new_leader", [False, True])
+async def test_a_surge_that_ends_just_after_the_pods_were_listed_is_left_alone(cluster, new_leader):
+    a, _ = await add_nodes(cluster, "a", "b")
+    await run_on(cluster, a, web := objects.deployment("web"))
+    slow = cluster.kubelets.decree(Fate.UNREADY, lambda pod: pod.node == "b")
+    replica = await start(cluster)
+    await apply_refresh(cluster, drain={"surge": True}, nodeCooldownSeconds=600)
+    await until_status(cluster, "ProcessingNode", "waiting for its replacement")
+    await eventually(lambda: cluster.kubelets.find(node="b"))
+
+    async def rolled_out():
+        replicas = (await cluster.read(web))["status"]["replicas"]
+        return replicas == 1 and not cluster.kubelets.find(node="a")
+
+    async def finish():
+        slow.lift()
+        await eventually(rolled_out)
+
+    proxy = await cluster.proxy() if new_leader else replica.proxy
+    race = proxy.inject(Before(finish), method="GET", path="/deployments/web", times=1)
+    if new_leader:
+        replica.kill()
+        await cluster.start("node-refresh", env={"LEADER_ELECT": "false"}, proxy=proxy)
+
+    await a.until(refreshed)
+    assert race.hits == 1
+    assert not proxy.writes("/pods/web-")
+    assert len(proxy.writes("/deployments")) == (0 if new_leader else 1)
 
 
 async def test_a_crashing_pod_or_a_refused_restart_does_not_hold_a_surging_drain(cluster):

@@ -2,7 +2,7 @@
 
 from node_refresh.leader import Leader
 from node_refresh.resources import workloads
-from node_refresh.resources.pods import Pod
+from node_refresh.resources.pods import PODS, Pod
 from node_refresh.resources.progress import Progress
 from node_refresh.resources.request import Request
 from node_refresh.resources.workloads import WORKLOADS, Workload
@@ -35,7 +35,12 @@ class Surge:
         workload = await self._read(owner)
         if workload and not workload.rolling and workload.restarted_at == pod.restarted_at:
             self._give_up(request, workload, "its restart was reverted")
-        return bool(workload and workload.rolling)
+        return bool(workload and workload.rolling) or await self._has_left(pod)
+
+    async def _has_left(self, pod: Pod) -> bool:
+        """The rollout may have ended since the pod was listed."""
+        now = await self._leader.client.find(PODS, pod.name, namespace=pod.namespace)
+        return not now or now.terminating
 
     async def _read(self, owner: Workload) -> Workload | None:
         resource = WORKLOADS[owner.kind]
@@ -44,7 +49,8 @@ class Surge:
     async def _restart(self, request: Request, workload: Workload, pod: Pod) -> str | None:
         """Returns why, if admission refuses or undoes the restart."""
         leader = self._leader
-        if workload.rolling and workload.restarted_at != pod.restarted_at:  # It is on its way.
+        on_its_way = workload.rolling and workload.restarted_at != pod.restarted_at
+        if on_its_way or workload.restarted_at == self._stamp:  # Even if that rollout has ended.
             return None
         try:
             restarted = await workloads.restart(leader.client, workload, self._stamp)
