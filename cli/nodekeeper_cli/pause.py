@@ -24,7 +24,7 @@ class Paused(Struct, frozen=True):
 
     @classmethod
     def of(cls, pause: Pause) -> "Paused":
-        reason, by, message = pause.reason or None, pause.by or None, pause.hold.message
+        reason, by, message = pause.reason or None, pause.by or None, pause.blocker.message
         return cls(pause.namespace, pause.since, reason, by, pause.until, message)
 
 

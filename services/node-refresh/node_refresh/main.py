@@ -18,9 +18,9 @@ from node_refresh.turn.reconciler import TurnReconciler
 from nodekeeper_common.nodes.node import DETAILED_NODES
 from nodekeeper_common.runtime.term import Term
 from nodekeeper_common.runtime.watches import Watches
-from nodekeeper_common.service.brake import watch_pause
 from nodekeeper_common.service.command import Service
 from nodekeeper_common.service.host import Host
+from nodekeeper_common.service.pause_watch import watch_pause
 
 
 def build(host: Host, settings: Settings) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.errors import UsageError
-from nodekeeper_common.holds import Hold
 from nodekeeper_common.outbound.server import Server
 from nodekeeper_common.service import setting_types
 from nodekeeper_common.service.settings import NAMESPACE_OR_OWN, NodeSettings, setting
@@ -60,9 +60,9 @@ class Settings(NodeSettings):
         return Server("Alertmanager", "ALERTMANAGER", url, token, ca) if url else None
 
     @property
-    def brake(self) -> Hold | None:
+    def brake(self) -> Blocker | None:
         """Under it no turn starts, and those that had begun are wound down."""
-        return Hold("DryRun", "DRY_RUN is on", "turn DRY_RUN off") if self.dry_run else None
+        return Blocker("DryRun", "DRY_RUN is on", "turn DRY_RUN off") if self.dry_run else None
 
     def __post_init__(self) -> None:
         if self.job_namespace == self.pod_namespace:

@@ -32,8 +32,8 @@ from node_refresh_builders import (
     ran,
     view_of,
 )
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.clock import format_time
-from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.marks import STARTUP_TAINT
 from nodekeeper_common.nodes.node import Versions
 from nodekeeper_common.nodes.taints import Taint
@@ -271,7 +271,7 @@ def test_the_next_action_may_meet_a_silent_node_and_waits_out_a_pause():
     request = decide_turn(held, following, view)
     assert request.action.template == "reimage"
     assert decide_drain(request, following, [], view) == BeginAction()
-    paused = view_of([held, *WELL], refresh, at=NOW + DAY, pause=Hold("Paused", "paused"))
+    paused = view_of([held, *WELL], refresh, at=NOW + DAY, pause=Blocker("Paused", "paused"))
     assert decide_drain(decide_turn(held, following, paused), following, [], paused) == Watch(
         "paused"
     )

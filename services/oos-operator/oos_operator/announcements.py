@@ -48,4 +48,4 @@ def rehearsed(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> 
 
 def withheld(events: Events, node: Node, hold: Withhold) -> None:
     message = f"Withheld ({hold.reason}): {hold.message}"
-    events.emit(NODES, node, "OutOfServiceWithheld", message, warning=True, once=True, hold=hold)
+    events.emit(NODES, node, "OutOfServiceWithheld", message, warning=True, once=True, blocker=hold)

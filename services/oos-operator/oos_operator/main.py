@@ -7,9 +7,9 @@ from prometheus_client import REGISTRY
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.term import Term
-from nodekeeper_common.service.brake import watch_pause
 from nodekeeper_common.service.command import Service
 from nodekeeper_common.service.host import Host
+from nodekeeper_common.service.pause_watch import watch_pause
 from oos_operator.cleanup import clean_up
 from oos_operator.control.bmc_checks import BmcChecks
 from oos_operator.control.lease_reader import LeaseReader

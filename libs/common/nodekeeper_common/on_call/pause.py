@@ -7,8 +7,8 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, ConfigMap
 from nodekeeper_common.api.permissions import Permission
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.clock import format_time, parse_time
-from nodekeeper_common.holds import Hold
 
 NAME = "nodekeeper-pause"
 REASON = "Paused"
@@ -25,11 +25,11 @@ class Pause(ApiObject, frozen=True, kw_only=True):
         return self.until is None or now < self.until
 
     @property
-    def hold(self) -> Hold:
+    def blocker(self) -> Blocker:
         message = "paused" + (f" by {self.by}" if self.by else "")
         message += f" until {format_time(self.until)}" if self.until else ""
         message += f": {self.reason}" if self.reason else ""
-        return Hold(REASON, message, "nodekeeper resume", self.until)
+        return Blocker(REASON, message, "nodekeeper resume", self.until)
 
 
 def _from_wire(stored: ConfigMap) -> Pause:
@@ -46,11 +46,11 @@ def _from_wire(stored: ConfigMap) -> Pause:
 PAUSES = resources.CONFIG_MAPS.decoded(ConfigMap, _from_wire)
 
 
-def pause_among(pauses: Iterable[Pause], now: datetime) -> Hold | None:
-    return next((each.hold for each in pauses if each.in_force(now)), None)
+def pause_among(pauses: Iterable[Pause], now: datetime) -> Blocker | None:
+    return next((each.blocker for each in pauses if each.in_force(now)), None)
 
 
-async def read_pause(client: Client, namespace: str, now: datetime) -> Hold | None:
+async def read_pause(client: Client, namespace: str, now: datetime) -> Blocker | None:
     found = await client.find(PAUSES, NAME, namespace=namespace)
     return pause_among([found] if found else [], now)
 

@@ -13,9 +13,9 @@ from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import ApiObject, Json
 from nodekeeper_common.api.resources import EVENTS, Resource
 from nodekeeper_common.backoff import backoff
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.clock import Clock, format_time
 from nodekeeper_common.errors import ApiError, ConflictError, NotFoundError, UndoneError
-from nodekeeper_common.holds import Hold
 
 V = TypeVar("V")
 
@@ -45,7 +45,7 @@ class _Pending:
     message: str
     warning: bool
     time: str
-    hold: Hold | None
+    blocker: Blocker | None
     series: _Series
 
 
@@ -81,14 +81,14 @@ class Events:
         *,
         warning: bool = False,
         once: bool = False,
-        hold: Hold | None = None,
+        blocker: Blocker | None = None,
         node: str | None = None,
         echo: bool = False,
     ) -> None:
         """Say that something happened. Repeats are folded into one Event with a count.
 
         With `once`, it describes a state, such as a wait: it is left out if it repeats the last
-        Event about this object, so a reconciler can call it on every pass. A `hold` goes along
+        Event about this object, so a reconciler can call it on every pass. A `blocker` goes along
         as annotations, from which the `nodekeeper` command reads it back.
 
         `node` is the one that it concerns, if it is about another object. An `echo` repeats what
@@ -120,7 +120,7 @@ class Events:
         names = ApiObject(name=about.name, namespace=about.namespace, uid=about.uid)
         try:
             self._queue.put_nowait(
-                _Pending(resource, names, reason, text, warning, moment, hold, series)
+                _Pending(resource, names, reason, text, warning, moment, blocker, series)
             )
         except asyncio.QueueFull:
             self._problems.report("full", "dropping Events", ApiError("too many are waiting"))
@@ -172,7 +172,7 @@ class Events:
                 await self._client.patch(EVENTS, name, latest, namespace=namespace)
                 return
         with suppress(ConflictError):  # An earlier attempt landed, and its answer was lost.
-            metadata = {"name": name, "annotations": _annotations(event.hold)}
+            metadata = {"name": name, "annotations": _annotations(event.blocker)}
             body = {"metadata": metadata, **self._describe(event), **latest}
             await self._client.create(EVENTS, body, namespace=namespace)
 
@@ -195,14 +195,14 @@ class Events:
         }
 
 
-def hold_in(annotations: Mapping[str, str]) -> Hold | None:
-    """The hold that an Event with these annotations was about."""
+def blocker_in(annotations: Mapping[str, str]) -> Blocker | None:
+    """The blocker that an Event with these annotations was about."""
     reason = annotations.get(_HOLD_REASON)
-    return Hold(reason, annotations.get(_HOLD_MESSAGE, "")) if reason else None
+    return Blocker(reason, annotations.get(_HOLD_MESSAGE, "")) if reason else None
 
 
-def _annotations(hold: Hold | None) -> dict[str, str]:
-    return {_HOLD_REASON: hold.reason, _HOLD_MESSAGE: hold.message} if hold else {}
+def _annotations(blocker: Blocker | None) -> dict[str, str]:
+    return {_HOLD_REASON: blocker.reason, _HOLD_MESSAGE: blocker.message} if blocker else {}
 
 
 def _remember(recent: dict[Any, V], key: object, value: V, capacity: int) -> None:

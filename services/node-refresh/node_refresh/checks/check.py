@@ -9,11 +9,11 @@ from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.resources.refresh import Refresh
 from node_refresh.resources.request import Request
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 
 Subject = TypeVar("Subject")
 Facts = TypeVar("Facts")
-H = TypeVar("H", bound=Hold)
+H = TypeVar("H", bound=Blocker)
 
 
 @dataclass(frozen=True)

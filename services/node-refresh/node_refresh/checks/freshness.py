@@ -6,17 +6,17 @@ from datetime import timedelta
 from node_refresh.checks.holds import Reach, Wait
 from node_refresh.checks.view import View
 from node_refresh.resources.refresh import Phase, Refresh
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 
 # A watch that comes back with no news wakes nothing.
 _RECHECK = timedelta(seconds=1)
 
 
-def hold(view: View) -> Hold | None:
+def hold(view: View) -> Blocker | None:
     if not view.stale:
         return None
     message = f"the view of Nodes is stale: {view.stale}"
-    return Hold("StaleView", message, "let node-refresh watch Nodes again", view.now + _RECHECK)
+    return Blocker("StaleView", message, "let node-refresh watch Nodes again", view.now + _RECHECK)
 
 
 def check(refresh: Refresh, view: View) -> Iterator[Wait]:

@@ -9,7 +9,7 @@ from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.resources.refresh import Phase, Refresh
 from node_refresh.resources.request import Request
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.text import listing
 
 REASON = "HealthCheckFailed"
@@ -28,7 +28,7 @@ def judge(
     found = hold(readings or ())
     if readings is None and refresh.spec.health_checks and not any(check_soak(refresh, view)):
         if (reported := refresh.status.condition("Ready")).reason == REASON:
-            found = Hold(REASON, reported.message or "", _WAY_OUT)
+            found = Blocker(REASON, reported.message or "", _WAY_OUT)
         else:
             yield Caution(REASON, "only the controller can ask the health checks, and it will")
     if found:
@@ -45,23 +45,23 @@ def check_soak(refresh: Refresh, view: View) -> Iterator[Wait]:
         yield Wait(REASON, problem, _WAY_OUT, phase=Phase.COOLDOWN, degraded=True)
 
 
-async def gather_for_action(request: Request, view: View, reader: Reader) -> Hold | None:
+async def gather_for_action(request: Request, view: View, reader: Reader) -> Blocker | None:
     if reader.probes:
         return hold(await reader.probes.read(request.health_checks))
     # Only the controller can ask. If a drained node's claim names a wait, this is the one left.
     refresh = view.pools.maker(request.by)
     claims = refresh.status.nodes if refresh and request.health_checks else ()
     said = (it.detail for it in claims if it.name == request.node.name and not it.ended)
-    return Hold(REASON, detail) if (detail := next(said, "")) else None
+    return Blocker(REASON, detail) if (detail := next(said, "")) else None
 
 
-def judge_action(request: Request, found: Hold | None, view: View) -> Iterator[NodeHold]:
+def judge_action(request: Request, found: Blocker | None, view: View) -> Iterator[NodeHold]:
     if found:
         yield NodeHold(REASON, found.message, _WAY_OUT, found.until)
 
 
-def hold(readings: Sequence[Reading]) -> Hold | None:
+def hold(readings: Sequence[Reading]) -> Blocker | None:
     if not (problems := [each.problem for each in readings if each.problem]):
         return None
     again = min(each.until for each in readings if each.problem)
-    return Hold(REASON, listing(problems, limit=3), _WAY_OUT, again)
+    return Blocker(REASON, listing(problems, limit=3), _WAY_OUT, again)

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 
 from node_refresh.resources.refresh import Phase
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 
 
 class Reach(IntEnum):
@@ -18,7 +18,7 @@ class Reach(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wait(Hold):
+class Wait(Blocker):
     """Why a NodeRefresh starts no node, as its status shows it."""
 
     phase: Phase = Phase.FINDING
@@ -47,7 +47,7 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeHold(Hold):
+class NodeHold(Blocker):
     standing: Standing = Standing.WAITING
 
 

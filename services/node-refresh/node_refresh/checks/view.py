@@ -11,7 +11,7 @@ from node_refresh.resources.pools import Pools
 from node_refresh.resources.refresh import Refresh
 from node_refresh.settings import Settings
 from node_refresh.triggers.needs import Needs, needs_in
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 
 T = TypeVar("T")
 
@@ -27,10 +27,10 @@ class View:
     """The id of a claim that is being decided on, and so must not count against itself."""
     stale: str | None = None
     """Why the Nodes may have changed unseen."""
-    pause: Hold | None = None
+    pause: Blocker | None = None
     _known: dict[Hashable, Any] = field(default_factory=dict)
 
-    def brake(self, by: str | None) -> Hold | None:
+    def brake(self, by: str | None) -> Blocker | None:
         """Under it this maker starts no turn, and its drains are undone."""
         maker = self.pools.maker(by or "")
         urgent = isinstance(maker, Maintenance) and maker.urgent

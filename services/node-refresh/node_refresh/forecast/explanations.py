@@ -29,7 +29,7 @@ from node_refresh.turn.decision import (
     decide_turn,
     drain_deadline,
 )
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.service.diagnosis import Explanation
 from nodekeeper_common.text import listing
@@ -141,8 +141,8 @@ async def explain_wait(node: Node, outlook: Outlook) -> Explanation:
     """Where a node that is not in its turn stands with one NodeRefresh."""
     refresh, now, starts = outlook.refresh, outlook.view.now, outlook.starts
     whose, found = f"NodeRefresh {refresh.name}", await outlook.about(node)
-    holds: list[Hold] = [*found.holds, *outlook.pool.holds]
-    answers: list[Hold | Caution] = [*holds, *found.cautions]
+    holds: list[Blocker] = [*found.holds, *outlook.pool.holds]
+    answers: list[Blocker | Caution] = [*holds, *found.cautions]
     waiting = Explanation(
         node=node.name,
         state=Standing.WAITING.value,

@@ -18,7 +18,7 @@ from node_refresh.resources.workloads import Workload
 from node_refresh.room.scout import Room
 from node_refresh.scheduling.decision import due
 from node_refresh.triggers.needs import describe
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.nodes.node import Node
 
 _FEW_NODES = 25
@@ -37,7 +37,7 @@ class ShownHold(Struct, frozen=True, rename="camel"):
     until: datetime | None
 
     @classmethod
-    def of(cls, hold: Hold) -> "ShownHold":
+    def of(cls, hold: Blocker) -> "ShownHold":
         return cls(hold.reason, hold.message, hold.way_out or None, hold.until)
 
 

@@ -10,8 +10,8 @@ from node_refresh.resources.maintenance import Maintenance, Stage
 from node_refresh.resources.progress import Progress, Result
 from node_refresh.resources.refresh import Claim, Cycle, Status, Step
 from nodekeeper_common.api.conditions import StatusCondition
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.clock import format_time
-from nodekeeper_common.holds import Hold
 
 _FIRST_RETRY, _LONGEST_RETRY = timedelta(minutes=1), timedelta(minutes=15)
 _LONGEST_MESSAGE = 4000
@@ -27,7 +27,7 @@ class Report:
     """Whether the node is, or has been, parked."""
 
     @classmethod
-    def waiting(cls, hold: Hold) -> "Report":
+    def waiting(cls, hold: Blocker) -> "Report":
         way_out = f" (way out: {hold.way_out})" if hold.way_out else ""
         return cls(Stage.PENDING, hold.reason, hold.message + way_out, hold.until)
 

@@ -19,8 +19,8 @@ from node_refresh.resources.progress import Progress, Result
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request, Withdrawn, request_behind
 from node_refresh.turn.cure import second_thoughts
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.clock import earliest, format_time
-from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.on_call import pause
 from nodekeeper_common.text import listing
@@ -81,7 +81,7 @@ def _next_look(request: Request, progress: Progress, now: datetime) -> datetime:
     return min(deadline, request.window.closing(now)) if request.window else deadline
 
 
-def wait_for(hold: Hold, request: Request, progress: Progress, now: datetime) -> Watch | Release:
+def wait_for(hold: Blocker, request: Request, progress: Progress, now: datetime) -> Watch | Release:
     """A drain that is held up to its deadline is undone."""
     if now >= drain_deadline(request, progress):
         return Release(Result.TIMEOUT, f"{TIMED_OUT.reason}: {hold.message}")
@@ -114,7 +114,7 @@ def decide_drain(
     if not disrupts:
         return Release(Result.SUCCESS, "drained")
     if came := leaving(pods, view.settings):
-        hold = Hold("PodCameBack", came_back(came))
+        hold = Blocker("PodCameBack", came_back(came))
         if all(pod.terminating or not pod.long_running for pod in came):
             return wait_for(hold, request, progress, now)
         return Release(Result.BLOCKED, hold.message)
@@ -134,14 +134,14 @@ def came_back(pods: Sequence[Pod]) -> str:
 
 def _before_evictions(
     request: Request, progress: Progress, pods: Sequence[Pod], now: datetime
-) -> Hold | None:
+) -> Blocker | None:
     left = progress.since + timedelta(seconds=request.drain.leave_load_balancers_seconds)
     if now < left and notices.LOAD_BALANCER_LABEL in request.node.labels:
-        return Hold(
+        return Blocker(
             "LeavingLoadBalancers", f"leaving load balancers until {format_time(left)}", until=left
         )
     if running := sorted(pod.key for pod in awaited(pods, request.drain)):
-        return Hold("WaitingForPods", f"waiting for pods to finish: {listing(running)}")
+        return Blocker("WaitingForPods", f"waiting for pods to finish: {listing(running)}")
     return None
 
 
@@ -160,7 +160,7 @@ def next_to_go(pods: Sequence[Pod], no_place: Container[str]) -> list[Pod]:
 
 
 def decide_action(
-    node: Node, progress: Progress, job: Job | None, now: datetime, brake: Hold | None = None
+    node: Node, progress: Progress, job: Job | None, now: datetime, brake: Blocker | None = None
 ) -> Verdict:
     if progress.step is Step.FAILED:
         return Watch(progress.failure)

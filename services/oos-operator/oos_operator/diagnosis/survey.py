@@ -8,13 +8,13 @@ from datetime import datetime
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.leases import LEASES
 from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.concurrency import read_each
-from nodekeeper_common.holds import Hold
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.on_call.pause import read_pause
-from nodekeeper_common.runtime.events import hold_in
+from nodekeeper_common.runtime.events import blocker_in
 from nodekeeper_common.service.diagnosis import Cluster
 from oos_operator.control import outage_store
 from oos_operator.control.load_reader import read_load
@@ -93,7 +93,7 @@ class Survey:
     loads: dict[str, Load] = field(default_factory=dict)
     bmc_problems: dict[str, str] = field(default_factory=dict)
     events: dict[str, _Event] = field(default_factory=dict)
-    pause: Hold | None = None
+    pause: Blocker | None = None
     complaint: str | None = None
     """Why the one node of a full survey is not Ready."""
 
@@ -120,7 +120,7 @@ class Survey:
         """Only the operator knows about its own view and about fencing. Its Events tell."""
         event = self.events.get(node.uid)
         if event and event.last_timestamp and event.last_timestamp >= self.since(node):
-            hold = hold_in(event.metadata.annotations)
+            hold = blocker_in(event.metadata.annotations)
             if hold and hold.reason in {Guard.STALE_VIEW, Guard.FENCING}:
                 return Guard(hold.reason).holds(hold.message)
         return None

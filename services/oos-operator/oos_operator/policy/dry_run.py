@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 from oos_operator.policy.verdicts import (
     AddTaint,
     Change,
@@ -20,7 +20,7 @@ class Rehearse:
     verdict: Fence | PowerOn | Change
 
 
-def unless_paused(verdict: Verdict, pause: Hold | None) -> Verdict:
+def unless_paused(verdict: Verdict, pause: Blocker | None) -> Verdict:
     """Recoveries go on."""
     if pause and isinstance(verdict, Fence | AddTaint):
         return Guard.PAUSED.holds(pause.message, pause.until)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from nodekeeper_common.holds import Hold
+from nodekeeper_common.blockers import Blocker
 from oos_operator.resources.out_of_service import Grounds
 
 
@@ -53,7 +53,7 @@ class Wait:
 
 
 @dataclass(frozen=True)
-class Withhold(Hold):
+class Withhold(Blocker):
     """The taint is due, and a guard refuses. The message has no figure that keeps changing."""
 
     reason: Guard

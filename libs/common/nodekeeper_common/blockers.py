@@ -5,7 +5,7 @@ from datetime import datetime
 
 
 @dataclass(frozen=True)
-class Hold:
+class Blocker:
     """Feeds the status, Events, metrics and the `nodekeeper` command, so they can't disagree."""
 
     reason: str

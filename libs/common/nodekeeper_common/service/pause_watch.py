@@ -6,8 +6,8 @@ from datetime import datetime
 from prometheus_client import Gauge
 
 from nodekeeper_common import log
+from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.errors import ApiError
-from nodekeeper_common.holds import Hold
 from nodekeeper_common.on_call.pause import NAME, PAUSES, REASON, Pause, pause_among
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.host import Host
@@ -35,17 +35,17 @@ class _Teller:
     async def reconcile(self, _: str) -> datetime | None:
         if self._told is None:
             self._told = await self._told_before()
-        hold = pause_among(self._pauses, self._host.clock())
-        if (message := self._words(hold)) != self._told:
-            self._told, reason = message, REASON if hold else _RESUMED
+        blocker = pause_among(self._pauses, self._host.clock())
+        if (message := self._words(blocker)) != self._told:
+            self._told, reason = message, REASON if blocker else _RESUMED
             message = message or f"the pause {'ran out' if len(self._pauses) else 'was lifted'}"
             log.info(reason, detail=message)
             if journal := self._host.journal:
                 journal.record(None, reason, message)
-        return hold.until if hold else None
+        return blocker.until if blocker else None
 
-    def _words(self, hold: Hold | None) -> str:
-        return f"{hold.message}; {self._meanwhile}" if hold else ""
+    def _words(self, blocker: Blocker | None) -> str:
+        return f"{blocker.message}; {self._meanwhile}" if blocker else ""
 
     async def _told_before(self) -> str:
         """By an earlier leader, so that a restart is no news."""
