@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from nodekeeper_cli.manifests import Manifest, read_manifests
-from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api import validation
+from nodekeeper_common.api.objects import Json, Wire
 from nodekeeper_common.errors import NodekeeperError
 from taint_preserver.backup import NAMELESS, Backup
 from taint_preserver.resources.record import (
@@ -17,7 +18,17 @@ from taint_preserver.resources.record import (
     record_name,
 )
 
-_CONFIG_MAP_FIELDS = {"apiVersion", "kind", "metadata", "data", "binaryData", "immutable"}
+
+class _ConfigMapFields(Wire):
+    api_version: str
+    kind: str
+    metadata: validation.ObjectMeta
+    data: Json
+    binary_data: Json
+    immutable: bool
+
+
+_SCHEMA = msgspec.inspect.type_info(_ConfigMapFields)
 
 
 def parse_backup(data: bytes, source: str) -> Backup:
@@ -41,17 +52,15 @@ def parse_backup(data: bytes, source: str) -> Backup:
 def _parse_record(manifest: Manifest, source: str) -> tuple[str, Contents] | str:
     """A node's name and its record, or the name of a ConfigMap that is not meant as one."""
 
-    def mistake(problem: str, keys: Sequence[str]) -> NodekeeperError:
+    def mistake(problem: str, keys: Sequence[str | int]) -> NodekeeperError:
         return NodekeeperError(f"{source}, line {manifest.line_of(*keys)}: {problem}")
 
     body = manifest.body
     if body["kind"] != "ConfigMap":
         raise mistake(f"records are ConfigMaps, and its kind is {body['kind']!r}", ["kind"])
     # A misspelt `data` would otherwise give a record with nothing in it.
-    if unknown := sorted(body.keys() - _CONFIG_MAP_FIELDS):
-        raise mistake(
-            f"a ConfigMap has no field {unknown[0]!r}; check its indentation", unknown[:1]
-        )
+    if unknown := next(validation.unknown_fields(body, _SCHEMA), None):
+        raise mistake(validation.describe_unknown(unknown), unknown)
     try:
         config_map = _decode(body)
     except ValueError as cause:
@@ -73,8 +82,6 @@ def _decode(body: Json) -> ConfigMap:
     metadata = body.get("metadata")
     if not isinstance(metadata, dict) or not metadata.get("name"):
         raise ValueError("it has no metadata.name")
-    if strays := sorted(metadata.keys() & {"data", "binaryData"}):
-        raise ValueError(f"{strays[0]} is under metadata; check its indentation")
-    # The rest belongs to the cluster that the file came from.
+    # The rest of the metadata belongs to the cluster that the file came from.
     kept = {"name": metadata["name"], "annotations": metadata.get("annotations") or {}}
     return msgspec.json.decode(json.dumps({**body, "metadata": kept}), type=ConfigMap)

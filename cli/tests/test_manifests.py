@@ -82,6 +82,8 @@ def test_scalars_are_read_as_kubectl_reads_them():
     data = b"kind: A\nat: 22:00\nday: 2026-01-02\nsign: =\n80: 3\nflag: yes\nnone:\nshare: 0.5"
     texts = {"kind": "A", "at": "22:00", "day": "2026-01-02", "sign": "="}
     assert bodies(data) == [{**texts, "80": 3, "flag": True, "none": None, "share": 0.5}]
+    [body] = bodies(b"kind: A\nall: [y, N, 'y', 1e3, 09, 010, 900.0, 1.2.3]")
+    assert json.dumps(body["all"]) == '[true, false, "y", 1000, 9, 8, 900, "1.2.3"]'
 
 
 def test_json_may_escape_any_character():
@@ -92,6 +94,8 @@ def test_json_may_escape_any_character():
 def test_anchors_and_merges_give_plain_data():
     [body] = bodies(b"kind: A\none: &one {a: 1, b: 2}\ntwo: {b: 3, <<: *one}")
     assert yaml.safe_load(yaml.safe_dump(body))["two"] == {"a": 1, "b": 3}
+    [body] = bodies(b"kind: A\none: [[&one {<<: {a: 1}, a: 2}]]\ntwo: {<<: *one}")
+    assert body["one"] == [[body["two"]]] == [[{"a": 2}]]
 
 
 @pytest.mark.parametrize(
@@ -146,8 +150,14 @@ def test_a_file_past_a_limit_is_refused_with_the_limit(text, complaint):
         bodies(text.encode())
 
 
+def test_the_limits_are_checked_before_anything_is_built(monkeypatch):
+    monkeypatch.setattr(yaml_loader, "MAX_VALUES", 10)
+    with pytest.raises(NodekeeperError, match="line 3: it has more than 10 keys and values"):
+        bodies(b"no: kind\n---\n[1, 2, 3, 4, 5, 6, 7, 8, 9]")
+
+
 def test_a_file_with_too_many_values_or_bytes_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(yaml_loader, "_MOST_VALUES", 10)
+    monkeypatch.setattr(yaml_loader, "MAX_VALUES", 10)
     with pytest.raises(NodekeeperError, match="more than 10 keys and values"):
         bodies(json.dumps(LIST).encode())
     with (huge := tmp_path / "huge.yaml").open("wb") as file:
