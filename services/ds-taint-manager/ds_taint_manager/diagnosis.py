@@ -6,9 +6,10 @@ from functools import partial
 
 from ds_taint_manager.policy.decision import Leave, Open, Rearm, Verdict, Wait, decide
 from ds_taint_manager.policy.dry_run import is_rehearsed
-from ds_taint_manager.policy.needs import Lack, Need, is_candidate
+from ds_taint_manager.policy.needs import Lack, Need, is_candidate, is_passed_over
 from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.daemon_sets import DAEMON_SETS, DaemonSet
+from ds_taint_manager.resources.namespaces import ENFORCE_LABEL, NAMESPACES, RESTRICTED_SELECTOR
 from ds_taint_manager.resources.pods import POD_SELECTOR, PODS, Pod
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.api import resources
@@ -32,7 +33,8 @@ _WAYS_OUT = {
         "wait until the pod of {name} restarts or the node has been Ready for "
         "INHERITED_POD_GRACE, or delete that pod"
     ),
-    Lack.NOT_READY: "mend the pod of {name} (kubectl describe node {node} lists it)",
+    Lack.EARLIER_BOOT: "wait until the pod of {name} restarts, or delete that pod",
+    Lack.NOT_READY: "fix the pod of {name} (kubectl describe node {node} lists it)",
     Lack.UNSCHEDULABLE: "make room for the pending pod of {name}, whose Events say what it lacks",
     Lack.TERMINATING: "wait until {name} has replaced its pod",
     Lack.NO_POD: "see why {name} has no pod here: kubectl -n {namespace} describe daemonset {bare}",
@@ -53,15 +55,23 @@ async def explain(
     pods_on = Store(await _pods(cluster, gated)).index(lambda pod: (pod.node,))
     asks_for_drivers = any(each.provides.csi_drivers for each in daemon_sets)
     csi_nodes = Store(await cluster.client.list(CSI_NODES) if asks_for_drivers else ())
+    restricted = await _restricted_namespaces(cluster) if daemon_sets else set()
     explanations = []
     for node in nodes:
         view = View(
-            daemon_sets=daemon_sets, pods=pods_on[node.name], csi_node=csi_nodes.get(node.name)
+            daemon_sets=daemon_sets,
+            pods=pods_on[node.name],
+            csi_node=csi_nodes.get(node.name),
+            restricted_namespaces=restricted,
         )
         verdict = decide(node, view, cluster.now, settings)
         if only or not isinstance(verdict, Leave) or node.has_taint(settings.taint_key):
             explanations.append(_explanation(node, verdict, settings))
     return explanations
+
+
+async def _restricted_namespaces(cluster: Cluster) -> set[str]:
+    return {each.name for each in await cluster.client.list(NAMESPACES, labels=RESTRICTED_SELECTOR)}
 
 
 async def _pods(cluster: Cluster, nodes: list[str]) -> list[Pod]:
@@ -147,9 +157,12 @@ def way_out(need: Need, settings: Settings, node: str = "") -> str:
 async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> list[Finding]:
     daemon_sets = await cluster.client.list(DAEMON_SETS)
     gated = [n for n in cluster.nodes if n.has_taint(settings.taint_key) and not n.deleted]
+    restricted = await _restricted_namespaces(cluster)
+    passed_over = [each for each in daemon_sets if is_passed_over(each, restricted, settings)]
     return [
         *_check_required(daemon_sets, gated, settings),
-        *_check_annotations(daemon_sets, settings),
+        *_check_passed_over(passed_over, settings),
+        *_check_annotations([each for each in daemon_sets if each not in passed_over], settings),
         *_check_filters(daemon_sets, settings),
         *_check_gated(gated, cluster, settings, running=running),
     ]
@@ -188,6 +201,21 @@ def _is_intolerant(daemon_set: DaemonSet, gated: list[Node], settings: Settings)
         for each in daemon_set.tolerations
         for effect in ("NoSchedule", "NoExecute")
     )
+
+
+def _check_passed_over(daemon_sets: list[DaemonSet], settings: Settings) -> Iterator[Finding]:
+    """Whoever names the startup taint in a toleration expects nodes to wait for that DaemonSet."""
+    for each in daemon_sets:
+        by_key = any(toleration.key == settings.taint_key for toleration in each.tolerations)
+        if by_key and is_candidate(each, settings):
+            yield Finding(
+                subject=f"DaemonSet {each.key}",
+                problem="it tolerates the startup taint, but no node waits for it, because its "
+                f"namespace has the label {ENFORCE_LABEL} set to baseline or restricted",
+                fix=f"if nodes need it, list {each.namespace} and the namespaces of your other "
+                "node agents in DAEMONSET_NAMESPACES; otherwise run kubectl -n "
+                f"{each.namespace} label daemonset {each.name} {marks.IGNORE_LABEL}=true",
+            )
 
 
 def _check_annotations(daemon_sets: list[DaemonSet], settings: Settings) -> Iterator[Finding]:
@@ -244,6 +272,7 @@ def _check_gated(
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.DAEMON_SETS, "list watch")
     yield Permission(resources.CSI_NODES, "list watch")
+    yield Permission(resources.NAMESPACES, "list watch")
     yield Permission(resources.PODS, "list watch")
 
 

@@ -34,7 +34,8 @@ class Settings(NodeSettings):
     daemonset_namespaces: tuple[str, ...] = setting(
         setting_types.list_of(setting_types.NAMESPACE),
         "",
-        "Discover or select DaemonSets only in these namespaces. Default: all.",
+        "Discover or select DaemonSets only in these namespaces. Default: all, but discovery "
+        "skips those that enforce Pod Security's `baseline` or `restricted`.",
     )
     wait_for_restore: bool = setting(
         setting_types.SWITCH,

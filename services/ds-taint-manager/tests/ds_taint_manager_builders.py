@@ -55,13 +55,25 @@ def requiring(*terms):
 
 
 def verdict_on(
-    node, daemon_sets=(), pods=(), *, now=10, seen=None, stale=False, tainted_at=None, **env
+    node,
+    daemon_sets=(),
+    pods=(),
+    *,
+    now=10,
+    seen=None,
+    stale=False,
+    tainted_at=None,
+    restricted=(),
+    csi_node=None,
+    **env,
 ):
     """`seen` is when the controller first saw all this."""
     first_seen = note_stamps(node, pods, {}, at(seen)) if seen is not None else {}
     view = View(
         daemon_sets=daemon_sets,
         pods=pods,
+        csi_node=csi_node,
+        restricted_namespaces=restricted,
         stale=stale,
         tainted_at=tainted_at,
         first_seen=first_seen,

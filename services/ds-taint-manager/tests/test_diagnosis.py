@@ -60,7 +60,7 @@ async def test_explain_names_what_holds_each_node_and_the_way_out(sandbox):
         "foreign": "unmanaged",
         "rebooted": "rebooted",
     }
-    assert "mend the pod of default/cni" in nodes["stuck"].way_out
+    assert "default/cni" in nodes["stuck"].way_out
     assert nodes["stuck"].at == nodes["stuck"].since + timedelta(minutes=10)
     assert "taint-preserver" in nodes["unrestored"].held_by
     assert "taint-preserver" in nodes["unrestored"].way_out

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ds_taint_manager.policy.needs import Need, needs_of
+from ds_taint_manager.policy.needs import Need, csi_boots, needs_of
 from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.settings import Settings
@@ -70,7 +70,7 @@ def decide(node: Node, view: View, now: datetime, settings: Settings) -> Verdict
         mark = replace(mark, boot_id=node.boot_id, closed_at=seen, rebooted_at=seen, rearmed=True)
         return Rearm(reason="the node has rebooted", mark=mark)
     # If someone lifted the taint by hand, this forgets the wait that they ended.
-    mark = replace(_opened(node, mark, settings), released=mark.released)
+    mark = replace(_opened(node, mark, view, settings), released=mark.released)
     return Leave(reason="the node has no startup taint", mark=mark)
 
 
@@ -79,7 +79,7 @@ def _decide_closed(
 ) -> Wait | Open:
     mark = _closed(node, before, view, now, settings)
     since = view.start_of(mark.closed_at or node.created, now)
-    found = needs_of(node, view, mark.rebooted_at or node.created, now, settings)
+    found = needs_of(node, mark, view, now, settings)
     needs = tuple(sorted(found, key=lambda need: need.daemon_set))
     awaited = [need for need in needs if need.lack]
     deadline = since + settings.max_wait
@@ -108,7 +108,7 @@ def _decide_closed(
         )
     return Open(
         reason=_why_open(needs, awaited, settings),
-        mark=_opened(node, mark, settings),
+        mark=_opened(node, mark, view, settings),
         since=since,
         needs=needs,
         first=not (before.released or before.rearmed),
@@ -134,8 +134,13 @@ def _boot_to_keep(node: Node, mark: GateMark, settings: Settings) -> str:
     return (node.boot_id or mark.boot_id) if settings.rearm_on_reboot else ""
 
 
-def _opened(node: Node, mark: GateMark, settings: Settings) -> GateMark:
-    return GateMark(uid=node.uid, released=True, boot_id=_boot_to_keep(node, mark, settings))
+def _opened(node: Node, mark: GateMark, view: View, settings: Settings) -> GateMark:
+    return GateMark(
+        uid=node.uid,
+        released=True,
+        boot_id=_boot_to_keep(node, mark, settings),
+        csi_boots=csi_boots(node, mark, view, settings) if settings.rearm_on_reboot else {},
+    )
 
 
 def _closed(node: Node, mark: GateMark, view: View, now: datetime, settings: Settings) -> GateMark:
@@ -144,7 +149,8 @@ def _closed(node: Node, mark: GateMark, view: View, now: datetime, settings: Set
         mark = replace(mark, closed_at=(view.tainted_at or now).replace(microsecond=0))
     if _has_rebooted(node, mark, settings):
         mark = replace(mark, rebooted_at=now.replace(microsecond=0))
-    return replace(mark, boot_id=_boot_to_keep(node, mark, settings))
+    boots = csi_boots(node, mark, view, settings)
+    return replace(mark, boot_id=_boot_to_keep(node, mark, settings), csi_boots=boots)
 
 
 def change_for(node: Node, verdict: Verdict, settings: Settings) -> NodeChange | None:

@@ -1,6 +1,6 @@
 """Which DaemonSets a node needs, and whether each is ready there."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from enum import Enum
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.daemon_sets import DaemonSet
+from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.resources.pods import Pod
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.nodes import marks
@@ -21,6 +22,7 @@ class Lack(Enum):
     SETTLING = "not ready for long enough"
     UNPROVIDED = "its pod is ready, but the node lacks"
     INHERITED = "its pod is from before the node's restart"
+    EARLIER_BOOT = "its pod has not been Ready since the reboot, so its CSINode entry may be old"
     NOT_READY = "not ready"
     UNSCHEDULABLE = "no pod fits on the node"
     TERMINATING = "its pod is terminating"
@@ -60,18 +62,40 @@ def is_candidate(daemon_set: DaemonSet, settings: Settings) -> bool:
     )
 
 
-def needs_of(
-    node: Node, view: View, booted: datetime, now: datetime, settings: Settings
-) -> Iterator[Need]:
-    """Worked out from DaemonSets, so a pod that is yet to be created is awaited too.
+def is_passed_over(daemon_set: DaemonSet, restricted: Collection[str], settings: Settings) -> bool:
+    """Whether discovery skips it because Pod Security lets no node agent run in its namespace.
 
-    `booted` is when the node's present life began: its creation, or its latest reboot.
+    Otherwise any tenant could keep every new node closed with a DaemonSet that is never ready.
     """
+    chosen = not settings.discovers or settings.daemonset_namespaces
+    return not chosen and daemon_set.namespace in restricted
+
+
+def _candidates(view: View, settings: Settings) -> Iterator[DaemonSet]:
+    for each in view.daemon_sets:
+        passed_over = is_passed_over(each, view.restricted_namespaces, settings)
+        if is_candidate(each, settings) and not passed_over:
+            yield each
+
+
+def csi_boots(node: Node, mark: GateMark, view: View, settings: Settings) -> dict[datetime, str]:
+    """The next value of `mark.csi_boots`."""
+    drivers = {each.uid for each in _candidates(view, settings) if each.provides.csi_drivers}
+    times = filter(None, (pod.serving_since for pod in view.pods if pod.owner_uid in drivers))
+    # A node that is not Ready may have rebooted without having reported its new boot ID yet.
+    present = node.boot_id if node.ready else ""
+    return {time: boot for time in times if (boot := mark.csi_boots.get(time, present))}
+
+
+def needs_of(
+    node: Node, mark: GateMark, view: View, now: datetime, settings: Settings
+) -> Iterator[Need]:
+    """This goes by the DaemonSets, so the node also waits for a pod that does not exist yet."""
     startup = [taint for taint in node.taints if taint.key == settings.taint_key]
     for key in set(settings.required_daemonsets).difference(each.key for each in view.daemon_sets):
         yield Need(key, Lack.MISSING)
-    for each in view.daemon_sets:
-        if not (is_candidate(each, settings) and each.is_meant_for(node, settings.is_temporary)):
+    for each in _candidates(view, settings):
+        if not each.is_meant_for(node, settings.is_temporary):
             continue
         kept_away = any(map(each.kept_away_by, startup))
         if settings.discovers and (kept_away or not any(map(each.tolerates, startup))):
@@ -87,7 +111,7 @@ def needs_of(
         else:
             # During a surge there are two pods, and either will do.
             own = (pod for pod in view.pods if pod.owner_uid == each.uid)
-            judged = (_judge(each.key, pod, node, view, booted, now, settings) for pod in own)
+            judged = (_judge(each, pod, node, mark, view, now, settings) for pod in own)
             best = min(judged, key=_distance, default=Need(each.key, Lack.NO_POD))
             missing = not best.lack and listing(each.provides.missing_on(node, view.csi_node))
             yield Need(each.key, Lack.UNPROVIDED, missing) if missing else best
@@ -100,17 +124,27 @@ def _distance(need: Need) -> tuple[int, float]:
 
 
 def _judge(
-    key: str, pod: Pod, node: Node, view: View, booted: datetime, now: datetime, settings: Settings
+    daemon_set: DaemonSet,
+    pod: Pod,
+    node: Node,
+    mark: GateMark,
+    view: View,
+    now: datetime,
+    settings: Settings,
 ) -> Need:
+    key, booted = daemon_set.key, mark.rebooted_at or node.created
     if pod.terminating:
         return Need(key, Lack.TERMINATING)
     if not pod.bound:
         return Need(key, Lack.UNSCHEDULABLE)
-    if not (ready_since := pod.ready_since):
+    if not (ready_since := pod.ready_since) or not (serving_since := pod.serving_since):
         return Need(key, Lack.NOT_READY, pod.trouble)
+    # A CSINode entry outlasts a reboot, so only the pod can show that the driver runs again.
+    seen_in = mark.csi_boots.get(serving_since, node.boot_id)
+    if daemon_set.provides.csi_drivers and node.boot_id not in {"", seen_in}:
+        return Need(key, Lack.EARLIER_BOOT)
     if pod.created < booted:
-        # Containers can restart without the Ready condition ever changing.
-        ready_since = max(ready_since, pod.started or ready_since)
+        ready_since = serving_since
         # Stamps have whole seconds, and a tie counts: no machine restarts within one.
         if ready_since < booted:
             if not node.ready:

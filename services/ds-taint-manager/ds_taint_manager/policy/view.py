@@ -18,6 +18,8 @@ class View(Struct, frozen=True, kw_only=True):
     daemon_sets: Collection[DaemonSet] = ()
     pods: Collection[Pod] = ()
     csi_node: CsiNode | None = None
+    restricted_namespaces: Collection[str] = ()
+    """The namespaces that enforce Pod Security's `baseline` or `restricted` level."""
     tainted_at: datetime | None = None
     """When the taint appeared, if the node was seen without it before."""
     stale: bool = False

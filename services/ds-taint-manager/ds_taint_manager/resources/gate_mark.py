@@ -26,6 +26,12 @@ class GateMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_d
     """When `boot_id` was first seen, if the node has not opened since."""
     rearmed: bool = False
     """Whether the present taint is ours."""
+    csi_boots: dict[_Time, str] = {}
+    """For each CSI driver's Ready pod: its `serving_since`, and the boot in which we first saw it.
+
+    A pod that shows the same time in a later boot has a status that is left over. This compares no
+    clocks, so it holds on a node whose clock is wrong, and however late we notice the reboot.
+    """
 
     @classmethod
     def of(cls, node: Node) -> "GateMark":

@@ -28,6 +28,11 @@ class Pod(ApiObject, frozen=True, kw_only=True):
     trouble: str = ""
     """The kubelet's word for why it is not Ready, such as `CrashLoopBackOff`."""
 
+    @property
+    def serving_since(self) -> datetime | None:
+        """Like `ready_since`, but containers can restart without the Ready condition changing."""
+        return self.ready_since and max(self.ready_since, self.started or self.ready_since)
+
 
 class _Owner(Wire):
     kind: str = ""

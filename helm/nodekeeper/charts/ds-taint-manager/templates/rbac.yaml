@@ -7,7 +7,7 @@
   resources: [nodes]
   verbs: [get, list, watch, patch]
 - apiGroups: [""]
-  resources: [pods]
+  resources: [namespaces, pods]
   verbs: [list, watch]
 - apiGroups: [apps]
   resources: [daemonsets]
