@@ -8,12 +8,14 @@ from nodekeeper_sandbox.wipe import wipe
 from tests.compatibility import names, scenes, stored
 
 _KUBERNETES_WORDS = {"List", "False", "Unknown", "NoSchedule", "CriticalAddonsOnly", "MyApp"}
+_MORE_PAGES = {"node-refresh": ("need", "on-call")}
 
 
 def documented(reason):
     _, service, word = reason.split()
-    page = (names.ROOT / f"docs/{service}.md").read_text()
-    return f"`{word}`" in page and word not in _KUBERNETES_WORDS
+    pages = (service, *_MORE_PAGES.get(service, ()))
+    text = "".join((names.ROOT / f"docs/{page}.md").read_text() for page in pages)
+    return f"`{word}`" in text and word not in _KUBERNETES_WORDS
 
 
 async def capture(release):
@@ -28,7 +30,7 @@ async def capture(release):
             await wipe(sandbox)
         await names.set_stage(sandbox, release)
         await sandbox.event("gpu-gone", "TaintsRestored")
-        found = {*names.declared(), *filter(documented, names.reasons())}
+        found = {*names.declared(sandbox.manifests), *filter(documented, names.reasons())}
         found |= await names.printed(sandbox) | await names.served(sandbox)
         found |= await names.answered(sandbox)
     (folder / "names.txt").write_text("".join(f"{name}\n" for name in sorted(found)))

@@ -9,8 +9,6 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-import yaml
-
 from nodekeeper_cli.main import _parser
 from nodekeeper_common import SERVICES
 from nodekeeper_sandbox import chart, objects
@@ -32,8 +30,8 @@ _ON_CALL = (
 )
 
 
-def declared():
-    """Flags, settings, chart values and CRD fields."""
+def declared(manifests):
+    """Flags, settings, chart values, and the fields of the CRDs in the rendered chart."""
     yield from _flags(_parser(), "nodekeeper")
     yield from _schema("value ", json.loads((chart.PATH / "values.schema.json").read_text()))
     for service in SERVICES:
@@ -43,8 +41,7 @@ def declared():
             yield from (f"setting {service} {name}" for name in (each.name, *each.aliases))
         schema = json.loads((chart.PATH / f"charts/{service}/values.schema.json").read_text())
         yield from _schema(f"value {service}.", schema)
-    for path in chart.PATH.glob("charts/*/crd*.yaml"):
-        spec = yaml.safe_load(path.read_text())["spec"]
+    for spec in (each["spec"] for each in manifests if each["kind"] == "CustomResourceDefinition"):
         for version in spec["versions"]:
             where = f"field {spec['group']}/{version['name']} {spec['names']['kind']} "
             yield from _schema(where, version["schema"]["openAPIV3Schema"])

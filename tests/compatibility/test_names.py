@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodekeeper_sandbox import binaries, chart
 from nodekeeper_sandbox.waiting import eventually
 from tests.compatibility import names, stored
 
@@ -13,9 +14,10 @@ def released(release, *kinds):
 
 
 @pytest.mark.parametrize("release", stored.RELEASES)
-def test_flags_settings_values_fields_and_reasons_stay(release):
+async def test_flags_settings_values_fields_and_reasons_stay(release):
     promised = released(release, "flag", "setting", "value", "field", "reason")
-    assert promised - {*names.declared(), *names.reasons()} == set()
+    manifests = await chart.render(await binaries.kubernetes())
+    assert promised - {*names.declared(manifests), *names.reasons()} == set()
 
 
 @pytest.mark.parametrize("release", stored.RELEASES)
