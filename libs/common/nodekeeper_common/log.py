@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, TextIO
 from loguru import logger
 
 from nodekeeper_common.clock import format_micro_time
-from nodekeeper_common.outlet import Outlet
+from nodekeeper_common.log_writer import LogWriter
 from nodekeeper_common.text import printable
 
 if TYPE_CHECKING:
     from loguru import Message
 
-_outlets: list[Outlet] = []
+_writers: list[LogWriter] = []
 
 
 # Fields are bound, not passed along: loguru would use them to format the message.
@@ -78,8 +78,8 @@ def configure(level: str, style: str, stream: TextIO | None = None) -> None:
         }
         fields = {key: value for key, value in record["extra"].items() if key not in head}
         line = _as_json(head, fields) if style == "json" else _as_text(head, fields)
-        if _outlets:
-            _outlets[-1].write(line + "\n")
+        if _writers:
+            _writers[-1].write(line + "\n")
             return
         with suppress(BrokenPipeError):
             print(line + "\n", end="", file=stream, flush=True)
@@ -94,13 +94,15 @@ def configure(level: str, style: str, stream: TextIO | None = None) -> None:
 @contextmanager
 def never_blocking(descriptor: int = 1) -> Iterator[None]:
     """For a service, which must go on when nobody reads its log. A command waits instead."""
-    outlet = Outlet(descriptor, lambda count: warning("the log was blocked", dropped_lines=count))
-    _outlets.append(outlet)
+    writer = LogWriter(
+        descriptor, lambda count: warning("the log was blocked", dropped_lines=count)
+    )
+    _writers.append(writer)
     try:
         yield
     finally:
-        if outlet.close(seconds=2):  # Else it stays, or the next line would block the exit.
-            _outlets.remove(outlet)
+        if writer.close(seconds=2):  # Else it stays, or the next line would block the exit.
+            _writers.remove(writer)
 
 
 def _as_json(head: dict[str, str], fields: dict[str, object]) -> str:

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from datetime import datetime
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +16,6 @@ from myapp_operator.resources.children import CHILDREN, Child, Kind
 from myapp_operator.resources.pods import POD_SELECTOR, TROUBLED_PODS, TroubledPod
 from myapp_operator.settings import Settings
 from myapp_operator.webhooks.certificate_keeper import CertificateKeeper
-from myapp_operator.webhooks.right_of_way import RightOfWay
 from myapp_operator.webhooks.server import WebhookServer
 from myapp_operator.webhooks.tls import CertificateFiles, ServedCertificate
 from nodekeeper_common.errors import UsageError
@@ -30,21 +28,20 @@ _Part = Child | TroubledPod | Autoscaler
 
 
 def build(host: Host, settings: Settings) -> None:
-    admission = RightOfWay()
-    _add_controller(host, admission)
+    _add_controller(host)
     if settings.webhook_enabled:
-        _add_webhooks(host, settings, admission)
+        _add_webhooks(host, settings)
     host.probes |= _probe_aliases(host)
     metrics.export_build()
 
 
 def build_webhooks(host: Host, settings: Settings) -> None:
-    _add_webhooks(host, settings, RightOfWay())
+    _add_webhooks(host, settings)
     host.probes |= _probe_aliases(host)
     metrics.export_build()
 
 
-def _add_controller(host: Host, admission: RightOfWay) -> None:
+def _add_controller(host: Host) -> None:
     apps = host.watch(MY_APPS)
     children = {kind: host.watch(resource) for kind, resource in CHILDREN.items()}
     pods = host.watch(TROUBLED_PODS, labels=POD_SELECTOR)
@@ -60,12 +57,7 @@ def _add_controller(host: Host, admission: RightOfWay) -> None:
         writer = ChildWriter(host.client, children, host.events)
         reconciler = Reconciler(apps, writer, by_app, scaling, budgets, host.events, host.clock)
         term.follow(apps, reconciler.forget_deleted)
-
-        async def reconcile(key: str) -> datetime | None:
-            await admission.give_way()
-            return await reconciler.reconcile(key)
-
-        term.run(controller, reconcile)
+        term.run(controller, reconciler.reconcile)
 
     def enqueue_app(old: _Part | None, new: _Part | None) -> None:
         for item in (old, new):
@@ -89,8 +81,8 @@ def _add_controller(host: Host, admission: RightOfWay) -> None:
     metrics.Inventory(apps, children, lambda: host.leading)
 
 
-def _add_webhooks(host: Host, settings: Settings, admission: RightOfWay) -> None:
-    served = ServedCertificate(host.clock, admission.arrive)
+def _add_webhooks(host: Host, settings: Settings) -> None:
+    served = ServedCertificate(host.clock)
     if settings.tls_cert_file and settings.tls_key_file:
         follow = CertificateFiles(settings.tls_cert_file, settings.tls_key_file, served).run
     else:

@@ -2,14 +2,12 @@
 
 import base64
 import json
-from types import SimpleNamespace
 
 import jsonpatch
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from myapp_operator.webhooks import right_of_way
 from myapp_operator.webhooks.admission import (
     MalformedReviewError,
     mutate,
@@ -17,7 +15,6 @@ from myapp_operator.webhooks.admission import (
     review,
     validate,
 )
-from myapp_operator.webhooks.right_of_way import RightOfWay
 from myapp_operator_builders import review_of
 from nodekeeper_common.api.quantities import thousandths
 from nodekeeper_sandbox.objects import my_app
@@ -232,23 +229,3 @@ def test_no_image_is_allowed_unless_it_is_pinned(image):
 def test_a_valid_reference_is_refused_only_for_the_tag_latest(registry, path, tag, digest):
     verdict = refusal(my_app("web", image=f"{registry}{path}:{tag}{digest}"))
     assert verdict == (LATEST if tag == "latest" else None)
-
-
-async def test_the_controller_gives_way_to_a_crowd_but_not_for_ever(monkeypatch):
-    admission, lulls, still_to_come = RightOfWay(), [], 0
-
-    async def lull(seconds):
-        lulls.append(seconds)
-        if len(lulls) <= still_to_come:
-            admission.arrive()
-
-    monkeypatch.setattr(right_of_way, "asyncio", SimpleNamespace(sleep=lull))
-    admission.arrive()
-    await admission.give_way()
-    assert not lulls
-    for still_to_come, expected in ((0, 1), (3, 4), (10**6, 5)):  # noqa: B007
-        lulls.clear()
-        for _ in range(5):
-            admission.arrive()
-        await admission.give_way()
-        assert len(lulls) == expected

@@ -15,7 +15,7 @@ import aiohttp
 import msgspec
 
 from nodekeeper_common import errors, log
-from nodekeeper_common.api import metrics, paging, streaming
+from nodekeeper_common.api import metrics, paging
 from nodekeeper_common.api.failures import describe, error_from
 from nodekeeper_common.api.objects import Json, Wire
 from nodekeeper_common.api.paging import Query
@@ -26,7 +26,6 @@ from nodekeeper_common.clock import utc_now
 T = TypeVar("T")
 
 _LIMITS = aiohttp.ClientTimeout(total=30, sock_connect=5)
-_STREAM_LIMITS = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=30)
 _READ_ATTEMPTS = 4
 _CACHE_PATIENCE = (0, 0.02, 0.04, 0.08)
 
@@ -131,17 +130,10 @@ class Client:
     def pages(
         self, path: str, query: Query, *, version: int | None = None
     ) -> AsyncIterator[paging.Page]:
-        """With a `version_in_cache`, only the last page is sure to name its own."""
+        """With a `version` from `version_in_cache`, a short list comes from the server's cache."""
         if version:
-            return self._stream(path, query, version)
+            query = {**query, "resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         return paging.pages(partial(self._exchange, "GET", path), query)
-
-    async def _stream(self, path: str, query: Query, version: int) -> AsyncIterator[paging.Page]:
-        query = {**query, "resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
-        async with self._open("GET", path, query, limits=_STREAM_LIMITS) as response:
-            async for page in streaming.batches(response.content.iter_any()):
-                yield page
-                await asyncio.sleep(0)  # A full buffer never makes the reader wait.
 
     async def revision(self, path: str, fields: str | None = None) -> int:
         """The resourceVersion that the server has reached."""

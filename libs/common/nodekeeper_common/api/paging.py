@@ -43,13 +43,16 @@ async def pages(
         # One object always fits: the server bounds its size.
         while True:
             paged = {**query, "limit": limit, "continue": token}
-            # A cached list gets more room, since giving it up means a scan of etcd.
+            if query.get("resourceVersionMatch"):
+                del paged["limit"]  # With a limit, older API servers would bypass their cache.
+            # A cached list may be larger, because the alternative makes the server scan etcd.
             most = _MOST_BYTES if query.get("resourceVersion") else 2 * _USUAL_BYTES
             read = partial(_read, most=most if limit > 1 else None)
             if (body := await get(paged, read)) is not None:
                 break
             limit = max(limit // 8, 1)
-            query = {**query, "resourceVersion": None}  # A cached list ignores the limit.
+            # The server's cache can't return a list in pages, so the next request goes to etcd.
+            query = {**query, "resourceVersion": None, "resourceVersionMatch": None}
         page = decode_page(body)
         fitting = _USUAL_BYTES * len(page.items or ()) // len(body)
         limit = max(min(fitting or limit, limit * 4, PAGE_SIZE), 1)

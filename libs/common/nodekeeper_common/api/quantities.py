@@ -3,7 +3,7 @@
 import re
 from math import ceil
 
-from nodekeeper_common.api.library import parse_quantity
+from kubernetes.utils.quantity import parse_quantity
 
 Quantity = str | int | float
 

@@ -8,13 +8,14 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
+from kubernetes.aio.client.configuration import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 
 from nodekeeper_common import __version__
 from nodekeeper_common.api import credentials, kubeconfig
 from nodekeeper_common.api.credentials import Credential, Credentials
 from nodekeeper_common.api.kubeconfig import Access, ConfigError
-from nodekeeper_common.api.library import Configuration, RESTClientObject
 from nodekeeper_common.errors import ApiError, UsageError
 
 

@@ -177,13 +177,12 @@ class Informer(Store[R]):
             self._ahead[key] = version
             self.put(key, item)
 
-    async def load(self, *, bulk: bool = False) -> None:
+    async def load(self) -> None:
         """List once, and report what vanished. Enough by itself for a command that then exits."""
         # Versions go backwards when etcd is restored, so a new list outranks all that was known.
         self._ahead.clear()
         vanished = set(self.keys())
-        version = await self._client.version_in_cache(self._path) if bulk else None
-        async for page in self._client.pages(self._path, self._query, version=version):
+        async for page in self._client.pages(self._path, self._query):
             self._position = int(page.metadata.resource_version or self._position)
             for raw in page.items or ():
                 vanished.discard(self._take(raw)[0])
@@ -193,14 +192,11 @@ class Informer(Store[R]):
         self.synced.set()
 
     async def run(self) -> None:
-        listed, first = False, True
+        listed = False
         while True:
             try:
                 if not listed:
-                    # Later lists go in pages, which work whatever went wrong, and whose early
-                    # version puts the replies to our own writes in their place.
-                    bulk, first = first and not self._own_name, False
-                    await self.load(bulk=bulk)
+                    await self.load()
                     listed, self._in_doubt = True, False
                     if not self._failures:  # A fresh list is as good as a watch that is up.
                         self.problem = None

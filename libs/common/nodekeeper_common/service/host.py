@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import importlib
 import socket
 import time
 from argparse import Namespace
@@ -26,6 +25,7 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.leader_election import LeaderElection, Work
 from nodekeeper_common.runtime.term import Term
+from nodekeeper_common.service import web
 from nodekeeper_common.service.address import Address
 from nodekeeper_common.service.settings import CommonSettings, NodeSettings
 
@@ -181,10 +181,6 @@ class Host:
 
     async def _serve(self, listener: socket.socket) -> None:
         with listener:
-            # FastAPI is a third of our imports. In a thread, it loads while the lists arrive.
-            await asyncio.to_thread(importlib.import_module, "nodekeeper_common.service.web")
-            from nodekeeper_common.service import web
-
             await web.serve(web.probe_app(self.probes), listener)
 
     async def _notice_clock_steps(self) -> None:

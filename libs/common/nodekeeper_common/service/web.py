@@ -5,15 +5,12 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Metric, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, generate_latest
 from prometheus_fastapi_instrumentator import Instrumentator
-
-_ACCEPTS_PER_TURN = 64
 
 
 def bare_app() -> FastAPI:
@@ -28,16 +25,6 @@ def add_probe(app: FastAPI, path: str, check: Callable[[], str | None]) -> None:
     app.add_api_route(path, probe)
 
 
-@dataclass
-class _Family:
-    """Written by itself, since all series of 5,000 nodes at once take 6 MiB."""
-
-    metric: Metric
-
-    def collect(self) -> list[Metric]:
-        return [self.metric]
-
-
 def probe_app(probes: Mapping[str, Callable[[], str | None]]) -> FastAPI:
     app = bare_app()
     for path, check in probes.items():
@@ -46,8 +33,7 @@ def probe_app(probes: Mapping[str, Callable[[], str | None]]) -> FastAPI:
     # On the loop, not in a thread, so that collectors can read the caches.
     @app.get("/metrics")
     async def scrape() -> Response:
-        families = (generate_latest(_Family(each)) for each in REGISTRY.collect())
-        return Response(b"".join(families), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(REGISTRY), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     Instrumentator(should_ignore_untemplated=True).instrument(app)
     return app
@@ -75,10 +61,7 @@ async def serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | Non
     config.load()
     config.ssl = tls
     server = _Server(config)
-    # uvloop accepts one connection from each socket in a turn of the loop, and a busy controller
-    # makes the turns long. With copies of the socket, a crowd gets in within a few turns.
-    copies = [listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1)]
-    serving = asyncio.ensure_future(server.serve([listener, *copies]))
+    serving = asyncio.ensure_future(server.serve([listener]))
     try:
         await asyncio.shield(serving)
     finally:

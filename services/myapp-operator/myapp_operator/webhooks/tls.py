@@ -5,7 +5,7 @@ import os
 import ssl
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -23,14 +23,14 @@ _FILE_SECONDS = 0.5
 
 
 class ServedCertificate:
-    def __init__(self, clock: Clock, on_handshake: Callable[[], None]) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.certificate: x509.Certificate | None = None
         self.missing = "the webhooks have no certificate yet"
         self.context = self._current = _server_context()
         self.context.sni_callback = self._choose
         self.skew = timedelta()
         """How far the API server's clock is ahead of ours."""
-        self._clock, self._on_handshake = clock, on_handshake
+        self._clock = clock
 
     def now(self) -> datetime:
         """By the clock that judges the certificate."""
@@ -57,7 +57,6 @@ class ServedCertificate:
         return metrics.certificate_expiry()
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
-        self._on_handshake()
         connection.context = self._current
 
 

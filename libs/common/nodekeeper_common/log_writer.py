@@ -8,11 +8,11 @@ from contextlib import suppress
 _CAPACITY_BYTES = 4 * 2**20
 
 
-class Outlet:
+class LogWriter:
     """A thread writes. While its file is blocked, lines beyond the capacity are dropped."""
 
-    def __init__(self, descriptor: int, say_dropped: Callable[[int], None]) -> None:
-        self._descriptor, self._say_dropped = descriptor, say_dropped
+    def __init__(self, descriptor: int, report_dropped: Callable[[int], None]) -> None:
+        self._descriptor, self._report_dropped = descriptor, report_dropped
         self._changed = threading.Condition()
         self._waiting = bytearray()
         self._dropped = 0
@@ -45,7 +45,7 @@ class Outlet:
             if not batch:
                 return
             if dropped:
-                self._say_dropped(dropped)
+                self._report_dropped(dropped)
             # Not through sys.stdout, whose lock a blocked thread would hold when Python exits.
             with suppress(OSError):
                 while batch:
