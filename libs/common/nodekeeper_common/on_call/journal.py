@@ -10,9 +10,8 @@ from nodekeeper_common import log
 from nodekeeper_common.backoff import backoff
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.errors import NodekeeperError
-from nodekeeper_common.on_call import messages
+from nodekeeper_common.on_call.chat import Chat
 from nodekeeper_common.on_call.history import LONGEST_MESSAGE, Entry, History
-from nodekeeper_common.outbound.server import Server
 from nodekeeper_common.runtime.events import Told
 
 # Unless they are Warnings, these say only that nothing was done.
@@ -110,16 +109,8 @@ class Journal:
         self._to_chat: Outbox | None = None
         self._posts_all = False
 
-    def post_to(self, server: Server, style: str, *, everything: bool) -> None:
-        async def post(entries: Sequence[Entry]) -> int:
-            # Entries that go one to a request are taken one by one, so that none is sent twice.
-            if style == "json" and len(entries) <= messages.MOST_AT_ONCE:
-                entries = entries[:1]
-            for body in messages.bodies(entries, style):
-                (await server.request("POST", json=body)).expect_success()
-            return len(entries)
-
-        self._to_chat, self._posts_all = Outbox("messages", post, longest_rest=60), everything
+    def post_to(self, chat: Chat, *, everything: bool) -> None:
+        self._to_chat, self._posts_all = Outbox("messages", chat.post, longest_rest=60), everything
 
     def hear(self, event: Told) -> None:
         if event.warning or event.reason not in _UNRECORDED:

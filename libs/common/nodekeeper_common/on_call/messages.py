@@ -15,6 +15,8 @@ MOST_AT_ONCE = 5
 _LONGEST_LINE = 580
 # Where a zero-width space keeps a chat from seeing a mention, a channel or a link.
 _LIVE = re.compile(r"(?<=[@#~])|(?<=:)(?=\S)(?!\d)|(?<=\])(?=[(\[])|(?<=www)(?=\.)", re.IGNORECASE)
+# Apprise sends Mattermost the text as it is, where `<!channel>` or `&commat;all` may ping.
+_MARKUP = re.compile(r"(?<=[<&])(?=\S)")
 
 
 def fold(entries: Sequence[Entry]) -> list[Entry]:
@@ -51,8 +53,22 @@ def bodies(entries: Sequence[Entry], style: str) -> list[Json]:
     return [{"text": f"```\n{text}\n```", "blocks": [block], "unfurl_links": False}]
 
 
+def plain_text(entries: Sequence[Entry], longest: int) -> str:
+    """One message for Apprise, which escapes it for the services that read markup."""
+    folded = fold(entries)
+    share = min(_LONGEST_LINE, longest // len(folded) - 1)
+    return "\n".join(_cut(_MARKUP.sub("\u200b", _inert(entry)), share) for entry in folded)
+
+
 def _line(entry: Entry) -> str:
+    return _cut(html.escape(_inert(entry), quote=False), _LONGEST_LINE)
+
+
+def _inert(entry: Entry) -> str:
     subject = f" {entry.node}" if entry.node else ""
     line = printable(f"{entry.controller}: {entry.reason}{subject}: {entry.message}")
-    line = html.escape(_LIVE.sub("\u200b", line.replace("`", "'")), quote=False)
-    return line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..."
+    return _LIVE.sub("\u200b", line.replace("`", "'"))
+
+
+def _cut(line: str, longest: int) -> str:
+    return line if len(line) <= longest else f"{line[: longest - 3]}..."

@@ -17,6 +17,7 @@ from nodekeeper_common.api.resources import Resource
 from nodekeeper_common.clock import CLOCK, MovableClock
 from nodekeeper_common.concurrency import WORKERS
 from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.on_call.chat import open_chat
 from nodekeeper_common.on_call.history import History
 from nodekeeper_common.on_call.journal import Journal
 from nodekeeper_common.runtime import metrics
@@ -70,8 +71,9 @@ class Host:
         if not isinstance(settings, NodeSettings) or settings.dry_run:
             return None
         journal = Journal(History(self.client, settings.pod_namespace, name), self.clock)
-        if chat := settings.chat:
-            journal.post_to(chat, settings.notify_format, everything=settings.notify_on == "all")
+        if settings.notify_url:
+            chat = open_chat(settings.notify_url, settings.notify_format)
+            journal.post_to(chat, everything=settings.notify_on == "all")
         self.events.on_emit(journal.hear)
         self.spawn("journal", journal.run)
         return journal

@@ -10,7 +10,7 @@ from nodekeeper_common.api.labels import KEY_PATTERN, SUBDOMAIN_PATTERN, Selecto
 from nodekeeper_common.errors import UsageError
 from nodekeeper_common.nodes import marks, taints
 from nodekeeper_common.nodes.node import Node
-from nodekeeper_common.outbound.server import Server
+from nodekeeper_common.on_call.chat import is_webhook
 from nodekeeper_common.service import setting_types
 
 T = TypeVar("T")
@@ -22,6 +22,12 @@ _TAINTS = setting_types.list_of(
         f"{KEY_PATTERN}|{SUBDOMAIN_PATTERN}/",
         "use a taint's key, or a prefix that ends in a slash, such as example.com/",
     )
+)
+_ANY_URL = setting_types.matching(
+    r"[A-Za-z][-+.A-Za-z0-9]*://\S+", "use one URL, such as https://HOST/PATH or discord://ID/TOKEN"
+)
+_CHAT_URL = setting_types.SettingType(
+    lambda text: (setting_types.URL if is_webhook(text) else _ANY_URL).parse(text), _ANY_URL.schema
 )
 
 
@@ -152,15 +158,15 @@ class NodeSettings(CommonSettings):
         _TAINTS, "", "Taints that last although they are listed as temporary, in the same form."
     )
     notify_url: str | None = setting(
-        setting_types.optional(setting_types.URL),
+        setting_types.optional(_CHAT_URL),
         "",
-        "Where messages are posted. Keep it in a Secret: the chart's `notify.secretName`.",
+        "A webhook, or a URL of Apprise. Keep it in a Secret: the chart's `notify.secretName`.",
         secret=True,
     )
     notify_format: str = setting(
         setting_types.choice("slack", "json"),
         "slack",
-        "`slack`, which Mattermost reads too, or `json` for an entry of the history.",
+        "For a webhook: `slack`, which Mattermost reads too, or `json` for a history entry.",
     )
     notify_on: str = setting(
         setting_types.choice("important", "all"),
@@ -182,10 +188,6 @@ class NodeSettings(CommonSettings):
     def is_temporary(self, key: str) -> bool:
         corrections = self.temporary_taints, self.lasting_taints
         return key == self.taint_key or taints.is_temporary(key, *corrections)
-
-    @property
-    def chat(self) -> Server | None:
-        return Server("the chat server", "NOTIFY", self.notify_url) if self.notify_url else None
 
     def selects(self, node: Node) -> bool:
         return not marks.is_ignored(node.labels) and self.node_selector.matches(node.labels)
