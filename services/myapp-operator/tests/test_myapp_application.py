@@ -125,6 +125,35 @@ async def test_the_budget_never_blocks_a_drain_for_good(sandbox, operator):
     await until(sandbox, BUDGET, lambda found: found["spec"]["maxUnavailable"] == 1)
 
 
+async def test_old_pods_keep_their_traffic_while_a_new_port_rolls_out(sandbox, operator):
+    await sandbox.apply(objects.my_app("shop"))
+    await reports(sandbox, "shop", "RolledOut")
+    (old,) = sandbox.kubelets.find(app="shop")
+    crashing = sandbox.kubelets.decree(Fate.CRASH_LOOP, lambda pod: pod.uid != old.uid)
+    await edit_spec(sandbox, "shop", port=8080)
+    await reports(sandbox, "shop", "CrashLoopBackOff")
+
+    (port,) = (await sandbox.read(service_of("shop")))["spec"]["ports"]
+    reached = {
+        pod["metadata"]["uid"] == old.uid: each["containerPort"]
+        for pod in await sandbox.client.list(PODS, labels="app=shop")
+        for each in pod["spec"]["containers"][0]["ports"]
+        if port["targetPort"] in {each["name"], each["containerPort"]}
+    }
+    assert reached == {True: 80, False: 8080}
+
+    crashing.lift()
+    await until(
+        sandbox, service_of("shop"), lambda it: it["spec"]["ports"][0]["targetPort"] == 8080
+    )
+    sent = [
+        each.json()["spec"]["ports"][0]
+        for each in operator.proxy.writes("/services/")
+        if each.status == 200
+    ]
+    assert [each["targetPort"] for each in sent] == ["http", 8080]
+
+
 async def test_children_without_an_owner_are_taken_back_and_no_pod_rolls(sandbox, operator):
     await sandbox.apply(SHOP)
     await reports(sandbox, "shop", "RolledOut")

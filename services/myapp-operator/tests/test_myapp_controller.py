@@ -112,7 +112,7 @@ async def test_every_field_reaches_the_children_and_leaves_them_again(sandbox, o
     stuck = await reports(sandbox, "web", "Refused")
     assert "no PriorityClass with name high" in condition(stuck)["message"]
     ports = (await sandbox.read(service_of("web")))["spec"]["ports"]
-    assert [(port["port"], port["targetPort"]) for port in ports] == [(80, 8080)]
+    assert [(port["port"], port["targetPort"]) for port in ports] == [(80, "http")]
     assert sum(each.status == 200 for each in operator.proxy.writes("/deployments/")) == 1
 
     await edit_spec(sandbox, "web", image=objects.IMAGE, replicas=1, **dict.fromkeys(everything))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from myapp_operator.policy.desired import Blueprint
 from myapp_operator.policy.gaps import Gap, difference
+from myapp_operator.policy.pod import PORT_NAME, named_port
 from myapp_operator.resources.apps import FINALIZER, Adjustment, MyApp, pod_labels
 from myapp_operator.resources.children import Child, Kind
 from myapp_operator.resources.spec import Spec
@@ -97,9 +98,10 @@ def decide(app: MyApp, children: Children, around: Surroundings) -> Verdict:
         return Halt(Cause("InvalidSpec", app.invalid))
     rival = _rival_budget(app, children, around) if spec.drain_safe else None
     wanted = [kind for kind in _kinds_for(spec) if not (kind is Kind.BUDGET and rival)]
+    changing = _port_is_changing(app, spec, children)
     steps = [
         _decide_child(
-            Blueprint(kind, app, spec, around.most_unavailable, around.kubernetes),
+            Blueprint(kind, app, spec, around.most_unavailable, around.kubernetes, changing),
             children,
             around.accepted,
         )
@@ -116,6 +118,25 @@ def decide(app: MyApp, children: Children, around: Surroundings) -> Verdict:
 
 def owned(app: MyApp, child: Child | None) -> Child | None:
     return child if child and child.owner_uid == app.uid else None
+
+
+def _port_is_changing(app: MyApp, spec: Spec, children: Children) -> bool:
+    """Whether pods may still be serving on the port of an earlier spec.
+
+    A Service that named the new number would cut those pods off before any new pod is ready.
+    """
+    deployment, service = (owned(app, children[kind]) for kind in (Kind.DEPLOYMENT, Kind.SERVICE))
+    if not (deployment and service and deployment.rollout.ready_replicas):
+        return False
+    pod = deployment.manifest()["spec"]["template"]["spec"]
+    if (current := named_port(pod, spec.container_port)) is None:
+        return False
+    if current != spec.container_port:
+        return True
+    rollout, ports = deployment.rollout, service.manifest()["spec"].get("ports", ())
+    unseen = rollout.observed_generation < deployment.generation
+    unfinished = unseen or rollout.updated_replicas < rollout.replicas
+    return unfinished and any(port.get("targetPort") == PORT_NAME for port in ports)
 
 
 def _kinds_for(spec: Spec) -> list[Kind]:

@@ -30,6 +30,8 @@ class Blueprint:
     spec: Spec
     most_unavailable: int
     kubernetes: int
+    port_is_changing: bool = False
+    """Whether old and new pods listen on different ports, so that only the name fits both."""
 
     def new(self) -> Json:
         return self.laid_over({"metadata": {"name": self.kind.name_for(self.app)}})
@@ -83,7 +85,7 @@ class Blueprint:
         ]
         if not (http := next((port for port in ports if ours.items() <= port.items()), None)):
             ports.insert(0, http := {"name": PORT_NAME, **ours})
-        http["targetPort"] = self.spec.container_port
+        http["targetPort"] = PORT_NAME if self.port_is_changing else self.spec.container_port
 
     def _shape_budget(self, budget: Json) -> None:
         budget.pop("minAvailable", None)

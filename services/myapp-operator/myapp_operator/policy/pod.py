@@ -54,9 +54,20 @@ def _shape_environment(container: Json, spec: Spec, own: OwnFields) -> None:
     own.put(container, "envFrom", sources)
 
 
+def named_port(pod: Json, wanted: int) -> int | None:
+    """The port that has our name now, unless that name would go when `wanted` is the port."""
+    ports = app_container(pod).get("ports", [])
+    named = (port["containerPort"] for port in ports if port.get("name") == PORT_NAME)
+    return None if _has_another_name(ports, wanted) else next(named, None)
+
+
+def _has_another_name(ports: list[Json], number: int) -> bool:
+    return any(port["containerPort"] == number and port.get("name") != PORT_NAME for port in ports)
+
+
 def _shape_port(container: Json, number: int) -> None:
     ports = container.setdefault("ports", [])
-    if any(port["containerPort"] == number and port.get("name") != PORT_NAME for port in ports):
+    if _has_another_name(ports, number):
         ports[:] = [port for port in ports if port.get("name") != PORT_NAME]
     else:
         entry(ports, "name", PORT_NAME).update(containerPort=number, protocol="TCP")
