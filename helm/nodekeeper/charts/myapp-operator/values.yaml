@@ -9,7 +9,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 resources:
-  requests: {cpu: 20m, memory: 96Mi}
+  requests: {cpu: 20m, memory: 112Mi}
   limits: {memory: 256Mi}
 nodeSelector: {}
 affinity: {}
