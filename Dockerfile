@@ -38,7 +38,8 @@ RUN pip --python /opt/venv install --quiet --no-cache-dir 'watchfiles>=1,<2'
 COPY --from=source /out/opt /opt
 COPY --from=source --chown=1001:1001 /out/app /app
 USER 1001:1001
-ENTRYPOINT ["watchfiles", "--filter=python", "--target-type=command", "--sigint-timeout=4", "entrypoint", "/app"]
+# The container's arguments belong to the service, so they go inside the command that is watched.
+ENTRYPOINT ["sh", "-c", "exec watchfiles --filter=python --target-type=command --sigint-timeout=4 \"entrypoint $*\" /app", "sh"]
 
 FROM base AS service
 ARG SERVICE BUILD_DATE=unknown GIT_COMMIT=unknown

@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 import json
+import os
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -58,9 +60,8 @@ async def test_every_subset_renders_and_passes_a_dry_run_under_restricted_pod_se
     "file", sorted(ROOT.glob("examples/**/values-*.yaml")), ids=lambda f: f.name
 )
 async def test_the_services_accept_what_an_example_renders(file):
-    values = {"admissionPolicies": {"enabled": True}}  # As on a cluster that Helm can see.
-    manifests = await render(values, f"--values={file}")
-    assert manifests != await render(values)
+    manifests = await render({}, f"--values={file}")
+    assert manifests != await render()
     for each in manifests:
         if each["kind"] == "Deployment":
             name = each["metadata"]["name"]
@@ -239,6 +240,21 @@ async def test_the_cleanup_hooks_have_the_permissions_that_cleanup_needs(sandbox
         assert done.returncode == 0, done.stdout + done.stderr
     assert not any(await things_in_the_way())
     assert "unsaved" in (await sandbox.kubectl("get", "cm", "-n", chart.NAMESPACE, "-oyaml")).stdout
+
+
+async def test_tilts_image_hands_the_charts_arguments_to_the_service(tmp_path):
+    stage = (ROOT / "Dockerfile").read_text().partition(" AS development")[2]
+    entrypoint = json.loads(re.findall(r"(?m)^ENTRYPOINT (.*)", stage)[0])
+    watcher = tmp_path / "watchfiles"
+    watcher.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    watcher.chmod(0o755)
+    manifests = await render()
+    for service in SERVICES:
+        arguments = chart.container_of(manifests, service).get("args", [])
+        env = {"PATH": f"{tmp_path}:{os.defpath}"}
+        given = (await processes.run(*entrypoint, *arguments, env=env)).stdout.splitlines()
+        *_, command, folder = given
+        assert (command.split(), folder) == (["entrypoint", *arguments], "/app")
 
 
 async def test_the_schemas_and_the_docs_settings_tables_follow_the_code():

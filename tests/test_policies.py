@@ -1,5 +1,7 @@
 """The chart's admission policies, on the real API server and with each account's own token."""
 
+import json
+
 import pytest
 
 from nodekeeper_common.api.client import connect
@@ -8,7 +10,7 @@ from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
-from nodekeeper_sandbox import binaries, chart, policies
+from nodekeeper_sandbox import binaries, chart, objects, policies
 
 GATE = "example.com/starting:NoSchedule"
 OUT_OF_SERVICE = f"{marks.OUT_OF_SERVICE_TAINT}=shutdown:NoExecute"
@@ -126,6 +128,70 @@ async def test_guarded_taints_are_refused_with_what_to_do(sandbox):
     assert await taint(OUT_OF_SERVICE) == ""
 
 
+async def test_nobody_writes_the_name_of_another(sandbox):
+    async def refused(who, manifest, name):
+        """Applies it with this name in it, as this user."""
+        if manifest["kind"] == "ConfigMap":
+            manifest = manifest | {"data": {"reason": who} | ({"by": name} if name else {})}
+        else:
+            marked = {"who": who} | ({"nodekeeper.io/requested-by": name} if name else {})
+            manifest = manifest | {"metadata": manifest["metadata"] | {"annotations": marked}}
+        flags = (f"--as={who}", "--as-group=system:masters", "-n", chart.NAMESPACE)
+        done = await sandbox.kubectl(
+            "apply", "--server-side", *flags, "-f-", stdin=json.dumps(manifest)
+        )
+        assert not done.returncode or f"must be your own name, {who}" in done.stderr, done.stderr
+        return bool(done.returncode)
+
+    controller = f"system:serviceaccount:{chart.NAMESPACE}:node-refresh"
+    pause = objects.manifest("v1", "ConfigMap", "nodekeeper-pause")
+    for it in (pause, objects.node_maintenance("m", "a"), objects.node_refresh("r", {})):
+        assert await refused("ann", it, "bob")
+        assert not await refused("ann", it, "ann")
+        assert not await refused("bob", it, "ann")  # It is unchanged.
+        assert await refused("bob", it, "cy")
+        assert await refused(controller, it, "cy") == (it is pause)
+        assert not await refused("bob", it, None)
+    assert not await refused("ann", objects.manifest("v1", "ConfigMap", "other"), "bob")
+
+
+async def test_myapp_operator_may_write_only_its_children_and_its_ca(sandbox):
+    def service(name, **spec):
+        return objects.manifest("v1", "Service", name, spec={"ports": [{"port": 80}], **spec})
+
+    def child(**spec):
+        found = service("shop-service", **spec)
+        found["metadata"]["labels"] = {"managed-by": "myapp-controller"}
+        return found
+
+    def webhook(name="validate.myapps.example.com", **fields):
+        return (
+            "patch",
+            "validatingwebhookconfiguration/myapp-validator",
+            "-p",
+            json.dumps({"webhooks": [{"name": name, **fields}]}),
+        )
+
+    async def said(*arguments, manifest=None):
+        account = f"--as=system:serviceaccount:{chart.NAMESPACE}:myapp-operator"
+        return (await sandbox.kubectl(account, *arguments, stdin=json.dumps(manifest))).stderr
+
+    await sandbox.apply(service("theirs"))
+    await sandbox.aim_webhooks(1)
+    assert await said("create", "-f-", manifest=child()) == ""
+    assert "externalIPs" in await said("apply", "-f-", manifest=child(externalIPs=["192.0.2.1"]))
+    for change in (("create", "-f-"), ("label", "svc/theirs", "managed-by=myapp-controller")):
+        assert "only the children" in await said(*change, manifest=service("new"))
+    assert "only the children" in await said("delete", "svc/theirs")
+    assert await said(*webhook(clientConfig={"caBundle": "YQ=="})) == ""
+    for change in (
+        webhook(clientConfig={"url": "https://127.0.0.1:2"}),
+        webhook(failurePolicy="Ignore"),
+        webhook(**{"$patch": "delete"}),
+    ):
+        assert "only the caBundle" in await said(*change)
+
+
 async def test_the_policies_are_rendered_where_they_can_work():
     async def rendered(*flags, **values):
         found = await chart.render(
@@ -133,10 +199,12 @@ async def test_the_policies_are_rendered_where_they_can_work():
         )
         return [each for each in found if each["kind"] == policies.KINDS[0]]
 
+    old, sees_kinds = "--kube-version=1.29.4", "--api-versions=v1/ConfigMap"
     served = f"--api-versions={policies.API}/{policies.KINDS[0]}"
-    assert await rendered() == await rendered(served, enabled=False) == []
-    assert await rendered(served) == await rendered(enabled=True) != []
+    assert await rendered(old) == await rendered(sees_kinds) == await rendered(enabled=False) == []
+    assert await rendered() == await rendered(sees_kinds, served) != []
+    assert await rendered("--kube-version=1.30.2-gke.1") == await rendered(old, enabled=True) != []
     with pytest.raises(NodekeeperError, match="needs ValidatingAdmissionPolicy"):
-        await rendered(guardTaints={"enabled": True})
+        await rendered(old, guardTaints={"enabled": True})
     with pytest.raises(NodekeeperError, match="needs groups"):
-        await rendered(served, guardTaints={"enabled": True, "prefixes": ["a/"]})
+        await rendered(guardTaints={"enabled": True, "prefixes": ["a/"]})

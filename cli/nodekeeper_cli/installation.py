@@ -2,9 +2,9 @@
 
 import asyncio
 from argparse import Namespace
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Set
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Generic, NamedTuple
@@ -18,12 +18,13 @@ from ds_taint_manager.settings import Settings as GateSettings
 from myapp_operator.settings import Settings as MyAppSettings
 from node_refresh.settings import Settings as RefreshSettings
 from nodekeeper_cli.environment import Environment, read_environment
+from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client, connect
 from nodekeeper_common.api.leases import LEASES, Lease
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.clock import parse_time, utc_now
-from nodekeeper_common.errors import UsageError
+from nodekeeper_common.errors import MissingPermissionError, UsageError
 from nodekeeper_common.nodes.node import DETAILED_NODES, Node
 from nodekeeper_common.outbound.server import UNREAD_URL
 from nodekeeper_common.runtime.informer import Informer
@@ -33,6 +34,10 @@ from oos_operator.settings import Settings as OosSettings
 from taint_preserver.settings import Settings as PreserverSettings
 
 USUAL_NAMESPACE = "nodekeeper"
+_OURS = "app.kubernetes.io/part-of=nodekeeper"
+_BINDINGS = resources.resource(
+    "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", namespaced=False
+)
 _PLACES = {"POD_NAMESPACE", "LEASE_NAME", "CONFIGMAP_NAMESPACE"}
 _IRRELEVANT = {"POD_NAME", "LOG_LEVEL", "LOG_FORMAT"}
 
@@ -112,6 +117,18 @@ class Controllers(NamedTuple):
 class Installation:
     client: Client
     namespace: str | None
+    """The one that -n names."""
+    bound: Mapping[str, Set[str]] = field(default_factory=dict)
+    """By namespace, the services whose accounts there have their ClusterRoleBindings."""
+
+    @property
+    def homes(self) -> list[str]:
+        """The namespaces that are known to hold the installation. Without any, it is searched."""
+        if self.namespace:
+            return [self.namespace]
+        return (
+            [self.client.namespace] if self.client.namespace in self.bound else sorted(self.bound)
+        )
 
     def now(self) -> datetime:
         """By the API server's clock, since that of the machine that we run on may be wrong."""
@@ -138,13 +155,12 @@ class Installation:
         return controllers, Cluster(self.client, await self.nodes(), self.now())
 
     async def _deployments(self) -> list[Json]:
-        find = partial(
-            self.client.list, resources.DEPLOYMENTS, labels="app.kubernetes.io/part-of=nodekeeper"
-        )
-        first = None if self.namespace else self.client.namespace
-        if first and (found := await find(namespace=first)):
+        find = partial(self.client.list, resources.DEPLOYMENTS, labels=_OURS)
+        if self.homes:
+            return [each for home in self.homes for each in await find(namespace=home)]
+        if self.client.namespace and (found := await find(namespace=self.client.namespace)):
             return found
-        return await find(namespace=self.namespace)
+        return await find()
 
     async def _find(self, diagnosis: Diagnosis[S], deployments: list[Json]) -> Controller[S]:
         name = diagnosis.name
@@ -159,7 +175,7 @@ class Installation:
         deployment = ours[0] if ours else None
         namespace = deployment["metadata"]["namespace"] if deployment else self.namespace
         defaults = {"POD_NAMESPACE": namespace or await self._last_led_in(name)}
-        defaults["CONFIGMAP_NAMESPACE"] = "" if deployment else self.namespace or ""
+        defaults["CONFIGMAP_NAMESPACE"] = "" if deployment else next(iter(self.homes), "")
         env = await read_environment(self.client, deployment, name) if deployment else Environment()
         values, unknown = _see_through(diagnosis.settings, env)
         settings, bad_setting = _read_settings(diagnosis.settings, defaults, values)
@@ -168,12 +184,13 @@ class Installation:
 
     async def _last_led_in(self, name: str) -> str:
         """A service that runs outside the cluster keeps its Lease in `default`."""
+        places = [*(self.homes or [USUAL_NAMESPACE]), "default"]
         renewals = [
             (renewed, namespace)
-            for namespace in (USUAL_NAMESPACE, "default")
+            for namespace in places
             if (renewed := _renewed(await self.client.find(LEASES, name, namespace=namespace)))
         ]
-        return max(renewals)[1] if renewals else USUAL_NAMESPACE
+        return max(renewals)[1] if renewals else places[0]
 
     async def _leader(self, namespace: str, name: str) -> str | None:
         lease = await self.client.find(LEASES, name, namespace=namespace)
@@ -214,7 +231,19 @@ def _read_settings(
     return from_env(defaults), bad_setting
 
 
+async def _bound_services(client: Client) -> dict[str, set[str]]:
+    """Any namespace's user can make a Deployment that looks like ours, but none a binding."""
+    found: dict[str, set[str]] = {}
+    with suppress(MissingPermissionError):
+        for binding in await client.list(_BINDINGS, labels=_OURS):
+            name = binding["metadata"]["labels"].get("app.kubernetes.io/name")
+            for subject in binding.get("subjects", ()) if name in SERVICES else ():
+                if (subject["kind"], subject["name"]) == ("ServiceAccount", name):
+                    found.setdefault(subject["namespace"], set()).add(name)
+    return found
+
+
 @asynccontextmanager
 async def open_installation(flags: Namespace) -> AsyncIterator[Installation]:
     async with connect("nodekeeper", flags.kubeconfig, flags.context) as client:
-        yield Installation(client, flags.namespace)
+        yield Installation(client, flags.namespace, await _bound_services(client))

@@ -36,9 +36,14 @@ crds:
   # false leaves existing CRDs alone.
   enabled: true
 
+access:
+  # The roles nodekeeper-viewer and nodekeeper-operator, which you bind to people. See docs/access.md.
+  # Their names are fixed, so only one release in a cluster can have them.
+  enabled: true
+
 admissionPolicies:
-  # Hold each service's account to its own changes to a Node. auto: where the cluster has
-  # ValidatingAdmissionPolicy, as from Kubernetes 1.30. Or true, or false.
+  # Hold each service's account to its own changes, and keep the names in `requested-by` and in the
+  # pause true. auto: on Kubernetes 1.30 and newer, which have ValidatingAdmissionPolicy. Or true, or false.
   enabled: auto
   guardTaints:
     # Refuse anyone's out-of-service taint on a Ready node.

@@ -19,11 +19,12 @@ ds-taint-manager: *service
 oos-operator: *service
 node-refresh: *service
 myapp-operator: *service
-crds:
+crds: &switch
   type: object
   additionalProperties: false
   properties:
     enabled: {type: boolean}
+access: *switch
 admissionPolicies:
   type: object
   additionalProperties: false

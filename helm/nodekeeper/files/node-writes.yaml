@@ -24,7 +24,7 @@ oos-operator:
 
 node-refresh:
   cordon: true
-  labels: k == 'node.kubernetes.io/exclude-from-external-load-balancers'
+  labels: k in ['nodekeeper.io/draining', 'node.kubernetes.io/exclude-from-external-load-balancers']
   annotations: >-
     k.startsWith('nodekeeper.io/refresh') || k in ['nodekeeper.io/last-refreshed',
     'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt']

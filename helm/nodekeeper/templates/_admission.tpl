@@ -5,14 +5,18 @@
 {{- end }}
 {{- $asked := toString .Values.admissionPolicies.enabled }}
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+{{- /* `helm template` lists no kinds at all, so there the Kubernetes version decides. */}}
+{{- if not (.Capabilities.APIVersions.Has "v1/ConfigMap") }}
+  {{- $served = or $served (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- end }}
 {{- if or (eq $asked "true") (and (eq $asked "auto") $served) }}true{{ end }}
 {{- end }}
 
 {{/*
-A policy on updates of Nodes, and its binding. Takes a dict: root, name, resource (`nodes` or
-`nodes/status`), when (CEL: which requests it judges), variables and validations.
+A policy and its binding. Takes a dict: root, name, rules (its resourceRules), when (CEL: which
+requests it judges), variables and validations.
 */}}
-{{- define "nodekeeper.nodePolicy" }}
+{{- define "nodekeeper.policy" }}
 {{- $name := printf "%s-%s" .root.Release.Name .name }}
 {{- $labels := dict "app.kubernetes.io/part-of" "nodekeeper" "app.kubernetes.io/instance" .root.Release.Name }}
 {{- $metadata := dict "name" $name "labels" $labels }}
@@ -27,7 +31,10 @@ spec:
     matchPolicy: Equivalent
     namespaceSelector: {}
     objectSelector: {}
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [{{ .resource }}], scope: "*"}]
+    resourceRules:
+      {{- range .rules }}
+      - {{ merge (dict "apiVersions" (list "*") "scope" "*") . | toJson }}
+      {{- end }}
   matchConditions: [{name: concerned, expression: {{ toJson .when }}}]
   variables: {{- toYaml .variables | nindent 4 }}
   validations: {{- toYaml .validations | nindent 4 }}
@@ -36,6 +43,17 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {{ toJson $metadata }}
 spec: {policyName: {{ $name | quote }}, validationActions: [Deny]}
+{{- end }}
+
+{{/* The same, on updates of Nodes. In place of rules it takes resource: `nodes` or `nodes/status`. */}}
+{{- define "nodekeeper.nodePolicy" }}
+{{- $rule := dict "apiGroups" (list "") "operations" (list "UPDATE") "resources" (list .resource) }}
+{{- include "nodekeeper.policy" (set . "rules" (list $rule)) }}
+{{- end }}
+
+{{/* Takes a list: a namespace and an account's name. Gives CEL for whether that account is the caller. */}}
+{{- define "nodekeeper.callerIs" -}}
+request.userInfo.username == {{ printf "system:serviceaccount:%s:%s" (first .) (last .) | toJson }}
 {{- end }}
 
 {{/* CEL variables for the taints that an update adds and removes. An edited one is in both. */}}

@@ -11,6 +11,15 @@
 {{- first $values | default "" }}
 {{- end }}
 
+{{/* Gives, as a JSON list, the namespaces in which the services keep their ConfigMaps. */}}
+{{- define "nodekeeper.namespaces" -}}
+{{- $found := list .Release.Namespace }}
+{{- range $service := omit .Subcharts "library" }}
+  {{- $found = concat $found (values (pick $service.Values.config "podNamespace" "configmapNamespace")) }}
+{{- end }}
+{{- compact $found | uniq | sortAlpha | toJson }}
+{{- end }}
+
 {{/* The one startup taint of the release. */}}
 {{- define "nodekeeper.taintKey" -}}
 {{- include "nodekeeper.sharedSetting" (dict "root" . "setting" "taintKey") | default "node.vanstee.github.io/daemonset-not-ready" }}

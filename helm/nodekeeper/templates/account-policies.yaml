@@ -33,7 +33,7 @@
   {{- $message := printf "'%s may not %s ' + string(variables.%s[0]) + '. %s'" $name $deed $variable $advice }}
   {{- $validations = append $validations (dict "expression" (printf "size(variables.%s) == 0" $variable) "reason" "Forbidden" "messageExpression" $message) }}
 {{- end }}
-{{- $when := printf "request.userInfo.username == %s" (printf "system:serviceaccount:%s:%s" $.Release.Namespace $name | toJson) }}
+{{- $when := include "nodekeeper.callerIs" (list $.Release.Namespace $name) }}
 {{- include "nodekeeper.nodePolicy" (dict "root" $ "name" $name "resource" "nodes" "when" $when "variables" $variables "validations" $validations) }}
 {{- end }}
 {{- end }}

@@ -5,7 +5,7 @@
 {{- $name := "node-refresh-reporter" }}
 {{- $hasPolicies := include "nodekeeper.hasPolicies" $ }}
 {{- if not (or $hasPolicies .withoutPolicy) }}
-  {{- fail "node-refresh.reporter needs ValidatingAdmissionPolicy (Kubernetes 1.30), or its token on any node could change every Node's status. Where Helm can't see the cluster, set admissionPolicies.enabled=true. To go without, set node-refresh.reporter.withoutPolicy=true" }}
+  {{- fail "node-refresh.reporter needs ValidatingAdmissionPolicy (Kubernetes 1.30), or its token on any node could change every Node's status. To go without, set node-refresh.reporter.withoutPolicy=true" }}
 {{- end }}
 {{- if and .createNamespace (has .namespace (list $.Release.Namespace (include "node-refresh.jobNamespace" $service))) }}
   {{- fail "node-refresh.reporter.namespace names one that is made elsewhere: set node-refresh.reporter.createNamespace=false" }}
@@ -97,7 +97,7 @@ spec:
     "message" "the reporter may change only the Node that its pod runs on")
   (dict "expression" $onlyItsCondition "reason" "Forbidden" "message" "the reporter may change only the condition RebootRequired")
 }}
-{{- $when := printf "request.userInfo.username == %s" (printf "system:serviceaccount:%s:%s" .namespace $name | toJson) }}
+{{- $when := include "nodekeeper.callerIs" (list .namespace $name) }}
 {{- include "nodekeeper.nodePolicy" (dict "root" $ "name" $name "resource" "nodes/status" "when" $when "variables" $variables "validations" $validations) }}
 {{- end }}
 {{- end }}

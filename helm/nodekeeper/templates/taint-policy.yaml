@@ -1,7 +1,7 @@
 {{- with .Values.admissionPolicies.guardTaints }}
 {{- if .enabled }}
 {{- if not (include "nodekeeper.hasPolicies" $) }}
-  {{- fail "admissionPolicies.guardTaints needs ValidatingAdmissionPolicy (Kubernetes 1.30); where Helm can't see the cluster, set admissionPolicies.enabled=true" }}
+  {{- fail "admissionPolicies.guardTaints needs ValidatingAdmissionPolicy (Kubernetes 1.30)" }}
 {{- end }}
 {{- if and .prefixes (not .groups) }}
   {{- fail "admissionPolicies.guardTaints.prefixes needs groups, or nobody could remove those taints" }}

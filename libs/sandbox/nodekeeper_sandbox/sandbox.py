@@ -53,8 +53,7 @@ class Sandbox(Admin):
         """Apply the chart but for its workloads, and remove what these values drop."""
         self.values, before = values or {}, self.manifests
         if (key := json.dumps(self.values)) not in self._rendered:
-            served = [f"--api-versions={policies.API}/{policies.KINDS[0]}"]
-            flags = served if await policies.are_served(self) else []
+            flags = [] if await policies.are_served(self) else ["--kube-version=1.29.0"]
             self._rendered[key] = await chart.render(self.plane.binaries, self.values, *flags)
         self.manifests = self._rendered[key]
         for kind in _INSTALLED:

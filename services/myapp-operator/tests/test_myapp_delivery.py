@@ -24,7 +24,8 @@ def of_kind(manifests, ending):
 
 
 def rules_for(manifests, ending):
-    rules = (rule for role in of_kind(manifests, "Role") for rule in role["rules"])
+    roles = (role for role in of_kind(manifests, "Role") if SERVICE in role["metadata"]["name"])
+    rules = (rule for role in roles for rule in role["rules"])
     return [rule for rule in rules if rule["resources"][0].endswith(ending)]
 
 

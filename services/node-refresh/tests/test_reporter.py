@@ -87,7 +87,7 @@ def test_a_dangling_link_counts_and_an_unreadable_path_is_unknown(tmp_path):
 async def test_the_chart_refuses_it_without_a_policy_unless_told():
     async def render(**values):
         values = {"node-refresh": {"reporter": {"enabled": True, **values}}}
-        return await chart.render(await binaries.kubernetes(), values)
+        return await chart.render(await binaries.kubernetes(), values, "--kube-version=1.29.4")
 
     with pytest.raises(NodekeeperError, match=r"reporter\.withoutPolicy=true"):
         await render()

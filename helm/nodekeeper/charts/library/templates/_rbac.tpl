@@ -14,11 +14,16 @@ kind: ServiceAccount
 {{- define "nodekeeper.nodeEvents" }}
 {{- $rule := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "patch") }}
 {{ include "nodekeeper.role" (dict "service" . "namespace" "default" "purpose" "events" "rules" (toYaml (list $rule))) }}
-{{- $pages := list (print "nodekeeper-history-" .Chart.Name) }}
-{{- range until 32 }}{{ $pages = append $pages (printf "%s-%d" (first $pages) .) }}{{ end }}
-{{- $rule = dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" $pages "verbs" (list "get" "create" "patch") }}
+{{- $rule = include "nodekeeper.historyRule" .Chart.Name | fromJson }}
 {{- $namespace := .Values.config.podNamespace | default .Release.Namespace }}
 {{ include "nodekeeper.role" (dict "service" . "namespace" $namespace "purpose" "history" "rules" (toYaml (list $rule))) }}
+{{- end }}
+
+{{/* Takes a writer's name. Gives the rule for the pages of its history, as JSON. */}}
+{{- define "nodekeeper.historyRule" -}}
+{{- $pages := list (print "nodekeeper-history-" .) }}
+{{- range until 32 }}{{ $pages = append $pages (printf "%s-%d" (first $pages) .) }}{{ end }}
+{{- dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" $pages "verbs" (list "get" "create" "patch") | toJson }}
 {{- end }}
 
 {{/* The right to see the pause. */}}
