@@ -1,4 +1,4 @@
-"""The variables that a Deployment's pods get, as far as they can be known without a Secret."""
+"""The environment variables of a Deployment's pods, except for the values in Secrets."""
 
 import re
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 class Environment:
     values: dict[str, str] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
-    """Where each variable comes from that is set, but to a value that we can't see."""
+    """For each variable whose value we can't read, where that value comes from."""
     doubts: list[str] = field(default_factory=list)
-    """Sources that may or may not set something."""
+    """The sources that we can't read, and that may or may not set a variable."""
 
     def set(self, name: str, value: str | None, source: str = "") -> None:
         self.values.pop(name, None)
@@ -28,7 +28,7 @@ class Environment:
             self.values[name] = value
 
     def set_expanded(self, name: str, text: str) -> None:
-        """As the kubelet does: `$(NAME)` is an earlier variable, and `$$` is one dollar sign."""
+        """As in the kubelet, `$(NAME)` is an earlier variable, and `$$` is a dollar sign."""
         if hidden := [
             self.unread[each] for each in _REFERENCE.findall(text) if each in self.unread
         ]:

@@ -10,7 +10,7 @@ _LARGEST = 64 * 2**20
 
 
 def read(filename: str) -> tuple[bytes, str]:
-    """The bytes, and what to call their source. `-` is standard input."""
+    """Return the file's bytes and a name for it in messages. `-` means standard input."""
     source = "standard input" if filename == "-" else filename
     try:
         with (

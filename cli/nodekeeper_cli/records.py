@@ -43,7 +43,7 @@ async def _open(flags: Namespace, doing: str) -> AsyncIterator[_Place]:
 
 
 async def _search(client: Client, settings: Settings) -> str:
-    """Records outlive the Deployment that knew where they are."""
+    """Find the records' namespace when there is no Deployment to name it, as after an uninstall."""
     found = []
     with suppress(MissingPermissionError):
         found = await backup.namespaces_with_records(client)
@@ -53,7 +53,7 @@ async def _search(client: Client, settings: Settings) -> str:
 
 
 async def _refuse_if_misplaced(place: _Place) -> None:
-    """An empty backup looks like a good one until the day that it is needed."""
+    """Refuse an empty export if the records may be elsewhere. It would pass for a good backup."""
     nothing = f"nothing was exported: {place.settings.configmap_namespace} has no records"
     with suppress(MissingPermissionError):
         if found := await backup.namespaces_with_records(place.installation.client):

@@ -1,4 +1,4 @@
-"""Other tools that do the job of one of ours, known by their names and images."""
+"""Finds other tools that do the same job as one of our services, by their names and images."""
 
 import re
 
@@ -44,7 +44,7 @@ def _if_foreign_and_on(workload: _Workload) -> _Workload | None:
 
 
 async def find(client: Client) -> dict[str, list[Finding]]:
-    """By the service of ours that each competes with."""
+    """Return the findings, grouped by the service of ours that each tool competes with."""
     found: dict[str, list[Finding]] = {}
     for resource in (resources.DEPLOYMENTS, resources.DAEMON_SETS):
         for workload in await client.list(resource.decoded(_Workload, _if_foreign_and_on)):

@@ -1,4 +1,8 @@
-"""Output. Everything passes through `plain`, so cluster text is never markup or an escape."""
+"""Prints the command's output.
+
+All text passes through `plain`, so text from the cluster is never read as markup or as an escape
+sequence.
+"""
 
 import json
 import sys
@@ -21,7 +25,7 @@ _GAP = 2
 # A sentence in fewer columns than this is hard to read.
 _NARROWEST = 40
 
-# Into a pipe, nothing is wrapped, so that grep finds whole lines.
+# Output to a pipe is not wrapped, so that grep finds whole lines.
 console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
 
 
@@ -34,7 +38,10 @@ def say(text: Cell, style: str = "") -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableType:
-    """Columns as kubectl lays them out. The last one wraps, below its row if it is squeezed."""
+    """Lay out columns as kubectl does.
+
+    The last one wraps, and moves below its row if space is short.
+    """
     lines = [[plain(cell) for cell in row] for row in rows]
     if any(headers):
         lines.insert(0, [plain(header, "bold") for header in headers])
@@ -43,7 +50,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableT
 
 
 def _laid_out(lines: list[list[Text]], widths: list[int], longest: int) -> Iterator[Segment]:
-    """Not with Rich's Table, which cuts off what doesn't fit and needs seconds for 5,000 rows."""
+    """We avoid Rich's Table, which cuts off what doesn't fit and takes seconds for 5,000 rows."""
     start = sum(widths) + len(widths) * _GAP
     below = console.width - start < min(longest, _NARROWEST)
     indent = _GAP if below else start
@@ -80,7 +87,7 @@ def warn(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    # ASCII only, so that no control character reaches a terminal.
+    # The JSON is pure ASCII, so that no control character reaches a terminal.
     print(json.dumps(msgspec.to_builtins(value), indent=2), flush=True)
 
 

@@ -11,9 +11,10 @@ Clock = Callable[[], datetime]
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _PART = f"({_NUMBER}) *(ns|us|µs|ms|s|m|h|d) *"
-# For the chart's schema too. durationpy would also take signs, weeks, months and years.
+# The chart's schema uses this pattern too. It is stricter than durationpy, which also accepts
+# signs, weeks, months and years.
 DURATION_PATTERN = f"(?:{_NUMBER}|(?:{_PART})+)"
-# Keeps `now + duration` far inside what a datetime can hold.
+# This limit keeps `now + duration` well within what a datetime can hold.
 _LONGEST = timedelta(days=36500)
 
 
@@ -22,7 +23,7 @@ def utc_now() -> datetime:
 
 
 class MovableClock:
-    """The time that a service decides by. A test moves it, and so need not sit out a wait."""
+    """The clock that a service decides by. Tests move it forward instead of waiting."""
 
     def __init__(self) -> None:
         self._ahead = timedelta()
@@ -48,7 +49,11 @@ def earliest(*moments: datetime | None) -> datetime | None:
 
 
 def end_of_wait(start: datetime, wait: timedelta, now: datetime) -> datetime:
-    """For a start by another machine's clock. One that would more than double the wait skips it."""
+    """When a wait ends whose start was stamped by another machine's clock.
+
+    If the start lies further in the future than the wait is long, that clock is wrong, and the wait
+    ends now.
+    """
     return start + wait if start <= now + wait else now
 
 
@@ -62,7 +67,10 @@ def format_micro_time(moment: datetime) -> str:
 
 
 def parse_time(text: str | None) -> datetime | None:
-    """Read a timestamp that anyone may have edited. Nonsense is None; no offset means UTC."""
+    """Read a timestamp that anyone may have edited.
+
+    Returns None if it is invalid. A time without an offset is UTC.
+    """
     try:
         moment = datetime.fromisoformat((text or "").strip().upper())
     except ValueError:

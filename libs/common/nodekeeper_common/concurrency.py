@@ -1,4 +1,4 @@
-"""How much is done at once."""
+"""Runs many requests concurrently, a limited number at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable

@@ -1,4 +1,4 @@
-"""One tree of errors. Each reads as a single line that a person can act on."""
+"""All of our errors. Each message is a single line that a person can act on."""
 
 
 class NodekeeperError(Exception):
@@ -14,7 +14,7 @@ class NotLeaderError(NodekeeperError):
 
 
 class UnreadableError(NodekeeperError):
-    """An object is not what its kind should be."""
+    """An object from the API server can't be decoded."""
 
 
 class ApiError(NodekeeperError):
@@ -27,7 +27,7 @@ class ApiError(NodekeeperError):
 
     @property
     def refused(self) -> bool:
-        """The write was not applied, and would not be the next time."""
+        """Whether the write was rejected in a way that a retry would not change."""
         return self.status in {400, 403, 422}
 
 
@@ -60,9 +60,9 @@ class ThrottledError(ApiError):
 
 
 class UndoneError(ApiError):
-    """The write succeeded, but the reply lacks what was asked for: admission undid it.
+    """The write succeeded, but admission reverted a change that it asked for.
 
-    Other parts of the same write may have been stored. The cache already shows what was.
+    Other parts of the same write may have been stored. The cache already shows the stored object.
     """
 
     @property
@@ -71,7 +71,7 @@ class UndoneError(ApiError):
 
 
 class MissingSubresourceError(ApiError):
-    """A 404 from `/status` of an object that exists: its CRD is not ours."""
+    """The object exists, but its `/status` answers 404, because the CRD lacks that subresource."""
 
     @property
     def refused(self) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _writers: list[LogWriter] = []
 
 
-# Fields are bound, not passed along: loguru would use them to format the message.
+# Fields are bound instead of passed as arguments, which loguru would use to format the message.
 def debug(message: str, /, **fields: object) -> None:
     logger.bind(**fields).debug(message)
 
@@ -44,7 +44,10 @@ def bug(message: str, cause: BaseException, /, **fields: object) -> None:
 
 
 class Problems:
-    """What is failing now. A problem is logged once, however often and widely it recurs."""
+    """The problems that exist now.
+
+    Each is logged once, however often and for however many keys it recurs.
+    """
 
     def __init__(self) -> None:
         self._by_key: dict[Hashable, str] = {}
@@ -93,7 +96,7 @@ def configure(level: str, style: str, stream: TextIO | None = None) -> None:
 
 @contextmanager
 def never_blocking(descriptor: int = 1) -> Iterator[None]:
-    """For a service, which must go on when nobody reads its log. A command waits instead."""
+    """Write the log from a thread, so that a service keeps working when nobody reads its log."""
     writer = LogWriter(
         descriptor, lambda count: warning("the log was blocked", dropped_lines=count)
     )
@@ -101,7 +104,9 @@ def never_blocking(descriptor: int = 1) -> Iterator[None]:
     try:
         yield
     finally:
-        if writer.close(seconds=2):  # Else it stays, or the next line would block the exit.
+        # If the thread is still blocked, the writer stays in place. Otherwise the next line would
+        # block the exit.
+        if writer.close(seconds=2):
             _writers.remove(writer)
 
 

@@ -1,4 +1,4 @@
-"""A way out for log lines that never makes the event loop wait, and so never starves the Lease."""
+"""Writes log lines from a thread, so that a blocked log can't stop the renewal of the Lease."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ _CAPACITY_BYTES = 4 * 2**20
 
 
 class LogWriter:
-    """A thread writes. While its file is blocked, lines beyond the capacity are dropped."""
+    """Buffers lines for its thread. While the file is blocked, lines that don't fit are dropped."""
 
     def __init__(self, descriptor: int, report_dropped: Callable[[int], None]) -> None:
         self._descriptor, self._report_dropped = descriptor, report_dropped
@@ -29,7 +29,7 @@ class LogWriter:
                 self._dropped += 1
 
     def close(self, seconds: float) -> bool:
-        """Whether everything was written in that time."""
+        """Wait up to `seconds` for the thread, and return whether everything was written."""
         with self._changed:
             self._closing = True
             self._changed.notify()
@@ -46,7 +46,8 @@ class LogWriter:
                 return
             if dropped:
                 self._report_dropped(dropped)
-            # Not through sys.stdout, whose lock a blocked thread would hold when Python exits.
+            # We avoid sys.stdout, because a blocked thread would still hold its lock when Python
+            # exits.
             with suppress(OSError):
                 while batch:
                     batch = batch[os.write(self._descriptor, batch) :]

@@ -1,4 +1,4 @@
-"""Text for people, made from text that the cluster supplied."""
+"""Formats text from the cluster for people to read."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,12 +11,12 @@ def printable(text: str) -> str:
 
 
 def listing(items: Iterable[str], *, limit: int = 5) -> str:
-    """`a, b, c`, or the first few and the count."""
+    """Join the items with commas. A long list is cut short, and ends with its count."""
     names = list(items)
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown}, ... ({len(names)} in all)"
 
 
 def with_reasons(reasons: Mapping[str, str]) -> str:
-    """`a (why), b (why)`."""
+    """List each name with its reason, as in `a (why), b (why)`."""
     return listing(f"{name} ({reasons[name]})" for name in sorted(reasons))

@@ -27,7 +27,7 @@ from nodekeeper_sandbox import binaries, processes
 from nodekeeper_sandbox.waiting import eventually
 
 V1, BETA = "client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"
-# Its token is all that it was told, so the server sees whether both clients told it the same.
+# This plugin returns its input as the token, so the server can compare both clients' input.
 TELLING = """#!/bin/sh
 printf '{"apiVersion": "%s", "kind": "ExecCredential", "status": {"token": "told.%s"}}' "$1" \
   "$(printf '%s\\n' "$KUBERNETES_EXEC_INFO" "$GREETING" "$@" | base64 | tr -d '\\n')"

@@ -79,7 +79,7 @@ async def test_a_leader_that_was_frozen_past_its_deadline_cannot_write(
 
     async def work():
         await client.create(CONFIG_MAPS, {"metadata": {"name": "in-time"}}, namespace="default")
-        # It thaws in mid-reconcile, before any of its timers has fired.
+        # It resumes in the middle of a reconcile, before any of its timers has fired.
         thawed = SimpleNamespace(monotonic=lambda: time.monotonic() + 401)
         with monkeypatch.context() as patch:
             patch.setattr(leader_election, "time", thawed)

@@ -1,4 +1,4 @@
-"""What an administrator does to a cluster, be it the sandbox or a real one."""
+"""What an administrator does to a cluster, whether it is the sandbox or a real one."""
 
 from contextlib import suppress
 
@@ -42,7 +42,7 @@ class Admin:
             )
 
     async def namespace(self, name: str) -> str:
-        """Create a namespace that takes pods at once."""
+        """Create a namespace and its default service account, so that it accepts pods at once."""
         await self.apply(objects.manifest("v1", "Namespace", name))
         with suppress(ConflictError):
             await self.client.create(

@@ -50,7 +50,7 @@ def _cache() -> Path:
 
 
 async def _download(prefix: Path, packages: tuple[str, ...]) -> None:
-    import rattler  # Large, and needed only once.
+    import rattler  # It is imported here because it is large and needed only once.
     from rattler.exceptions import SolverError
 
     print(f"Installing {', '.join(packages)} from conda-forge, once", file=sys.stderr)

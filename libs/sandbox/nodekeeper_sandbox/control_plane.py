@@ -21,7 +21,7 @@ from nodekeeper_sandbox.waiting import eventually
 
 class ControlPlane:
     def __init__(self, binaries: Path, folder: Path, public_port: int | None = None) -> None:
-        """`public_port` is for a container, whose loopback nobody else can reach."""
+        """Set `public_port` only in a container, whose loopback nobody outside can reach."""
         self.binaries, self.folder = binaries, folder
         self.port = public_port or free_port()
         self._address = "0.0.0.0" if public_port else "127.0.0.1"
@@ -103,7 +103,7 @@ class ControlPlane:
             f"--root-ca-file={self.ca}",
             f"--node-monitor-grace-period={node_grace_seconds}s",
             "--node-monitor-period=1s",
-            # It would create this folder in a place that only root may write.
+            # By default it creates this folder in a place that only root may write.
             "--flex-volume-plugin-dir=flex-volumes",
         )
         self.start_scheduler()

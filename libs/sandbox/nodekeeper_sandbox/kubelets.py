@@ -18,7 +18,10 @@ from nodekeeper_sandbox.simulated_node import SimulatedNode
 
 
 class Fate(Enum):
-    """What becomes of a pod. By default a Job's pod succeeds, and any other is ready."""
+    """The state that a pod's kubelet reports.
+
+    By default a Job's pod succeeds, and others are ready.
+    """
 
     READY = "Running"
     UNREADY = "Unready"
@@ -27,7 +30,7 @@ class Fate(Enum):
     PULL_ERROR = "ImagePullBackOff"
     CRASH_LOOP = "CrashLoopBackOff"
     IGNORED = "Ignored"
-    """The kubelet doesn't touch it: its status stays as it is, and it never finishes ending."""
+    """The kubelet ignores the pod: its status stays as it is, and its deletion never finishes."""
 
 
 class Pod(ApiObject, frozen=True, kw_only=True):
@@ -118,7 +121,7 @@ class Kubelets:
         ready: bool = True,
         lease_seconds: int = 40,
     ) -> SimulatedNode:
-        """Start a machine that registers a Node. Its Lease is renewed four times in its term."""
+        """Start a machine that registers a Node. It renews its Lease four times per duration."""
         if earlier := self.nodes.get(name):
             await earlier.halt()
         node = self.nodes[name] = SimulatedNode(self._client, name, lease_seconds, self._wake)
@@ -132,7 +135,7 @@ class Kubelets:
         return node
 
     async def adopt(self, name: str) -> SimulatedNode:
-        """Be the machine of a Node that exists already, and run if it is Ready."""
+        """Simulate the machine of an existing Node. It is powered on if the Node is Ready."""
         node = self.nodes[name] = SimulatedNode(self._client, name, 40, self._wake)
         stored = await node.get()
         node.uid, node.boot_id = stored.uid, stored.boot_id
@@ -141,7 +144,7 @@ class Kubelets:
         return node
 
     def decree(self, fate: Fate, applies: Callable[[Pod], bool] = lambda _: True) -> Decree:
-        """Give these pods, now and to come, this fate. The latest decree wins."""
+        """Report this state for all matching pods, including future ones. The latest call wins."""
         self._decrees.insert(0, decree := Decree(fate, applies, self))
         self._controller.enqueue_all()
         return decree

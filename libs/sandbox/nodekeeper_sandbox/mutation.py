@@ -20,12 +20,12 @@ from nodekeeper_sandbox.waiting import eventually
 _SERVICES = f"system:serviceaccount:{chart.NAMESPACE}:"
 
 Mutate = Callable[[Json, Json], object]
-"""Given the stored object (empty if there is none) and the new one, changes the new one."""
+"""It gets the stored object (empty if there is none) and the new one, and edits the new one."""
 
 
 @asynccontextmanager
 async def mutating(sandbox: Sandbox, plural: str, mutate: Mutate) -> AsyncIterator[None]:
-    """Passes the services' writes to `plural` through `mutate`, and nobody else's."""
+    """Send the services' writes to `plural` through `mutate`. Other users' writes are untouched."""
     probes: list[Json] = []
 
     async def review(incoming: web.BaseRequest) -> web.Response:
@@ -59,7 +59,8 @@ async def mutating(sandbox: Sandbox, plural: str, mutate: Mutate) -> AsyncIterat
         "name": "mutation.sandbox.test",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
-        "failurePolicy": "Ignore",  # So it ends with this server, even while the API is down.
+        # The webhook then stops mattering when this server stops, even if we can't delete it.
+        "failurePolicy": "Ignore",
         "rules": [rule | {"resources": [plural, "limitranges"]}],
         "clientConfig": {
             "url": f"https://127.0.0.1:{listener.getsockname()[1]}",

@@ -19,12 +19,12 @@ _BLOCK = 100
 
 
 def _own_ports() -> Iterator[int]:
-    """Ports that no other sandbox will pick, however long a child takes to bind one."""
-    # Below the ephemeral range, so no outgoing connection takes one either.
+    """Yield ports that no other sandbox will pick, however long a child takes to bind one."""
+    # These ports are below the ephemeral range, so no outgoing connection takes one either.
     for first in range(11000, 32000, _BLOCK):
         with socket.socket(type=socket.SOCK_DGRAM) as claim, suppress(OSError):
             claim.bind(("127.0.0.1", first))
-            claim.detach()  # Holds the block until this process exits.
+            claim.detach()  # The open socket reserves the block until this process exits.
             yield from range(first, first + _BLOCK)
 
 
@@ -40,7 +40,7 @@ def free_port() -> int:
 
 
 def clean_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Nothing of the user's cluster, proxy or settings reaches a child."""
+    """The environment for a child, without the user's cluster, proxy or settings."""
     kept = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_CACHE_HOME", "PYTHONPATH", "GOGC", "GOMAXPROCS")
     return {name: os.environ[name] for name in kept if name in os.environ} | dict(extra or {})
 
@@ -53,7 +53,7 @@ def _die_with_parent() -> None:
 def spawn(
     command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None
 ) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that Ctrl-C reaches only the parent, which then stops it."""
+    """Start a child in its own session, so that Ctrl-C reaches only the parent, which stops it."""
     with log.open("ab") as output:
         return subprocess.Popen(
             command,

@@ -27,7 +27,7 @@ class Request:
     method: str
     """The HTTP method, or WATCH."""
     path: str
-    """With its query."""
+    """The path, including the query."""
     body: bytes
     status: int | None = None
     """The real server's answer, once it has given one."""
@@ -56,21 +56,21 @@ class Drop:
 
 @dataclass(frozen=True)
 class Before:
-    """Await something, then pass the request on: a rival's write, or a stall."""
+    """Await a function before passing the request on, to make a competing write or a delay."""
 
     call: Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
 class After:
-    """Await something once the request was applied, before its sender hears so."""
+    """Await a function after the server has applied the request, before the client hears of it."""
 
     call: Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Change the JSON body on its way, which its sender can't tell from admission's work."""
+    """Change the JSON body of the request. To the client, this looks like a mutating webhook."""
 
     change: Callable[[Any], object]
 
@@ -203,8 +203,8 @@ class Proxy:
         return _refuse(incoming, fault) if isinstance(fault, Fail | Drop) else response
 
     async def _forward(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
-        # An API server that is starting refuses everyone, until it has read the roles. So, as a
-        # load balancer would, pass on nothing to or from one that is not ready.
+        # An API server that is starting refuses everyone until it has read the roles. So, like a
+        # load balancer, the proxy passes nothing to or from a server that is not ready.
         if not self._plane.serving:
             return _refuse(incoming, Drop())
         restarts = self._plane.restarts
@@ -214,7 +214,8 @@ class Proxy:
             headers={key: incoming.headers[key] for key in _FORWARDED if key in incoming.headers},
             data=request.body or None,
         ) as upstream:
-            # aiohttp repeats a GET whose server was killed, and may so reach the next one early.
+            # aiohttp repeats a GET whose server was killed, and so may reach the next server before
+            # it is ready.
             if restarts != self._plane.restarts:
                 return _refuse(incoming, Drop())
             request.status = upstream.status

@@ -36,7 +36,7 @@ class SimulatedNode:
         self.boot_id = str(uuid.uuid4())
         self.system_uuid = str(uuid.uuid4())
         self.clock_skew = timedelta()
-        """How far the machine's clock is ahead. It stamps the Lease, and Ready unless Unknown."""
+        """How far the machine's clock is ahead. It affects the times that the kubelet writes."""
         self._client, self._lease_seconds, self._wake_pods = client, lease_seconds, wake_pods
         self._ready = "True"
         self._heart: asyncio.Task[None] | None = None
@@ -102,12 +102,12 @@ class SimulatedNode:
         )
 
     async def set_ready(self, ready: bool, *, ago: timedelta = timedelta()) -> None:
-        """The kubelet runs and renews its Lease, and reports this."""
+        """Report this Ready status, from a kubelet that still runs and renews its Lease."""
         self._ready = str(ready)
         await self._report(self._ready, self._now() - ago)
 
     async def set_condition(self, kind: str, status: bool, *, ago: timedelta = timedelta()) -> None:
-        """As a problem detector on the machine would."""
+        """Set a condition, as a problem detector on the machine would."""
         condition = {
             "type": kind,
             "status": str(status),
@@ -117,9 +117,9 @@ class SimulatedNode:
         await self._client.patch(NODES, self.name, body, subresource="status", how=Patch.STRATEGIC)
 
     async def die(self, *, noticed: bool = True, ago: timedelta = timedelta()) -> None:
-        """Lose power. `noticed` skips the control plane's grace period.
+        """Lose power. With `noticed`, skip the control plane's grace period.
 
-        The Lease has then expired, and Ready has been Unknown for `ago`.
+        The Lease has then already expired, and Ready has been Unknown for `ago`.
         """
         await self.halt()
         if noticed:
@@ -141,7 +141,7 @@ class SimulatedNode:
         await self._client.patch(resources.LEASES, self.name, body, namespace="kube-node-lease")
 
     async def revive(self, *, ready: bool = True, ago: timedelta = timedelta()) -> None:
-        """Be heard again, in the same boot."""
+        """Reach the API server again, without a reboot."""
         await self.power_on()
         await self.set_ready(ready, ago=ago)
 
@@ -189,7 +189,8 @@ class SimulatedNode:
             with suppress(ApiError):
                 node = await self.get()
                 await self._renew(self._now())
-                if node.ready_status == "Unknown":  # The control plane gave up on us too soon.
+                # The control plane marked this live node as Unknown.
+                if node.ready_status == "Unknown":
                     await self._report(self._ready, self._now())
 
     async def _renew(self, at: datetime) -> None:

@@ -39,7 +39,7 @@ async def eventually(check: Callable[[], Any], what: str = "", *, within: float 
 
 
 async def consistently(check: Callable[[], Any], *, seconds: float = 1) -> None:
-    """Fail if `check` is ever false. First wait for a sign that the service has decided."""
+    """Fail if `check` is ever false. Call this only after a sign that the service has decided."""
     deadline = time.monotonic() + seconds
     while await _call(check):
         if time.monotonic() > deadline:

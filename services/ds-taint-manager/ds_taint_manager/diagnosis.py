@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from ds_taint_manager.policy.decision import Leave, Open, Rearm, Verdict, Wait, decide
-from ds_taint_manager.policy.dry_run import is_rehearsed
-from ds_taint_manager.policy.needs import Lack, Need, is_candidate, is_passed_over
+from ds_taint_manager.policy.dry_run import is_only_reported
+from ds_taint_manager.policy.needs import Need, WaitReason, is_candidate, is_passed_over
 from ds_taint_manager.policy.view import View
 from ds_taint_manager.resources.daemon_sets import DAEMON_SETS, DaemonSet
 from ds_taint_manager.resources.namespaces import ENFORCE_LABEL, NAMESPACES, RESTRICTED_SELECTOR
@@ -26,22 +26,28 @@ from nodekeeper_common.text import listing
 # Beyond this many nodes, one list of all DaemonSet pods costs less than a list for each.
 _FEW_NODES = 8
 _WAYS_OUT = {
-    Lack.SETTLING: "wait until the pod of {name} has been Ready for MIN_READY_DURATION",
-    Lack.UNPROVIDED: "read the log of the pod of {name}, or correct its nodekeeper.io/provides-*",
-    Lack.UNREADABLE: "correct {name}: kubectl -n {namespace} edit daemonset {bare}",
-    Lack.INHERITED: (
+    WaitReason.SETTLING: "wait until the pod of {name} has been Ready for MIN_READY_DURATION",
+    WaitReason.UNPROVIDED: (
+        "read the log of the pod of {name}, or correct its nodekeeper.io/provides-*"
+    ),
+    WaitReason.UNREADABLE: "correct {name}: kubectl -n {namespace} edit daemonset {bare}",
+    WaitReason.INHERITED: (
         "wait until the pod of {name} restarts or the node has been Ready for "
         "INHERITED_POD_GRACE, or delete that pod"
     ),
-    Lack.EARLIER_BOOT: "wait until the pod of {name} restarts, or delete that pod",
-    Lack.NOT_READY: "fix the pod of {name} (kubectl describe node {node} lists it)",
-    Lack.UNSCHEDULABLE: "make room for the pending pod of {name}, whose Events say what it lacks",
-    Lack.TERMINATING: "wait until {name} has replaced its pod",
-    Lack.NO_POD: "see why {name} has no pod here: kubectl -n {namespace} describe daemonset {bare}",
-    Lack.NODE_SILENT: "bring the node's kubelet back",
-    Lack.INTOLERANT: "give {name} the toleration {{key: {key}, operator: Exists}}",
-    Lack.DELETING: "create {name} again, or take it out of REQUIRED_DAEMONSETS",
-    Lack.MISSING: "create {name}, or take it out of REQUIRED_DAEMONSETS",
+    WaitReason.EARLIER_BOOT: "wait until the pod of {name} restarts, or delete that pod",
+    WaitReason.NOT_READY: "fix the pod of {name} (kubectl describe node {node} lists it)",
+    WaitReason.UNSCHEDULABLE: (
+        "make room for the pending pod of {name}, whose Events say what it lacks"
+    ),
+    WaitReason.TERMINATING: "wait until {name} has replaced its pod",
+    WaitReason.NO_POD: (
+        "see why {name} has no pod here: kubectl -n {namespace} describe daemonset {bare}"
+    ),
+    WaitReason.NODE_SILENT: "bring the node's kubelet back",
+    WaitReason.INTOLERANT: "give {name} the toleration {{key: {key}, operator: Exists}}",
+    WaitReason.DELETING: "create {name} again, or take it out of REQUIRED_DAEMONSETS",
+    WaitReason.MISSING: "create {name}, or take it out of REQUIRED_DAEMONSETS",
 }
 _RESTORE = "get taint-preserver to restore the node: check that it runs and can read its record"
 
@@ -100,7 +106,7 @@ def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanatio
                 held_by=f"waiting for {verdict.reason}",
                 way_out="; ".join(dict.fromkeys(_ways_out(node, verdict, settings))),
             )
-        case Open() if is_rehearsed(node, verdict, settings):
+        case Open() if is_only_reported(node, verdict, settings):
             return about(
                 state="gated",
                 since=verdict.since,
@@ -112,19 +118,23 @@ def _explanation(node: Node, verdict: Verdict, settings: Settings) -> Explanatio
             will = f"remove the startup taint: {verdict.reason}"
             return about(state="opening", since=verdict.since, will=will)
         case Rearm():
-            deed = (
-                "only report that it would put" if is_rehearsed(node, verdict, settings) else "put"
+            action = (
+                "only report that it would put"
+                if is_only_reported(node, verdict, settings)
+                else "put"
             )
-            return about(state="rebooted", will=f"{deed} the startup taint back: {verdict.reason}")
+            return about(
+                state="rebooted", will=f"{action} the startup taint back: {verdict.reason}"
+            )
     if not taints:
         watched = verdict.mark.boot_id and settings.selects(node) and not node.deleted
         return about(state="ok", will="close the node if it reboots" if watched else "do nothing")
-    mend = "let the deletion finish" if node.deleted else "widen NODE_SELECTOR"
+    advice = "let the deletion finish" if node.deleted else "widen NODE_SELECTOR"
     return about(
         state="unmanaged",
         will="leave the startup taint alone",
         held_by=verdict.reason,
-        way_out=f"{mend}, or run {by_hand}",
+        way_out=f"{advice}, or run {by_hand}",
     )
 
 
@@ -149,7 +159,7 @@ def _ways_out(node: Node, wait: Wait, settings: Settings) -> Iterator[str]:
 
 def way_out(need: Need, settings: Settings, node: str = "") -> str:
     namespace, _, bare = need.daemon_set.partition("/")
-    return _WAYS_OUT[need.lack or Lack.NO_POD].format(
+    return _WAYS_OUT[need.wait_reason or WaitReason.NO_POD].format(
         name=need.daemon_set, namespace=namespace, bare=bare, node=node, key=settings.taint_key
     )
 
@@ -176,17 +186,17 @@ def _check_required(
     required = {each.key: each for each in daemon_sets if is_candidate(each, settings)}
     for key in sorted({*required, *settings.required_daemonsets}):
         if key not in required:
-            lack = Lack.MISSING
+            wait_reason = WaitReason.MISSING
         elif required[key].deleting:
-            lack = Lack.DELETING
+            wait_reason = WaitReason.DELETING
         elif _is_intolerant(required[key], gated, settings):
-            lack = Lack.INTOLERANT
+            wait_reason = WaitReason.INTOLERANT
         else:
             continue
         yield Finding(
             subject=f"DaemonSet {key}",
-            problem=f"it is required but {lack.value}, so new nodes stay closed",
-            fix=way_out(Need(key, lack), settings),
+            problem=f"it is required but {wait_reason.value}, so new nodes stay closed",
+            fix=way_out(Need(key, wait_reason), settings),
         )
 
 
@@ -224,12 +234,12 @@ def _check_annotations(daemon_sets: list[DaemonSet], settings: Settings) -> Iter
             yield Finding(
                 subject=f"DaemonSet {each.key}",
                 problem=f"it holds each node that awaits it, because of {each.provides.problem}",
-                fix=way_out(Need(each.key, Lack.UNREADABLE), settings),
+                fix=way_out(Need(each.key, WaitReason.UNREADABLE), settings),
             )
 
 
 def _check_filters(daemon_sets: list[DaemonSet], settings: Settings) -> Iterator[Finding]:
-    """A misspelt filter fails silently, and in the unsafe direction."""
+    """Report filters that match nothing, because nodes would then open without waiting."""
     selector = settings.required_daemonset_selector
     if selector and not any(
         selector.matches(each.labels) and is_candidate(each, settings) for each in daemon_sets
@@ -260,7 +270,8 @@ def _check_gated(
         fix = f"{'turn DRY_RUN off' if running else 'start it'}, or run {by_hand}"
         yield finding([node.name for node in gated], f"and ds-taint-manager {state}", fix)
         return
-    # With a stale view every node that the controller looks after waits, and shows its age.
+    # With a stale view, the verdict for every managed node is to wait, and that verdict says
+    # whether the wait is overdue.
     verdicts = {node.name: decide(node, View(stale=True), cluster.now, settings) for node in gated}
     if left := [name for name, each in verdicts.items() if isinstance(each, Leave)]:
         yield finding(left, "but outside NODE_SELECTOR", f"widen the selector, or run {by_hand}")

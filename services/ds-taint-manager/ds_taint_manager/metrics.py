@@ -22,7 +22,7 @@ _TIME_TO_READY = Histogram(
 
 
 class Metrics(Collector):
-    """Gauges are worked out at each scrape, so no series outlives its DaemonSet."""
+    """The gauges are computed at each scrape, so no series outlives its DaemonSet."""
 
     def __init__(self, nodes: Sized, waits: Callable[[], Iterable[Wait]], clock: Clock) -> None:
         self._nodes, self._waits, self._clock = nodes, waits, clock
@@ -37,7 +37,8 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "node_taint_manager_nodes_monitored", "Nodes in the cluster.", len(self._nodes)
         )
-        # Untyped, because prometheus_client would append `_total` to a counter's name.
+        # This metric is untyped, because prometheus_client would append `_total` to a counter's
+        # name.
         yield UnknownMetricFamily(
             "node_taint_manager_nodes_untainted", "Counter of releases.", self._releases
         )

@@ -68,5 +68,5 @@ class Settings(NodeSettings):
         return not self.required_daemonsets and self.required_daemonset_selector is None
 
     def selects(self, node: Node) -> bool:
-        """The taint is the opt-in here: honouring the ignore label would strand the node."""
+        """The ignore label doesn't apply, because an ignored node would never lose its taint."""
         return self.node_selector.matches(node.labels)

@@ -81,8 +81,8 @@ def verdict_on(
     return decide(node, view, at(now), Settings.from_env(env))
 
 
-def lacks(verdict):
-    return {need.daemon_set: need.lack for need in verdict.awaited}
+def wait_reasons(verdict):
+    return {need.daemon_set: need.wait_reason for need in verdict.awaited}
 
 
 async def start(sandbox, *, proxy=None, **env):

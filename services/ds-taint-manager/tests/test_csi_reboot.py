@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from ds_taint_manager.policy.decision import Open, Rearm
-from ds_taint_manager.policy.needs import Lack
+from ds_taint_manager.policy.needs import WaitReason
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager_builders import (
     GATE,
@@ -15,10 +15,10 @@ from ds_taint_manager_builders import (
     agent,
     at,
     is_open,
-    lacks,
     start,
     stays_closed,
     verdict_on,
+    wait_reasons,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -28,7 +28,7 @@ from nodekeeper_sandbox.kubelets import Fate
 
 DRIVER = a_daemon_set("csi", {"annotations": {CSI_DRIVER: "a.io"}})
 REGISTERED = CsiNode(name="worker", uid="csi-node", drivers=("a.io",))
-LEFT_OVER = {"system/csi": Lack.EARLIER_BOOT}
+LEFT_OVER = {"system/csi": WaitReason.EARLIER_BOOT}
 
 
 def after(earlier, *taints, boot, pod, now, others=(), **env):
@@ -53,8 +53,8 @@ def test_no_grace_makes_a_left_over_status_count_but_any_new_status_does(new_sta
     assert isinstance(closed, Rearm)
 
     waiting = after(closed, GATE, boot="2", pod=old, now=5000, **env)
-    assert lacks(waiting) == LEFT_OVER
-    assert lacks(after(waiting, GATE, boot="2", pod=old, now=6000, **env)) == LEFT_OVER
+    assert wait_reasons(waiting) == LEFT_OVER
+    assert wait_reasons(after(waiting, GATE, boot="2", pod=old, now=6000, **env)) == LEFT_OVER
     new = a_pod("csi", **{"ready_since": at(500), **new_status})
     assert isinstance(after(waiting, GATE, boot="2", pod=new, now=6000, **env), Open)
 
@@ -63,7 +63,7 @@ def test_a_reboot_behind_the_gate_counts_with_default_settings():
     slow = [a_daemon_set("slow")]
     waiting = after(None, GATE, boot="1", pod=a_pod("csi"), now=10, others=slow)
     assert isinstance(after(waiting, GATE, boot="1", pod=a_pod("csi"), now=500), Open)
-    assert lacks(after(waiting, GATE, boot="2", pod=a_pod("csi"), now=500)) == LEFT_OVER
+    assert wait_reasons(after(waiting, GATE, boot="2", pod=a_pod("csi"), now=500)) == LEFT_OVER
 
 
 async def test_a_rebooted_node_stays_closed_until_its_driver_is_ready_again(sandbox):
@@ -83,7 +83,7 @@ async def test_a_rebooted_node_stays_closed_until_its_driver_is_ready_again(sand
     # Timestamps have whole seconds, and the pod's next status must fall in a later one.
     await asyncio.sleep(1.05 - utc_now().microsecond / 1e6)
     await machine.reboot()
-    await stays_closed(sandbox, machine, Lack.EARLIER_BOOT.value)
+    await stays_closed(sandbox, machine, WaitReason.EARLIER_BOOT.value)
     frozen.lift()
     node = await machine.until(is_open)
     assert list(GateMark.of(node).csi_boots.values()) == [machine.boot_id]

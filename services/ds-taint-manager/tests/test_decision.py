@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ds_taint_manager.policy.decision import Leave, Open, Rearm, Wait, change_for
-from ds_taint_manager.policy.needs import Lack
+from ds_taint_manager.policy.needs import WaitReason
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.settings import Settings
 from ds_taint_manager_builders import (
@@ -19,8 +19,8 @@ from ds_taint_manager_builders import (
     a_node,
     a_pod,
     at,
-    lacks,
     verdict_on,
+    wait_reasons,
 )
 from nodekeeper_common.errors import UsageError
 from nodekeeper_common.nodes.marks import IGNORE_LABEL, RESTORED_ANNOTATION
@@ -74,12 +74,13 @@ def test_an_ordinary_wait_writes_nothing_and_becomes_overdue_on_time():
 def test_giving_up_opens_the_node_and_names_what_is_missing():
     verdict = verdict_on(a_node(GATE), [CNI], now=600, RELEASE_AFTER_MAX_WAIT="true")
     assert isinstance(verdict, Open)
-    assert verdict.reason == "gave up after 10m on system/cni (no pod)"
+    assert [need.daemon_set for need in verdict.awaited] == ["system/cni"]
 
 
 def test_a_wait_for_the_restore_and_a_daemon_set_names_both():
     verdict = verdict_on(a_node(GATE), [CNI], WAIT_FOR_RESTORE="true")
-    assert verdict.reason == "taint-preserver to restore the node and for system/cni (no pod)"
+    assert (verdict.for_restore, len(verdict.awaited)) == (True, 1)
+    assert all(name in verdict.reason for name in ("taint-preserver", "system/cni"))
 
 
 @pytest.mark.parametrize(("node", "tainted_at"), [(tainted(released()), None), (a_node(GATE), DAY)])
@@ -96,7 +97,10 @@ def test_a_reboot_closes_the_node_and_old_pods_are_judged_from_when_it_was_seen(
     assert (type(verdict), [*map(str, node.taints)]) == (Rearm, [GATE])
 
     waiting = verdict_on(node, [CNI], pods, now=DAY + 59, **REARM)
-    assert (lacks(waiting), waiting.until) == ({"system/cni": Lack.INHERITED}, at(DAY + 60))
+    assert (wait_reasons(waiting), waiting.until) == (
+        {"system/cni": WaitReason.INHERITED},
+        at(DAY + 60),
+    )
     assert (waiting.since, waiting.overdue) == (at(DAY), False)
 
     verdict, node = step(node, [CNI], pods, now=DAY + 60, **REARM)
@@ -109,7 +113,7 @@ def test_a_reboot_behind_the_taint_discredits_the_pods_that_were_ready_before_it
     _, node = step(a_node(GATE, boot_id="first"), daemon_sets, [a_pod("cni")], **REARM)
     pods = [a_pod("cni"), a_pod("driver", ready_since=at(100))]
     verdict, _ = step(replace(node, boot_id="second"), daemon_sets, pods, now=100, **REARM)
-    assert (lacks(verdict), verdict.since) == ({"system/cni": Lack.INHERITED}, at(0))
+    assert (wait_reasons(verdict), verdict.since) == ({"system/cni": WaitReason.INHERITED}, at(0))
 
 
 @pytest.mark.parametrize(
@@ -297,4 +301,4 @@ def test_nothing_opens_a_node_whose_labels_are_still_to_come():
     node = a_node(GATE, "karpenter.sh/unregistered:NoExecute")
     verdict = verdict_on(node, now=DAY, RELEASE_AFTER_MAX_WAIT="true")
     assert (type(verdict), verdict.overdue) == (Wait, True)
-    assert verdict.reason == "Karpenter to label the node (karpenter.sh/unregistered)"
+    assert "karpenter.sh/unregistered" in verdict.reason

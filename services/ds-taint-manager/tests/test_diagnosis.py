@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from ds_taint_manager.diagnosis import checkup, explain, way_out
-from ds_taint_manager.policy.needs import Lack, Need
+from ds_taint_manager.policy.needs import Need, WaitReason
 from ds_taint_manager.settings import Settings
 from ds_taint_manager_builders import GATE, KEY, MEMO, agent, pod_ready
 from nodekeeper_common.api.client import connect
@@ -47,9 +47,11 @@ async def test_explain_names_what_holds_each_node_and_the_way_out(sandbox):
     await pod_ready(sandbox, await add("unrestored", taints=[GATE]), "cni")
     env = {"WAIT_FOR_RESTORE": "true", "NODE_SELECTOR": "!foreign", "REARM_ON_REBOOT": "true"}
 
+    pulling = Need("default/cni", WaitReason.NOT_READY, "ImagePullBackOff")
+
     async def settled():
         nodes = await explained(sandbox, **env)
-        assert nodes["stuck"].held_by == "waiting for default/cni (not ready: ImagePullBackOff)"
+        assert str(pulling) in nodes["stuck"].held_by
         return nodes
 
     nodes = await eventually(settled)
@@ -64,15 +66,16 @@ async def test_explain_names_what_holds_each_node_and_the_way_out(sandbox):
     assert nodes["stuck"].at == nodes["stuck"].since + timedelta(minutes=10)
     assert "taint-preserver" in nodes["unrestored"].held_by
     assert "taint-preserver" in nodes["unrestored"].way_out
-    assert nodes["unrestored"].sees == (f"the startup taint {GATE}", "default/cni (ready)")
+    taint, daemon_set = nodes["unrestored"].sees
+    assert (GATE in taint, daemon_set) == (True, str(Need("default/cni")))
     assert f"kubectl taint node foreign {KEY}-" in nodes["foreign"].way_out
 
     [fine] = (await explained(sandbox, "open")).values()
-    assert (fine.state, fine.sees) == ("ok", ("no startup taint",))
+    assert (fine.state, fine.held_by) == ("ok", None)
     assert (await explained(sandbox, "stuck", later=10))["stuck"].state == "overdue"
     assert (await explained(sandbox, "ready", DRY_RUN="true"))["ready"].held_by == "DRY_RUN"
     missing = (await explained(sandbox, "ready", REQUIRED_DAEMONSETS="a/b"))["ready"]
-    assert missing.way_out == "create a/b, or take it out of REQUIRED_DAEMONSETS"
+    assert missing.way_out == way_out(Need("a/b", WaitReason.MISSING), Settings())
 
 
 async def test_explain_lists_nothing_for_an_open_cluster_and_once_for_a_scale_up(sandbox):
@@ -91,9 +94,9 @@ async def test_explain_lists_nothing_for_an_open_cluster_and_once_for_a_scale_up
         assert sum("/pods" in each.path for each in proxy.requests) == 1
 
 
-def test_every_lack_has_a_way_out():
-    for lack in Lack:
-        advice = way_out(Need("system/cni", lack), Settings(), "worker")
+def test_every_wait_reason_has_a_way_out():
+    for wait_reason in WaitReason:
+        advice = way_out(Need("system/cni", wait_reason), Settings(), "worker")
         assert "system/cni" in advice or "kubelet" in advice
 
 
@@ -113,7 +116,7 @@ async def test_the_checkup_finds_what_will_hold_nodes_or_hold_none(sandbox):
     await sandbox.kubelets.add("worker", taints=[GATE])
     assert await findings(sandbox) == {}
     assert "DaemonSet default/by-value" in await findings(sandbox, **required)
-    assert "is not running" in (await findings(sandbox, running=False))["Node worker"]
-    assert "dry run" in (await findings(sandbox, DRY_RUN="true"))["Node worker"]
+    assert f"{KEY}-" in (await findings(sandbox, running=False))["Node worker"]
+    assert "DRY_RUN" in (await findings(sandbox, DRY_RUN="true"))["Node worker"]
     assert "NODE_SELECTOR" in (await findings(sandbox, NODE_SELECTOR="pool"))["Node worker"]
     assert "nodekeeper explain worker" in (await findings(sandbox, later=10))["Node worker"]

@@ -3,7 +3,7 @@
 import pytest
 
 from ds_taint_manager.policy.decision import Open, Wait
-from ds_taint_manager.policy.needs import Lack
+from ds_taint_manager.policy.needs import WaitReason
 from ds_taint_manager_builders import (
     GATE,
     KEY,
@@ -11,9 +11,9 @@ from ds_taint_manager_builders import (
     a_node,
     a_pod,
     at,
-    lacks,
     requiring,
     verdict_on,
+    wait_reasons,
 )
 from nodekeeper_common.nodes.marks import IGNORE_LABEL
 from nodekeeper_common.nodes.taints import Taint
@@ -29,7 +29,7 @@ def is_needed(daemon_set, *taints, **node):
 
 
 def lack_of(*pods, node=None, **more):
-    return lacks(verdict_on(node or a_node(GATE), [CNI], pods, **more)).get("system/cni")
+    return wait_reasons(verdict_on(node or a_node(GATE), [CNI], pods, **more)).get("system/cni")
 
 
 def term(key, operator, *values, part="matchExpressions"):
@@ -122,7 +122,7 @@ def test_deleted_ignored_and_foreign_daemon_sets_are_skipped(env):
         a_daemon_set("foreign", {"namespace": "tenant"}),
     ]
     verdict = verdict_on(a_node(GATE), [CNI, *skipped], DAEMONSET_NAMESPACES="system", **env)
-    assert lacks(verdict) == {"system/cni": Lack.NO_POD}
+    assert wait_reasons(verdict) == {"system/cni": WaitReason.NO_POD}
 
 
 def test_a_named_daemon_set_is_awaited_wherever_it_is_meant_to_run():
@@ -136,47 +136,49 @@ def test_a_named_daemon_set_is_awaited_wherever_it_is_meant_to_run():
     verdict = verdict_on(
         a_node(GATE), [CNI, *named], REQUIRED_DAEMONSETS=names, DAEMONSET_NAMESPACES="other"
     )
-    assert lacks(verdict) == {
-        "system/deleting": Lack.DELETING,
-        "system/ignored": Lack.NO_POD,
-        "system/intolerant": Lack.INTOLERANT,
-        "system/missing": Lack.MISSING,
+    assert wait_reasons(verdict) == {
+        "system/deleting": WaitReason.DELETING,
+        "system/ignored": WaitReason.NO_POD,
+        "system/intolerant": WaitReason.INTOLERANT,
+        "system/missing": WaitReason.MISSING,
     }
 
 
 @pytest.mark.parametrize(
-    ("pod", "lack"),
+    ("pod", "wait_reason"),
     [
         (a_pod("cni"), None),
-        (a_pod("uid-of-an-earlier-cni"), Lack.NO_POD),
-        (a_pod("cni", ready_since=None), Lack.NOT_READY),
-        (a_pod("cni", terminating=True), Lack.TERMINATING),
-        (a_pod("cni", bound=False), Lack.UNSCHEDULABLE),
+        (a_pod("uid-of-an-earlier-cni"), WaitReason.NO_POD),
+        (a_pod("cni", ready_since=None), WaitReason.NOT_READY),
+        (a_pod("cni", terminating=True), WaitReason.TERMINATING),
+        (a_pod("cni", bound=False), WaitReason.UNSCHEDULABLE),
     ],
 )
-def test_only_its_own_bound_ready_and_staying_pod_counts(pod, lack):
-    assert lack_of(pod) == lack
+def test_only_its_own_bound_ready_and_staying_pod_counts(pod, wait_reason):
+    assert lack_of(pod) == wait_reason
 
 
 def test_either_of_two_pods_will_do_during_a_surge():
     ready, unready = a_pod("cni"), a_pod("cni", ready_since=None)
     assert lack_of(ready, unready) is lack_of(unready, ready) is None
-    assert lack_of(a_pod("cni", terminating=True), unready) == Lack.NOT_READY
+    assert lack_of(a_pod("cni", terminating=True), unready) == WaitReason.NOT_READY
 
 
 def test_pod_status_proves_nothing_only_while_the_node_is_unknown():
-    assert lack_of(a_pod("cni"), node=a_node(GATE, ready_status="Unknown")) == Lack.NODE_SILENT
+    assert (
+        lack_of(a_pod("cni"), node=a_node(GATE, ready_status="Unknown")) == WaitReason.NODE_SILENT
+    )
     assert lack_of(a_pod("cni"), node=a_node(GATE, ready_status="False")) is None
     assert isinstance(verdict_on(a_node(GATE, ready_status="Unknown")), Open)
 
 
 @pytest.mark.parametrize(
-    ("ready", "started", "lack"),
-    [(-1, -2, Lack.INHERITED), (0, -2, None), (3, -2, None), (-50, 0, None), (-50, 3, None)],
+    ("ready", "started", "wait_reason"),
+    [(-1, -2, WaitReason.INHERITED), (0, -2, None), (3, -2, None), (-50, 0, None), (-50, 3, None)],
 )
-def test_an_inherited_pod_counts_once_it_has_turned_ready_or_started(ready, started, lack):
+def test_an_inherited_pod_counts_once_it_has_turned_ready_or_started(ready, started, wait_reason):
     pod = a_pod("cni", created=at(-60), ready_since=at(ready), started=at(started))
-    assert lack_of(pod) == lack
+    assert lack_of(pod) == wait_reason
 
 
 def test_an_inherited_pod_is_believed_once_the_node_has_been_ready_for_the_grace():
@@ -186,14 +188,14 @@ def test_an_inherited_pod_is_believed_once_the_node_has_been_ready_for_the_grace
     )
     assert verdict_on(node, [CNI], [pod], now=64.9).until == at(65)
     assert lack_of(pod, node=node, now=65) is None
-    assert lack_of(pod, node=a_node(GATE, ready_status="False"), now=500) == Lack.INHERITED
+    assert lack_of(pod, node=a_node(GATE, ready_status="False"), now=500) == WaitReason.INHERITED
 
 
 def test_a_node_clock_that_is_wrong_neither_holds_a_new_pod_nor_shortens_the_grace():
     assert lack_of(a_pod("cni", ready_since=at(-3600))) is None
     assert lack_of(a_pod("cni", ready_since=at(3600))) is None
     inherited = a_pod("cni", created=at(-60), ready_since=at(-3650))
-    assert lack_of(inherited, node=a_node(GATE, ready_changed=at(-3600))) == Lack.INHERITED
+    assert lack_of(inherited, node=a_node(GATE, ready_changed=at(-3600))) == WaitReason.INHERITED
 
 
 def test_each_pod_must_have_stayed_ready_for_the_minimum():
@@ -204,7 +206,10 @@ def test_each_pod_must_have_stayed_ready_for_the_minimum():
         return verdict_on(a_node(GATE), daemon_sets, pods, now=now, MIN_READY_DURATION="30s")
 
     assert verdict(10).until == at(32)
-    assert (lacks(verdict(32)), verdict(32).until) == ({"system/logs": Lack.SETTLING}, at(38))
+    assert (wait_reasons(verdict(32)), verdict(32).until) == (
+        {"system/logs": WaitReason.SETTLING},
+        at(38),
+    )
     assert (type(verdict(37.9)), type(verdict(38))) == (Wait, Open)
 
 

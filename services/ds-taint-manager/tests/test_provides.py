@@ -2,7 +2,7 @@
 
 from ds_taint_manager.diagnosis import checkup, explain
 from ds_taint_manager.policy.decision import Open
-from ds_taint_manager.policy.needs import Lack
+from ds_taint_manager.policy.needs import WaitReason
 from ds_taint_manager.resources.nodes import NODES
 from ds_taint_manager.settings import Settings
 from ds_taint_manager_builders import (
@@ -12,10 +12,10 @@ from ds_taint_manager_builders import (
     a_pod,
     agent,
     is_open,
-    lacks,
     start,
     stays_closed,
     verdict_on,
+    wait_reasons,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch
@@ -30,18 +30,20 @@ from nodekeeper_sandbox.waiting import eventually
 def test_a_daemon_set_needs_both_its_pod_and_what_it_provides():
     gpu = [a_daemon_set("gpu", {"annotations": {RESOURCE: "nvidia.com/gpu=8"}})]
     seven, eight = (a_node(GATE, allocatable=(("nvidia.com/gpu", n),)) for n in "78")
-    assert lacks(verdict_on(eight, gpu)) == {"system/gpu": Lack.NO_POD}
-    assert lacks(verdict_on(seven, gpu, [a_pod("gpu")])) == {"system/gpu": Lack.UNPROVIDED}
+    assert wait_reasons(verdict_on(eight, gpu)) == {"system/gpu": WaitReason.NO_POD}
+    assert wait_reasons(verdict_on(seven, gpu, [a_pod("gpu")])) == {
+        "system/gpu": WaitReason.UNPROVIDED
+    }
     assert isinstance(verdict_on(eight, gpu, [a_pod("gpu")]), Open)
     given_up = verdict_on(seven, gpu, [a_pod("gpu")], now=600, RELEASE_AFTER_MAX_WAIT="true")
     assert isinstance(given_up, Open)
-    assert "nvidia.com/gpu=8 (it has 7)" in given_up.reason
+    assert wait_reasons(given_up) == {"system/gpu": WaitReason.UNPROVIDED}
 
 
 def test_an_unreadable_annotation_holds_only_the_nodes_that_await_its_daemon_set():
     gpu = [a_daemon_set("gpu", {"annotations": {RESOURCE: "?"}}, nodeSelector={"gpu": ""})]
     held = verdict_on(a_node(GATE, labels={"gpu": ""}), gpu, [a_pod("gpu")])
-    assert lacks(held) == {"system/gpu": Lack.UNREADABLE}
+    assert wait_reasons(held) == {"system/gpu": WaitReason.UNREADABLE}
     assert isinstance(verdict_on(a_node(GATE), gpu), Open)
 
 
@@ -69,7 +71,7 @@ async def test_a_node_opens_as_the_last_of_driver_devices_and_condition_arrives(
     await sandbox.apply(daemon_set)
     await start(sandbox)
     machine = await sandbox.kubelets.add("worker", taints=[GATE])
-    await held_by(f"can't be read: {RESOURCE}: 'nvidia.com/gpu=eight' is not a resource")
+    await held_by(f"{WaitReason.UNREADABLE.value}: {RESOURCE}")
     (finding,) = await checkup(await look(), Settings(), running=True)
     assert "eight" in finding.problem
 

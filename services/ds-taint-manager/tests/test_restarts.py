@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+from ds_taint_manager.policy.needs import Need, WaitReason
 from ds_taint_manager_builders import (
     GATE,
     MEMO,
@@ -27,7 +28,7 @@ from nodekeeper_sandbox.proxy import Before, Drop, Fail
 from nodekeeper_sandbox.waiting import eventually
 from tests import forks
 
-INHERITED = "default/cni (its pod is from before the node's restart)"
+INHERITED = str(Need("default/cni", WaitReason.INHERITED))
 
 
 async def freeze_pods(sandbox, *machines):
@@ -101,7 +102,7 @@ async def test_a_reboot_closes_a_released_node_until_its_pods_start_again(sandbo
     await opted_out.reboot()
     await machine.reboot()
 
-    await sandbox.event("worker", "StartupTaintRearmed", "the node has rebooted")
+    await sandbox.event("worker", "StartupTaintRearmed")
     await stays_closed(sandbox, machine, INHERITED)
     assert {GATE, "soft:PreferNoSchedule"} <= {*map(str, (await machine.get()).taints)}
     await restart_containers(sandbox, machine)
@@ -203,7 +204,7 @@ async def test_no_gate_opens_while_the_watch_on_daemon_sets_or_pods_is_down(sand
     await running.taint(GATE)
     await stays_closed(sandbox, running, "to recover")
     outage.lift()
-    await stays_closed(sandbox, running, "default/cni (not ready)")
+    await stays_closed(sandbox, running, str(Need("default/cni", WaitReason.NOT_READY)))
     held.lift()
     await running.until(is_open)
 
@@ -216,7 +217,7 @@ async def test_no_gate_opens_while_the_watch_on_daemon_sets_or_pods_is_down(sand
     await stays_closed(sandbox, modest, "to recover")
     outage.lift()
     await modest.until(is_open)
-    await stays_closed(sandbox, needy, "default/late (no pod)")
+    await stays_closed(sandbox, needy, str(Need("default/late", WaitReason.NO_POD)))
 
 
 @pytest.mark.slow
@@ -251,7 +252,7 @@ async def test_absurd_dates_neither_crash_nor_stall_the_gate(sandbox):
         status = {"status": {"conditions": [ready]}}
         place = {"namespace": pod.namespace, "subresource": "status"}
         await sandbox.client.patch(resources.PODS, pod.name, status, **place)
-        await stays_closed(sandbox, sandbox.kubelets.nodes[name], "not ready for long enough")
+        await stays_closed(sandbox, sandbox.kubelets.nodes[name], WaitReason.SETTLING.value)
     forks.move_clock(replica, hours=1)
     for name in years:
         await sandbox.kubelets.nodes[name].until(is_open)
@@ -267,6 +268,6 @@ async def test_rearming_covers_a_fleet_that_was_open_before_the_controller_came(
     broken = sandbox.kubelets.decree(Fate.UNREADY)
     await pod_ready(sandbox, machine, "cni", ready=False)
     await machine.reboot()
-    await stays_closed(sandbox, machine, "default/cni (not ready)")
+    await stays_closed(sandbox, machine, str(Need("default/cni", WaitReason.NOT_READY)))
     sandbox.kubelets.lift(broken)
     await machine.until(is_open)

@@ -3,7 +3,7 @@
 import pytest
 
 from ds_taint_manager.diagnosis import checkup, explain
-from ds_taint_manager.policy.needs import Lack
+from ds_taint_manager.policy.needs import WaitReason
 from ds_taint_manager.resources.namespaces import ENFORCE_LABEL
 from ds_taint_manager.settings import Settings
 from ds_taint_manager_builders import (
@@ -12,10 +12,10 @@ from ds_taint_manager_builders import (
     a_node,
     agent,
     is_open,
-    lacks,
     start,
     stays_closed,
     verdict_on,
+    wait_reasons,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -38,7 +38,7 @@ from nodekeeper_sandbox.kubelets import Fate
 def test_a_daemon_set_in_a_restricted_namespace_counts_only_if_it_is_chosen(env, awaited):
     tenants = a_daemon_set("agent", {"namespace": "tenant", "labels": {"tier": "node"}})
     verdict = verdict_on(a_node(GATE), [tenants], restricted={"tenant"}, **env)
-    assert lacks(verdict) == ({"tenant/agent": Lack.NO_POD} if awaited else {})
+    assert wait_reasons(verdict) == ({"tenant/agent": WaitReason.NO_POD} if awaited else {})
 
 
 async def test_the_gate_follows_a_namespaces_level_and_doctor_names_what_it_skips(sandbox):

@@ -86,7 +86,7 @@ async def _served_chain(cluster: Cluster, settings: Settings) -> list[x509.Certi
             webhook_objects.SECRETS, settings.webhook_secret, namespace=settings.pod_namespace
         )
     except MissingPermissionError:
-        return []  # Many on call may not read Secrets, and the CAs can be checked without.
+        return []  # Many users may not read Secrets, and the CAs can be checked without this one.
     return read_pem(secret.data.get("tls.crt", b"")) if secret else []
 
 
@@ -102,7 +102,10 @@ def _distrust(
 
 
 def _near_its_end(certificate: x509.Certificate, now: datetime) -> str | None:
-    """Well past the point of renewal, which both we and cert-manager put at a third left."""
+    """Describe a certificate whose renewal is long overdue.
+
+    Both we and cert-manager renew when a third of its life is left.
+    """
     end = certificate.not_valid_after_utc
     if end <= now:
         return f"expired at {format_time(end)}"

@@ -15,7 +15,7 @@ from myapp_operator.resources.autoscalers import AUTOSCALERS, Autoscaler
 from myapp_operator.resources.children import CHILDREN, Child, Kind
 from myapp_operator.resources.pods import POD_SELECTOR, TROUBLED_PODS, TroubledPod
 from myapp_operator.settings import Settings
-from myapp_operator.webhooks.certificate_keeper import CertificateKeeper
+from myapp_operator.webhooks.certificate_rotator import CertificateRotator
 from myapp_operator.webhooks.server import WebhookServer
 from myapp_operator.webhooks.tls import CertificateFiles, ServedCertificate
 from nodekeeper_common.errors import UsageError
@@ -86,11 +86,11 @@ def _add_webhooks(host: Host, settings: Settings) -> None:
     if settings.tls_cert_file and settings.tls_key_file:
         follow = CertificateFiles(settings.tls_cert_file, settings.tls_key_file, served).run
     else:
-        follow = CertificateKeeper(host, settings, served).run
+        follow = CertificateRotator(host, settings, served).run
     host.spawn("certificates", follow)
     host.ready_unless(served.why_unready)
-    # The chart's readiness probe. The webhooks need no watch, so a broken one must not take them
-    # out of their Service, where every change to a MyApp would then be refused.
+    # The chart uses this as its readiness probe. The webhooks need no watch, so a broken watch must
+    # not take them out of their Service. Every change to a MyApp would then be refused.
     host.probes["/readyz/webhooks"] = served.why_unready
     server, listener = WebhookServer(host.client), host.flags.webhook_addr.listen()
     for path, check in _probe_aliases(host).items():

@@ -22,7 +22,7 @@ RECONCILE_TIME = Histogram(
     "myapp_reconcile_duration_seconds",
     "Time per reconcile.",
     ["namespace", "name"],
-    buckets=(0.01, 0.05, 0.25, 1, 5),  # Few, since every MyApp has its own.
+    buckets=(0.01, 0.05, 0.25, 1, 5),  # There are few buckets, because each MyApp has its own.
 )
 ERRORS = Counter("myapp_errors_total", "Failed reconciles by cause.", ["error_type", "namespace"])
 ACTIVE = Gauge("myapp_active_reconciles", "Reconciles under way.", ["namespace"])
@@ -51,7 +51,7 @@ def export_build() -> None:
 
 
 def certificate_expiry() -> Gauge:
-    """Made once there is a certificate, since a zero would set off the alert."""
+    """Create the gauge only once there is a certificate, because a zero would fire the alert."""
     return Gauge(
         "myapp_webhook_certificate_expiry_timestamp_seconds",
         "When the certificate that this replica serves expires.",
@@ -68,8 +68,8 @@ def reconciling(app: MyApp, apps: Store[MyApp]) -> Iterator[None]:
         failure = cause
         raise
     finally:
-        # A conflict is no result: the same work is decided again. And the series of a MyApp
-        # that went meanwhile must not come back.
+        # A conflict is not counted, because the same work is retried. A MyApp that was deleted
+        # meanwhile is not counted either, because that would bring back its series.
         if not isinstance(failure, ConflictError) and apps.get(app.key):
             RECONCILES.labels(app.namespace, app.name, "error" if failure else "success").inc()
             RECONCILE_TIME.labels(app.namespace, app.name).observe(time.monotonic() - started)
@@ -107,7 +107,7 @@ class Inventory(Collector):
             "Children that MyApps own.",
             labels=["resource_type", "namespace"],
         )
-        # From the leader alone, so that a sum over replicas is the true count.
+        # Only the leader reports this, so that a sum over the replicas is the true count.
         for namespace in self._apps if self._leading() else ():
             for kind, index in self._children.items():
                 family.add_metric([kind.value, namespace], len(index[namespace]))

@@ -42,8 +42,8 @@ def child_record(kind, manifest, *, status=None, **metadata):
     return CHILDREN[kind].decode(json.dumps(whole).encode())
 
 
-def decide(app, children, **around):
-    return decision.decide(app, children, decision.Surroundings(**around))
+def decide(app, children, **context):
+    return decision.decide(app, children, decision.Context(**context))
 
 
 def review_of(manifest, old=None, **request):

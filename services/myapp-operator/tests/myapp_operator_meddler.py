@@ -16,7 +16,7 @@ from nodekeeper_sandbox.waiting import eventually
 
 class Meddler:
     def __init__(self):
-        self.habits = {}
+        self.always_adjusted = {}
         """By resource, such as `myapps/status`: a function that edits `new`, given `old` too."""
         self.called = False
 
@@ -25,7 +25,7 @@ class Meddler:
         request, self.called = review.pop("request"), True
         resource = f"{request['resource']['resource']}/{request.get('subResource', '')}".strip("/")
         new = copy.deepcopy(request["object"])
-        if habit := self.habits.get(resource):
+        if habit := self.always_adjusted.get(resource):
             habit(new, request["oldObject"])
         patch = base64.b64encode(jsonpatch.make_patch(request["object"], new).to_string().encode())
         answer = {"allowed": True, "patchType": "JSONPatch", "patch": patch.decode()}

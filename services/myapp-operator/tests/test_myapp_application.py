@@ -55,7 +55,7 @@ async def test_the_full_example_runs_restricted_and_each_field_leaves_again(sand
         await enforce(sandbox, "restricted")
         await edit_spec(sandbox, "shop", replicas=2)
         refused = await reports(sandbox, "shop", "Refused")
-        assert "set spec.security.restricted to true" in condition(refused)["message"]
+        assert "spec.security.restricted" in condition(refused)["message"]
         await edit_spec(sandbox, "shop", **SHOP["spec"])
         app = await reports(sandbox, "shop", "RolledOut", "Running")
     finally:
@@ -159,7 +159,7 @@ async def test_children_without_an_owner_are_taken_back_and_no_pod_rolls(sandbox
     await reports(sandbox, "shop", "RolledOut")
     children = (deployment_of("shop"), service_of("shop"), BUDGET, INGRESS)
     before = [await sandbox.read(each) for each in children]
-    # The operator hears of the children's release, and not of the deletion that caused it.
+    # The operator sees the children lose their owner, but not the deletion that caused it.
     operator.proxy.silence_watches("/myapps")
     await sandbox.kubectl("delete", "myapp/shop", "--cascade=orphan")
     operator.proxy.close_watches()

@@ -416,7 +416,7 @@ async def test_an_orphaning_delete_leaves_the_children_even_behind_a_stale_cache
     await sandbox.kubectl("delete", "myapp/front", "--cascade=foreground")
     assert not await sandbox.read(deployment_of("front"))
 
-    # Unable to look, the operator comes to see the MyApp without `orphan`, and children as owned.
+    # With stale caches, the operator sees a MyApp without `orphan`, and children that it owns.
     operator.proxy.silence_watches("/deployments|/services")
     blind = operator.proxy.inject(Fail(503), method="GET", path="/missed-")
     await sandbox.client.delete(MY_APPS, "missed", namespace="default", propagation="Orphan")
@@ -430,7 +430,7 @@ async def test_an_orphaning_delete_leaves_the_children_even_behind_a_stale_cache
 
 
 @pytest.mark.slow
-async def test_lost_answers_and_a_rivals_write_lose_nothing(sandbox, operator):
+async def test_lost_answers_and_a_competing_write_lose_nothing(sandbox, operator):
     proxy = operator.proxy
     for path in ("/myapps/web$", "/deployments$", "/services$", "/status$"):
         proxy.inject(Drop(applied=True), method="POST|PATCH", path=path, times=1)
@@ -447,7 +447,7 @@ async def test_lost_answers_and_a_rivals_write_lose_nothing(sandbox, operator):
     containers = pod_spec(await sandbox.read(deployment_of("web")))["containers"]
     assert {each["image"] for each in containers} == {"example.test/app:2", "proxy:1"}
 
-    # Children that no cache has shown are still deleted before the MyApp is let go.
+    # Children that no cache has shown are still deleted before the finalizer is removed.
     proxy.silence_watches("/deployments|/services")
     proxy.inject(Drop(applied=True), method="POST", path="/deployments$", times=1)
     refused = proxy.inject(Fail(503), method="POST", path="/deployments$")

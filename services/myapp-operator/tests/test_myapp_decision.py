@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from myapp_operator.policy.decision import Delete, Halt, Ignore, LetGo, Run
+from myapp_operator.policy.decision import Delete, Halt, Ignore, RemoveFinalizer, Run
 from myapp_operator.policy.status import status_for
 from myapp_operator.resources.children import Kind
 from myapp_operator.resources.pods import TROUBLED_PODS
@@ -139,8 +139,8 @@ def test_a_deletion_goes_from_the_children_to_the_finalizer():
 
     assert decide(leaving(FINALIZER), ours) == Delete((ours[Kind.DEPLOYMENT], ours[Kind.SERVICE]))
     assert isinstance(decide(leaving(FINALIZER), ending), Halt)
-    assert isinstance(decide(leaving(FINALIZER), NOTHING), LetGo)
-    assert isinstance(decide(leaving(FINALIZER, "orphan"), ours), LetGo)
+    assert isinstance(decide(leaving(FINALIZER), NOTHING), RemoveFinalizer)
+    assert isinstance(decide(leaving(FINALIZER, "orphan"), ours), RemoveFinalizer)
     assert isinstance(decide(leaving("other"), NOTHING), Ignore)
     assert decide(app_record(), ending).obstacle.reason == "ChildTerminating"
 

@@ -62,7 +62,7 @@ async def test_writes_that_are_adjusted_differently_each_time_settle(sandbox, me
             env.append({"name": "STAMP", "value": next(stamps)})
         new["spec"]["replicas"] = min(new["spec"]["replicas"], 2)
 
-    meddler.habits = {
+    meddler.always_adjusted = {
         "deployments": mirror_and_stamp,
         "services": lambda new, _: new["spec"]["selector"].update(stamp=next(stamps)),
         "myapps/status": lambda new, _: condition(new).update(message=next(stamps)),
@@ -86,7 +86,7 @@ async def test_writes_that_are_adjusted_differently_each_time_settle(sandbox, me
     await eventually(lambda: again.metric("myapp_reconcile_total", result="success"))
     assert not again.proxy.writes("/deployments|/services")
 
-    # As after an upgrade: the image comes back as it was, and nothing says that this is usual.
+    # As after an upgrade: the image comes back unchanged, and no adjustment is stored for it.
     again.kill()
     await edit(sandbox, MY_APPS, "web", {"status": {"adjustments": None}}, subresource="status")
     await sandbox.start(SERVICE, env=CONTROLLER_ONLY)
@@ -106,7 +106,7 @@ async def test_an_undone_write_to_a_child_is_never_reported_as_done(sandbox, med
             container(new)["image"] = container(old)["image"]
         new["spec"]["template"]["metadata"]["annotations"] = {"stamp": next(stamps)}
 
-    meddler.habits["deployments"] = keep_the_image
+    meddler.always_adjusted["deployments"] = keep_the_image
     await edit_spec(sandbox, "web", image="example.test/app:2", replicas=2)
     app = await reports(sandbox, "web", UNDONE)
     assert "containers[app].image of Deployment web-deployment" in condition(app)["message"]
@@ -114,24 +114,26 @@ async def test_an_undone_write_to_a_child_is_never_reported_as_done(sandbox, med
     await eventually(lambda: operator.proxy.writes("dryRun"))
     assert len(real_writes(operator, "/deployments/")) == 1
     assert not await sandbox.events("web", "Updated")
-    meddler.habits.clear()
+    meddler.always_adjusted.clear()
     await reports(sandbox, "web", "RolledOut")
 
-    meddler.habits["deployments"] = keep_the_image
+    meddler.always_adjusted["deployments"] = keep_the_image
     patch = {
         "spec": {"template": {"spec": {"containers": [{"name": "app", "image": "by-hand:1"}]}}}
     }
     await edit(sandbox, DEPLOYMENTS, "web-deployment", patch, how=Patch.STRATEGIC)
     await reports(sandbox, "web", UNDONE)
 
-    meddler.habits["deployments"] = lambda new, _: new["metadata"].update(name=f"x{next(stamps)}")
+    meddler.always_adjusted["deployments"] = lambda new, _: new["metadata"].update(
+        name=f"x{next(stamps)}"
+    )
     await sandbox.apply(objects.my_app("renamed"))
     assert "metadata.name" in condition(await reports(sandbox, "renamed", UNDONE))["message"]
     assert len(await sandbox.client.list(DEPLOYMENTS, namespace="default")) == 1
 
 
 async def test_an_undone_finalizer_or_status_is_a_warning_and_the_pods_run(sandbox, meddler):
-    meddler.habits = {
+    meddler.always_adjusted = {
         "myapps": lambda new, _: new["metadata"].pop("finalizers", None),
         "myapps/status": lambda new, _: new.pop("status"),
     }
@@ -143,7 +145,7 @@ async def test_an_undone_finalizer_or_status_is_a_warning_and_the_pods_run(sandb
     await until(sandbox, deployment_of("web"), lambda found: found["status"].get("readyReplicas"))
     assert not await sandbox.events("web", "RolledOut")
     assert not await operator.metric("myapp_reconcile_total", result="success")
-    meddler.habits.clear()
+    meddler.always_adjusted.clear()
     assert (await reports(sandbox, "web", "RolledOut"))["metadata"]["finalizers"] == [FINALIZER]
 
 
@@ -160,7 +162,7 @@ async def test_the_secret_and_the_bundles_are_not_fought_over(sandbox, meddler):
     await set_bundles(sandbox, b"")
     await eventually(lambda: "keeps undoing our change to the caBundle" in replica.output())
 
-    meddler.habits["secrets"] = lambda new, old: new.update(data=old["data"])
+    meddler.always_adjusted["secrets"] = lambda new, old: new.update(data=old["data"])
     move_clock(replica, days=70)
     await eventually(lambda: "admission undid our change to the Secret" in replica.output())
     assert len(replica.logs("wrote the certificate Secret")) == 1

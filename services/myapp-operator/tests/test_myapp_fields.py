@@ -18,16 +18,16 @@ NOTHING = dict.fromkeys(Kind)
 EVERYTHING = {"drainSafe": True, "ingress": {"host": "a.test"}}
 
 
-def new(kind, app, **around):
-    return next(it.manifest for it in decide(app, NOTHING, **around).writes if it.kind is kind)
+def new(kind, app, **context):
+    return next(it.manifest for it in decide(app, NOTHING, **context).writes if it.kind is kind)
 
 
-def laid_over(stored, **around):
+def merged_into(stored, **context):
     def with_spec(**spec):
         children = NOTHING | {Kind.DEPLOYMENT: child_record(Kind.DEPLOYMENT, stored)}
-        writes = decide(app_record(**spec), children, **around).writes
+        writes = decide(app_record(**spec), children, **context).writes
         update = next((each for each in writes if each.kind is Kind.DEPLOYMENT), None)
-        return update.blueprint.laid_over(stored) if update else stored
+        return update.desired.merged_into(stored) if update else stored
 
     return with_spec
 
@@ -85,10 +85,10 @@ def test_what_was_patched_in_by_hand_stays_until_the_myapp_sets_that_field(recor
     )
     if not recorded:
         del stored["metadata"]["annotations"]
-    assert laid_over(stored)()["spec"] == stored["spec"]
+    assert merged_into(stored)()["spec"] == stored["spec"]
 
     ours = {"security": {"runAsUser": 6}, "scheduling": {"tolerations": []}, "scratch": ["/tmp"]}
-    after = laid_over(stored)(command=["ours"], drainSafe=True, **ours)
+    after = merged_into(stored)(command=["ours"], drainSafe=True, **ours)
 
     pod, main = pod_spec(after), container(after)
     assert (main["command"], pod["securityContext"]) == (["ours"], {"runAsUser": 6, "fsGroup": 5})
@@ -104,10 +104,10 @@ def test_a_pod_lingers_in_a_way_that_its_cluster_and_its_grace_period_allow():
     old, recent = (new(Kind.DEPLOYMENT, app, kubernetes=minor) for minor in (29, 34))
     assert container(old)["lifecycle"] == {"preStop": {"exec": {"command": ["sleep", "10"]}}}
     assert container(recent)["lifecycle"] == {"preStop": {"sleep": {"seconds": 10}}}
-    assert laid_over(old, kubernetes=34)(drainSafe=True) == old
+    assert merged_into(old, kubernetes=34)(drainSafe=True) == old
 
     pod_spec(recent)["terminationGracePeriodSeconds"] = 6
-    shorter = container(laid_over(recent, kubernetes=34)(drainSafe=True))
+    shorter = container(merged_into(recent, kubernetes=34)(drainSafe=True))
     assert shorter["lifecycle"] == {"preStop": {"sleep": {"seconds": 3}}}
 
 

@@ -1,4 +1,4 @@
-"""Listing, exporting and importing records: `nodekeeper records` without its terminal."""
+"""Lists, exports and imports records for `nodekeeper records`."""
 
 import json
 from contextlib import suppress
@@ -18,7 +18,6 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.text import listing, printable
 from taint_preserver.policy.decision import expiry, is_current, is_recorded
-from taint_preserver.resources.archive import Archive
 from taint_preserver.resources.record import (
     NODE_NAME,
     RECORDS,
@@ -29,6 +28,7 @@ from taint_preserver.resources.record import (
     as_patch,
     read_record,
 )
+from taint_preserver.resources.record_store import RecordStore
 from taint_preserver.settings import Settings
 
 NAMELESS = f"it lacks the annotation {NODE_NAME}"
@@ -60,9 +60,10 @@ class Backup:
     """A file that has passed every check."""
 
     records: dict[str, Contents]
-    """By node name."""
+    """The contents of each record, by node name."""
     skipped: tuple[str, ...]
-    """Other ConfigMaps, as `kubectl get configmaps -o yaml` includes them."""
+    """The names of other ConfigMaps in the file, which `kubectl get configmaps -o yaml` includes.
+    """
 
 
 class Imported(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -72,7 +73,7 @@ class Imported(Struct, frozen=True, kw_only=True, rename="camel"):
     replaced: tuple[str, ...]
     unchanged: tuple[str, ...]
     overruled: tuple[str, ...]
-    """Written, but the node runs, so the controller will save its present taints over it."""
+    """These were written, but their nodes exist, so the controller will overwrite the records."""
 
 
 async def list_records(client: Client, settings: Settings) -> list[Listed]:
@@ -97,7 +98,10 @@ async def namespaces_with_records(client: Client) -> list[str]:
 
 
 async def export_records(client: Client, settings: Settings, *, as_json: bool = False) -> Export:
-    """A List in ASCII, without namespaces, and without dates by which records would expire."""
+    """Export a List in ASCII.
+
+    It has no namespaces and no dates, so imported records don't expire early.
+    """
     resource = resources.CONFIG_MAPS.decoded(ConfigMap, _with_data)
     found = await client.list(resource, namespace=settings.configmap_namespace)
     items, left_out, comments = [], {}, []
@@ -105,7 +109,8 @@ async def export_records(client: Client, settings: Settings, *, as_json: bool = 
         if record.node and record.contents:
             items.append(as_manifest(record.node, as_patch(record.node, record.contents)))
         else:
-            # As an item it would make an import refuse the file; as a comment it isn't lost.
+            # An unreadable record would make an import refuse the whole file, so it is kept as a
+            # comment.
             left_out[record.name] = problem = record.problem or NAMELESS
             comments += [f"Left out {record.name} ({record.node}): {problem}", f"  {data}"]
     # Sorted keys put the List's kind last, so a file that was cut short is refused.
@@ -124,22 +129,23 @@ async def import_records(
     namespace = settings.configmap_namespace
     cache: Informer[StoredRecord] = Informer(client, RECORDS, namespace=namespace)
     await cache.load()
-    archive = Archive(client, cache, namespace)
+    record_store = RecordStore(client, cache, namespace)
     due = {
         node: new
         for node, new in backup.records.items()
-        if not is_current(archive.cached(node), new)
+        if not is_current(record_store.cached(node), new)
     }
-    replaced = {node for node in due if archive.cached(node)}
+    replaced = {node for node in due if record_store.cached(node)}
     if replaced and not force:
         raise NodekeeperError(
             f"nothing was imported: {namespace} has different records for "
             f"{listing(sorted(replaced))}; use --force to overwrite them"
         )
     running = set[str]()
-    with suppress(MissingPermissionError):  # Only for advice, so no reason to refuse.
+    # The list of Nodes is needed only for a warning, so the import goes on without it.
+    with suppress(MissingPermissionError):
         running = {node.name for node in await client.list(NODES) if is_recorded(node, settings)}
-    await _write_all(archive, due)
+    await _write_all(record_store, due)
     return Imported(
         created=tuple(sorted(due.keys() - replaced)),
         replaced=tuple(sorted(replaced)),
@@ -148,12 +154,12 @@ async def import_records(
     )
 
 
-async def _write_all(archive: Archive, due: dict[str, Contents]) -> None:
+async def _write_all(record_store: RecordStore, due: dict[str, Contents]) -> None:
     written, failures = list[str](), list[str]()
 
     async def write(node: str) -> None:
         try:
-            await archive.write(node, archive.cached(node), as_patch(node, due[node]))
+            await record_store.write(node, record_store.cached(node), as_patch(node, due[node]))
         except ApiError as cause:
             failures.append(f"cannot write the record of {node}: {cause}")
         else:

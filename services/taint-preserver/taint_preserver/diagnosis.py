@@ -15,7 +15,7 @@ from nodekeeper_common.text import listing
 from taint_preserver.policy.decision import (
     FINALIZER,
     AwaitLabels,
-    LetGo,
+    FinishDeletion,
     Restore,
     Unreadable,
     contents_of,
@@ -23,12 +23,12 @@ from taint_preserver.policy.decision import (
     is_current,
     is_recorded,
 )
-from taint_preserver.policy.wording import how_to_mend, intention
+from taint_preserver.policy.wording import how_to_fix, intention
 from taint_preserver.resources.record import RECORDS, StoredRecord, record_name
 from taint_preserver.settings import Settings
 
 _MOST_SINGLE_READS = 20
-# The controller needs a moment for a new node, and that is no finding.
+# The controller needs a moment for a new node, so a shorter delay is not reported.
 _GRACE = timedelta(minutes=1)
 _ORIGINAL_NAMESPACE = "default"
 _CHECK_CONTROLLER = "check that taint-preserver has a leader, and read its log"
@@ -55,7 +55,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
         Finding(
             subject=f"configmap {record.key}",
             problem=f"The record of {record.node or 'a node'} is unreadable: {record.problem}",
-            fix=how_to_mend(record),
+            fix=how_to_fix(record),
         )
         for record in records.values()
         if record.problem
@@ -64,7 +64,7 @@ async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> lis
         findings += _unattended_finalizers(cluster)
     elif not settings.dry_run:
         findings += _overdue(cluster, records, settings)
-    # These two look beyond the records' namespace, which not everyone may.
+    # These two checks read outside the records' namespace, which not every user may do.
     with suppress(MissingPermissionError):
         if running and not await cluster.client.find(resources.NAMESPACES, namespace):
             problem = "It does not exist, so no record can be saved"
@@ -99,20 +99,20 @@ def _explain(
     verdict = decide(node, record, cluster.now, settings)
     state, since, at, held_by, way_out = "ok", None, None, None, None
     will = intention(verdict)
-    if isinstance(verdict, LetGo):
+    if isinstance(verdict, FinishDeletion):
         state, since = "deletion-held", node.deleted
         held_by = f"the finalizer {FINALIZER}"
         way_out = f"{_CHECK_CONTROLLER}; if it is gone for good, run `taint-preserver cleanup`"
         if verdict.save:
             at, held_by = verdict.deadline, f"{held_by}, until a save succeeds or the timeout ends"
-            way_out = f"mend what the node's SaveFailed Event names, or else {way_out}"
+            way_out = f"fix what the node's SaveFailed Event names, or else {way_out}"
     elif isinstance(verdict, AwaitLabels):
         state, since, at = "awaiting-restore", node.created, verdict.until
         held_by, way_out = verdict.reason, "check that it runs, and read its log"
         will = "decide on the restore once the node has its labels"
     elif _waits(node) and record and record.problem and settings.selects(node):
         state, since = "record-unreadable", node.created
-        held_by, way_out = Unreadable(record=record).reason, how_to_mend(record)
+        held_by, way_out = Unreadable(record=record).reason, how_to_fix(record)
         will = "restore the node as soon as its record is readable or gone"
     elif settings.dry_run:
         will = f"change nothing, since DRY_RUN is set; it would {will}"
@@ -166,7 +166,7 @@ def _overdue(
             record, contents = records.get(record_name(node.name)), contents_of(node, settings)
             if not (is_current(record, contents) or (record is None and contents.empty)):
                 unsaved.append(node.name)
-    fix = "mend what the nodes' SaveFailed Events name, such as a quota on ConfigMaps"
+    fix = "fix what the nodes' SaveFailed Events name, such as a quota on ConfigMaps"
     if held:
         problem = f"It holds the deletion of {listing(held)}"
         yield Finding(subject=f"finalizer {FINALIZER}", problem=problem, fix=fix)
@@ -180,7 +180,7 @@ def _overdue(
 async def _left_behind(
     cluster: Cluster, records: dict[str, StoredRecord], namespace: str
 ) -> list[Finding]:
-    """The chart's namespace for records is not the original's, which a migration can miss."""
+    """Find records that a migration left in the namespace that the original controller used."""
     if namespace == _ORIGINAL_NAMESPACE:
         return []
     missed = [

@@ -6,26 +6,26 @@ from nodekeeper_common.service.command import Service
 from nodekeeper_common.service.host import Host
 from taint_preserver import metrics
 from taint_preserver.cleanup import clean_up
-from taint_preserver.control.departures import Departures
+from taint_preserver.control.deleted_nodes import DeletedNodes
+from taint_preserver.control.dry_run import DryRunReconciler
 from taint_preserver.control.reconciler import Reconciler
-from taint_preserver.control.rehearsal import Rehearsal
-from taint_preserver.resources.archive import Archive
 from taint_preserver.resources.record import RECORDS, StoredRecord, record_name
+from taint_preserver.resources.record_store import RecordStore
 from taint_preserver.settings import Settings
 
 
 def build(host: Host, settings: Settings) -> None:
     nodes = host.watch(NODES)
-    # No label selector: the original's records have no labels.
+    # There is no label selector, because the original controller's records have no labels.
     records = host.watch(RECORDS, namespace=settings.configmap_namespace)
-    # An altered record may no longer say whose it is.
+    # An edited record may no longer name its node, so we also find the node by the record's name.
     owners = nodes.index(lambda node: [record_name(node.name)])
     unreadable = records.index(lambda record: [True] if record.problem else [])
 
-    archive = Archive(host.client, records, settings.configmap_namespace)
+    record_store = RecordStore(host.client, records, settings.configmap_namespace)
 
     def names() -> list[str]:
-        """Nodes that wait for us come first."""
+        """All node names, starting with those that wait for a restore or a deletion."""
         waiting_first = sorted(nodes, key=lambda node: node.restored and not node.deleted)
         return [*(node.name for node in waiting_first), *(r.node for r in records if r.node)]
 
@@ -34,11 +34,13 @@ def build(host: Host, settings: Settings) -> None:
     def lead(term: Term) -> None:
         events, clock = host.events, host.clock
         if settings.dry_run:
-            term.run(controller, Rehearsal(nodes, archive, events, clock, settings).reconcile)
+            term.run(
+                controller, DryRunReconciler(nodes, record_store, events, clock, settings).reconcile
+            )
             return
-        departures = Departures(nodes, clock)
-        term.follow(nodes, departures.note)
-        reconciler = Reconciler(nodes, archive, departures, events, clock, settings)
+        deleted_nodes = DeletedNodes(nodes, clock)
+        term.follow(nodes, deleted_nodes.note)
+        reconciler = Reconciler(nodes, record_store, deleted_nodes, events, clock, settings)
         term.run(controller, reconciler.reconcile)
 
     def record_changed(old: StoredRecord | None, new: StoredRecord | None) -> None:

@@ -10,11 +10,11 @@ from nodekeeper_common.nodes.taints import Taint
 _RESTORED = Counter("taints_restored_total", "Taints put back on a node.", ["node", "key"])
 RECONCILED = Counter("nodes_reconciled_total", "Passes over a node.", ["phase"])
 ERRORS = Counter("errors_total", "Failures, by kind of object and cause.", ["kind", "reason"])
-UNREADABLE = Gauge("nodekeeper_unreadable_records", "Records that wait for someone to mend them.")
+UNREADABLE = Gauge("nodekeeper_unreadable_records", "Records that wait for someone to fix them.")
 
 _restored_keys: dict[str, set[str]] = {}
 
-# An alert on an increase would miss the first one of a series that starts at 1.
+# Each series starts at 0, because an alert on an increase would miss a series that starts at 1.
 for _phase in ("apply", "cleanup"):
     RECONCILED.labels(_phase)
 for _reason in ("request_failed", "unreadable"):

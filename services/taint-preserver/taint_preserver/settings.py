@@ -29,13 +29,13 @@ class Settings(NodeSettings):
         setting_types.DURATION, "1h", "How long a failing save may hold a deletion."
     )
     extra_protected_taint_prefixes: tuple[str, ...] = setting(
-        _PREFIXES, "", "Taints whose keys start so are neither saved nor restored."
+        _PREFIXES, "", "Taints with these key prefixes are neither saved nor restored."
     )
     preserve_taint_prefixes: tuple[str, ...] = setting(
-        _PREFIXES, "", "If set, only taints whose keys start so are kept."
+        _PREFIXES, "", "If set, only taints with these key prefixes are kept."
     )
     preserve_label_prefixes: tuple[str, ...] = setting(
-        _PREFIXES, "", "Labels whose keys start so are kept too."
+        _PREFIXES, "", "Labels with these key prefixes are kept too."
     )
     identity_labels: tuple[str, ...] = setting(
         setting_types.list_of(setting_types.KEY),

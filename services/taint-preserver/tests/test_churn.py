@@ -37,7 +37,7 @@ class Fleet:
     async def kill(self):
         if not self.replica:
             return
-        if not self.finalizer:  # The trade: only what was saved outlives an outage.
+        if not self.finalizer:  # Without it, only saved taints survive an outage.
             for name in self.state:
                 await saved(self.sandbox, await self.running(name), *self.expected[name])
         self.replica.kill()

@@ -32,8 +32,8 @@ async def test_cleanup_saves_a_last_time_and_removes_only_our_finalizers(sandbox
     await store(sandbox, config_map("running", "removed:NoSchedule"))
     untouched = await store(sandbox, config_map("waiting", GPU))
 
-    rehearsal = await sandbox.run("taint-preserver", "cleanup", env={"DRY_RUN": "true"})
-    assert (rehearsal.returncode, rehearsal.stdout.count("would save")) == (0, 3)
+    dry_run = await sandbox.run("taint-preserver", "cleanup", env={"DRY_RUN": "true"})
+    assert (dry_run.returncode, dry_run.stdout.count("would save")) == (0, 3)
     assert FINALIZER in (await running.get()).finalizers
     assert await stored(sandbox, "dying") is None
 

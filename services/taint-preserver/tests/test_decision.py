@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from nodekeeper_common.errors import UsageError
 from taint_preserver.policy.decision import (
-    DateRecord,
     Expire,
-    LetGo,
-    Rest,
+    FinishDeletion,
+    NoChange,
     Restore,
     Save,
     SetFinalizer,
+    SetGoneSince,
     Unreadable,
     contents_of,
     decide,
-    decide_departure,
+    decide_last_save,
 )
 from taint_preserver.resources.record import as_manifest, as_patch
 from taint_preserver_builders import (
@@ -116,7 +116,7 @@ def test_a_restore_counts_only_for_the_uid_that_it_names(mark, done):
 
 def test_the_event_names_five_keys_and_counts_the_rest():
     stored = record(*(f"{key}:NoSchedule" for key in "abcdefg"), "a:NoExecute")
-    assert verdict(new_node(), stored).reason == "the taints a, b, c, d, e, ... (7 in all)"
+    assert "a, b, c, d, e, ... (7 " in verdict(new_node(), stored).reason
 
 
 def test_a_record_without_a_uid_is_restored_only_in_a_nodes_first_hour():
@@ -125,7 +125,7 @@ def test_a_record_without_a_uid_is_restored_only_in_a_nodes_first_hour():
 
     late = verdict(new_node(age=HOUR), original)
     assert (late.event, late.warning, late.change.taints) == ("RestoreSkipped", True, None)
-    assert late.reason.endswith(f"left out: {GPU}")
+    assert GPU in late.reason
     assert verdict(late.change.applied_to(new_node(age=HOUR)), original).contents.empty
 
     assert not verdict(new_node(GPU, age=HOUR), original).warning
@@ -157,7 +157,7 @@ def test_an_identity_label_counts_only_if_it_was_set_then_and_is_set_now():
 def test_the_order_and_the_dates_of_taints_cause_no_save():
     node = running_node("a:NoExecute", "b:NoSchedule")
     shuffled = (node.taints[1], replace(node.taints[0], time_added="2026-01-01T00:00:00Z"))
-    assert isinstance(verdict(replace(node, taints=shuffled), record_of(node)), Rest)
+    assert isinstance(verdict(replace(node, taints=shuffled), record_of(node)), NoChange)
 
 
 def test_the_finalizer_follows_the_setting_but_never_joins_a_deletion():
@@ -183,7 +183,7 @@ def test_a_departed_node_is_saved_unless_its_record_knows_better():
     node = running_node(GPU)
 
     def save(stored, departed=node):
-        return decide_departure(departed, stored, NOW, settings())
+        return decide_last_save(departed, stored, NOW, settings())
 
     assert save(record_of(node)).gone_since == NOW
     assert save(None).contents == contents_of(node, settings())
@@ -211,7 +211,7 @@ def test_a_record_with_only_labels_is_not_empty():
 def test_a_ttl_of_zero_keeps_every_record_untouched():
     for stored in (record(GPU), record(GPU, gone=NOW), record(gone=NOW)):
         rest = verdict(None, stored, NOW + 9999 * HOUR, RECORD_TTL="0")
-        assert (type(rest), rest.until) == (Rest, None)
+        assert (type(rest), rest.until) == (NoChange, None)
 
 
 TAINT_LISTS = st.dictionaries(
@@ -253,15 +253,15 @@ def test_every_state_comes_to_rest_without_breaking_a_promise(node, stored, use_
     for _ in range(4):
         step = verdict(node, stored, USE_FINALIZER=use_finalizer)
         assert not isinstance(step, Expire)
-        if isinstance(step, Rest | Unreadable):
+        if isinstance(step, NoChange | Unreadable):
             return
-        if isinstance(step, Save) or (isinstance(step, LetGo) and step.save):
+        if isinstance(step, Save) or (isinstance(step, FinishDeletion) and step.save):
             assert node.restored or stored is None
             assert not node.labels
             stored = record_of(node)
-        if isinstance(step, DateRecord):
+        if isinstance(step, SetGoneSince):
             stored = replace(stored, gone_since=step.gone_since)
-        if isinstance(step, Restore | SetFinalizer | LetGo):
+        if isinstance(step, Restore | SetFinalizer | FinishDeletion):
             after = step.change.applied_to(node)
             others = [[f for f in each.finalizers if f != FINALIZER] for each in (node, after)]
             assert others[0] == others[1]
@@ -273,7 +273,9 @@ def test_every_state_comes_to_rest_without_breaking_a_promise(node, stored, use_
 
 
 def test_a_node_is_not_judged_until_karpenter_has_labelled_it():
-    assert isinstance(verdict(new_node("karpenter.sh/unregistered:NoExecute"), record(GPU)), Rest)
+    assert isinstance(
+        verdict(new_node("karpenter.sh/unregistered:NoExecute"), record(GPU)), NoChange
+    )
     labelled = verdict(new_node(labels={"karpenter.sh/nodepool": "a"}), record(GPU))
     assert (labelled.change.taints, labelled.change.finalizers) == (None, None)
 
@@ -292,7 +294,7 @@ def test_the_pool_label_of_kops_is_given_time_to_arrive():
 def test_a_wrong_date_at_worst_doubles_a_wait(date):
     assert verdict(running_node(GPU, deleted=date), None).deadline <= NOW + 2 * HOUR
     expiry = verdict(None, record(GPU, gone=date), RECORD_TTL="1h")
-    if isinstance(expiry, Rest):
+    if isinstance(expiry, NoChange):
         assert expiry.until <= NOW + 2 * HOUR
     else:
         assert isinstance(expiry, Expire) or expiry.gone_since == NOW

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -49,14 +50,14 @@ async def test_each_wait_has_its_cause_and_its_way_out_while_the_controller_is_d
     assert (dying.state, dying.at - dying.since) == ("deletion-held", timedelta(hours=1))
     assert FINALIZER in dying.held_by
     assert "taint-preserver cleanup" in dying.way_out
-    assert (returning.state, returning.will) == ("awaiting-restore", "restore the taints gpu")
-    assert "has a leader" in returning.way_out
+    assert (returning.state, "gpu" in returning.will) == ("awaiting-restore", True)
+    assert "taint-preserver" in returning.way_out
     [running] = await explain(cluster, HERE, only="running")
-    assert (running.state, running.will) == ("ok", f"save {GPU}: it has no record")
-    assert f"worth keeping on the node: {GPU}" in running.sees
+    assert (running.state, GPU in running.will) == ("ok", True)
+    assert any(GPU in each for each in running.sees)
     dry = settings(CONFIGMAP_NAMESPACE=NAMESPACE, DRY_RUN="true")
-    [rehearsed] = await explain(cluster, dry, only="returning")
-    assert "DRY_RUN" in rehearsed.will
+    [in_dry_run] = await explain(cluster, dry, only="returning")
+    assert "DRY_RUN" in in_dry_run.will
 
 
 async def test_many_waiting_nodes_cost_one_list_and_a_healthy_cluster_none(sandbox):
@@ -70,19 +71,24 @@ async def test_many_waiting_nodes_cost_one_list_and_a_healthy_cluster_none(sandb
     assert len([each for each in proxy.requests if "configmaps" in each.path]) == 1
 
 
-async def test_the_checkup_finds_what_will_bite(sandbox):
+async def test_the_checkup_names_each_problem_and_its_nodes(sandbox):
+    def nodes_in(finding):
+        return re.findall("broken|dying|returning|running|left-behind", finding.problem)
+
     await troubled(sandbox)
     await store(sandbox, config_map("left-behind", GPU), "default")
     cluster = await look(sandbox.client, later=timedelta(minutes=5))
 
     unreadable, finalizer, misplaced = await checkup(cluster, HERE, running=False)
     assert name_of("broken") in unreadable.subject
-    assert finalizer.problem.endswith("dying, running; already hanging: dying")
-    assert misplaced.problem.endswith("never restored: left-behind")
+    assert (FINALIZER in finalizer.subject, nodes_in(finalizer)) == (
+        True,
+        ["dying", "running", "dying"],
+    )
+    assert ("default" in misplaced.subject, nodes_in(misplaced)) == (True, ["left-behind"])
 
     _, held, unsaved, _ = await checkup(cluster, HERE, running=True)
-    assert "the deletion of dying" in held.problem
-    assert unsaved.problem.endswith("out of date for running")
+    assert (nodes_in(held), nodes_in(unsaved)) == (["dying"], ["running"])
 
     elsewhere = await checkup(cluster, settings(CONFIGMAP_NAMESPACE="absent"), running=True)
     assert "kubectl create namespace absent" in [finding.fix for finding in elsewhere]

@@ -13,10 +13,10 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_sandbox.proxy import Fail
-from taint_preserver.control.departures import Departures
+from taint_preserver.control.deleted_nodes import DeletedNodes
 from taint_preserver.control.reconciler import Reconciler
-from taint_preserver.resources.archive import Archive
 from taint_preserver.resources.record import RECORDS
+from taint_preserver.resources.record_store import RecordStore
 from taint_preserver_builders import (
     GPU,
     NAMESPACE,
@@ -34,11 +34,13 @@ class Bench:
     def __init__(self, client, proxy):
         self.proxy, self.ahead = proxy, timedelta()
         self.nodes = Informer(client, NODES)
-        self.departures = Departures(self.nodes, self.clock)
-        self.nodes.on_change(self.departures.note)
+        self.deleted_nodes = DeletedNodes(self.nodes, self.clock)
+        self.nodes.on_change(self.deleted_nodes.note)
         self.events = Events(client, "taint-preserver", "test", self.clock)
-        archive = Archive(client, Informer(client, RECORDS, namespace=NAMESPACE), NAMESPACE)
-        parts = (self.nodes, archive, self.departures, self.events, self.clock)
+        record_store = RecordStore(
+            client, Informer(client, RECORDS, namespace=NAMESPACE), NAMESPACE
+        )
+        parts = (self.nodes, record_store, self.deleted_nodes, self.events, self.clock)
         self.reconciler = Reconciler(*parts, settings(CONFIGMAP_NAMESPACE=NAMESPACE))
 
     def clock(self):
@@ -86,15 +88,15 @@ async def test_a_departed_node_whose_save_fails_for_an_hour_is_forgotten(sandbox
 
     with pytest.raises(ApiError, match="injected"):
         await bench.reconcile()
-    assert bench.departures.get("worker").node.uid == machine.uid
+    assert bench.deleted_nodes.get("worker").node.uid == machine.uid
 
     bench.ahead = timedelta(hours=1)
     await bench.reconcile()
-    assert bench.departures.get("worker") is None
+    assert bench.deleted_nodes.get("worker") is None
 
 
 def test_a_standby_remembers_no_departed_node():
     nodes = Store([running_node(GPU)])
-    departures = Departures(nodes, utc_now)
+    deleted_nodes = DeletedNodes(nodes, utc_now)
     nodes.put("worker", None)
-    assert departures.get("worker") is None
+    assert deleted_nodes.get("worker") is None

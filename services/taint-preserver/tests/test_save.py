@@ -93,7 +93,7 @@ async def test_a_failing_save_holds_a_deletion_until_the_timeout(sandbox):
     assert (await sandbox.event("worker", "FinalizerTimeout", "injected 500"))["type"] == "Warning"
     assert await replica.metric("errors_total", reason="finalizer_timeout") == 1
     assert await replica.metric("errors_total", kind="configmap", reason="request_failed")
-    # The record is out of date, but the leader still knows better.
+    # The record is out of date, but the leader remembers the Node's last taints.
     assert custom(await returned(sandbox, "worker")) == {"unsaved:NoSchedule"}
 
 

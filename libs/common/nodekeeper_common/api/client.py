@@ -27,10 +27,10 @@ T = TypeVar("T")
 
 _LIMITS = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _READ_ATTEMPTS = 4
-_CACHE_PATIENCE = (0, 0.02, 0.04, 0.08)
+_CACHE_POLL_PAUSES = (0, 0.02, 0.04, 0.08)
 
 write_guard: ContextVar[Callable[[], None]] = ContextVar("write_guard", default=lambda: None)
-"""Called just before each write. A leader's tasks inherit one that checks its Lease."""
+"""This is called just before each write. In a leader's tasks, it checks the Lease."""
 
 
 class Patch(StrEnum):
@@ -49,13 +49,17 @@ _decode_event = msgspec.json.Decoder(WatchEvent).decode
 
 
 class Client:
-    """Reads wait out a `Retry-After`. Writes raise it instead, so that they are decided afresh."""
+    """A client of the API server.
+
+    A read that is throttled waits for `Retry-After` and tries again. A write raises instead, so
+    that its caller decides again from newer state.
+    """
 
     def __init__(self, transport: Transport, agent: str) -> None:
         self._transport = transport
         self._agent = agent
         self.namespace = transport.namespace
-        """That of the kubeconfig's context, or empty. No request assumes it."""
+        """The namespace of the kubeconfig's context, or empty. No request uses it by default."""
         self._last_reply: tuple[str, datetime] | None = None
 
     def clock_lead(self) -> timedelta:
@@ -67,7 +71,8 @@ class Client:
             lead = received - parsedate_to_datetime(date)
         except (TypeError, ValueError):
             return timedelta()
-        # The header has whole seconds, and the reply took a while to come.
+        # A lead this small means nothing: the header has whole seconds, and the reply took time to
+        # arrive.
         return timedelta() if timedelta() <= lead < timedelta(seconds=2) else lead
 
     async def get(self, resource: Resource[T], name: str, *, namespace: str | None = None) -> T:
@@ -141,20 +146,22 @@ class Client:
         return int(page.metadata.resource_version)
 
     async def version_in_cache(self, path: str) -> int | None:
-        """The present version of a long list, if the API server's cache reaches it in a moment.
+        """The current resourceVersion of a long list, if the API server's cache soon reaches it.
 
-        A list with this version is as current as one without, and spares etcd a scan.
+        A list that names this version is as current as one that names none, and the server can
+        answer it without scanning etcd.
         """
         present = (await self._page(path, {"limit": 1})).metadata
         if present.remaining_item_count < paging.PAGE_SIZE:
             return None
-        # Before etcd 3.4.31 and 3.5.13, only a write to this kind moves the cache on.
-        for pause in _CACHE_PATIENCE:
+        # Before etcd 3.4.31 and 3.5.13, the cache advances only when an object of this kind is
+        # written, so it may never catch up.
+        for pause in _CACHE_POLL_PAUSES:
             await asyncio.sleep(pause)
             empty = {"resourceVersion": "0", "fieldSelector": "metadata.name=-"}
             cached = int((await self._page(path, empty)).metadata.resource_version)
             if cached >= int(present.resource_version):
-                # A cache that is ahead of etcd has outlived a restore.
+                # If the cache is ahead of etcd, then etcd was restored and the cache is wrong.
                 return cached if cached <= await self.revision(path) else None
         return None
 
@@ -172,10 +179,11 @@ class Client:
         complete: bool = False,
         version: int | None = None,
     ) -> list[T]:
-        """With `cached` the answer may lag, but spares older servers a scan of etcd.
+        """List the objects. With `cached`, the answer may be a little old, but an older server need
+        not scan etcd for it.
 
-        An unreadable object is logged and left out. With `complete` it raises instead, for a
-        caller that would take its absence as leave to go ahead.
+        An unreadable object is logged and left out. With `complete` it raises an error instead,
+        which is for callers that would do something unsafe if they missed an object.
         """
         query = {"labelSelector": labels, "fieldSelector": fields}
         query["resourceVersion"] = "0" if cached else None
@@ -198,7 +206,7 @@ class Client:
         limits = aiohttp.ClientTimeout(total=None, sock_connect=5, sock_read=silence)
         async with self._open("GET", path, {**query, "watch": "true"}, limits=limits) as response:
             yield None
-            # Split by hand: aiohttp's line reader fails on a very long line.
+            # We split the lines ourselves, because aiohttp's reader fails on a very long line.
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -234,7 +242,7 @@ class Client:
             try:
                 async with self._open(method, path, query, body, content_type) as response:
                     reply = await read(response)
-                if response.content_type == "text/html":  # A login page, or the wrong port.
+                if response.content_type == "text/html":  # This is a login page, or the wrong port.
                     raise errors.ApiError(f"{self._transport.host} is not a Kubernetes API server")
                 return reply
             except errors.ApiError as error:

@@ -18,7 +18,7 @@ class StatusCondition(Wire):
     def restated(
         self, met: bool, reason: str, message: str, generation: int, now: datetime
     ) -> "StatusCondition":
-        """Its time moves only when its status does."""
+        """This condition with new values. Its transition time changes only if its status does."""
         since = self.last_transition_time if self.status == str(met) else None
         return StatusCondition(
             self.type, str(met), reason, message, generation, since or format_time(now)
@@ -26,5 +26,5 @@ class StatusCondition(Wire):
 
 
 def condition_in(conditions: Iterable[StatusCondition] | None, kind: str) -> StatusCondition:
-    """A blank one if there is none yet."""
+    """The condition of this type, or a blank one if there is none yet."""
     return next((each for each in conditions or () if each.type == kind), StatusCondition(kind))

@@ -1,4 +1,4 @@
-"""A kubeconfig user's proof of who it is, renewed in the background before it expires."""
+"""A kubeconfig user's credentials, which are renewed in the background before they expire."""
 
 import asyncio
 import base64
@@ -37,12 +37,12 @@ _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 class Credential(Struct, frozen=True):
     authorization: str = ""
     certificate: bytes = b""
-    """With its key, as PEM."""
+    """The client certificate and its key, as PEM."""
     expires: float = math.inf
 
 
 class Credentials:
-    """No request waits for a renewal, but one that the server has refused."""
+    """Keeps a credential current. A request waits for a renewal only after a 401."""
 
     def __init__(self, first: Credential, fetch: Callable[[], Awaitable[Credential]]) -> None:
         self.current, self._fetch = first, fetch
@@ -51,8 +51,8 @@ class Credentials:
         self._timer = self._plan(failed=False)
 
     async def replace(self, refused: Credential) -> str | None:
-        """Returns why no other could be had."""
-        # Shielded, since other requests wait for the same renewal.
+        """Renew a credential that the server refused. Returns the reason if that fails."""
+        # The task is shielded, because other requests wait for the same renewal.
         return await asyncio.shield(self._start()) if refused is self.current else None
 
     async def close(self) -> None:
@@ -80,8 +80,9 @@ class Credentials:
 
     def _plan(self, *, failed: bool) -> asyncio.TimerHandle:
         left = self.current.expires - time.time()
-        # A plugin may repeat its token until the very end, so ask again at each half of the rest.
-        # If it came expired, a clock is wrong, and only the server's refusal can tell us more.
+        # A plugin may return the same token until it expires, so we ask again whenever half of the
+        # remaining time has passed. If a token arrives already expired, some clock is wrong, and we
+        # use the token until the server refuses it.
         pause = max(left - _AHEAD_SECONDS, left / 2, 1) if left > 0 else _REREAD_SECONDS
         pause = min(pause, _RETRY_SECONDS) if failed else pause
         return asyncio.get_running_loop().call_later(pause, self._start)
@@ -129,7 +130,11 @@ def _bearer(name: str, token: str) -> str:
 
 
 def _id_token(provider: AuthProvider) -> str:
-    """Never refreshed: that spends the refresh token, and we don't write the kubeconfig."""
+    """Return the stored token.
+
+    We never refresh it, because that would use up the refresh token, and we don't write the new one
+    to the kubeconfig.
+    """
     if provider.name != "oidc":
         raise ConfigError(f"its auth-provider {provider.name!r} is not supported: use exec")
     token = provider.config.get("id-token", "")
@@ -183,7 +188,7 @@ async def _ask(plugin: Plugin, cluster: Cluster) -> Credential:
 
 
 async def _run(plugin: Plugin, cluster: Cluster) -> bytes:
-    """It shares our standard error, so that its prompt to sign in is seen."""
+    """Run the plugin. It shares our standard error, so that the user sees its prompt to sign in."""
     if not plugin.interactive_mode and plugin.api_version.endswith("/v1"):
         raise ConfigError("this apiVersion needs an interactiveMode")
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)

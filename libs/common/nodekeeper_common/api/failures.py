@@ -1,4 +1,4 @@
-"""From a failed request to a typed error."""
+"""Turns a failed request into a typed error."""
 
 import aiohttp
 import msgspec
@@ -26,7 +26,7 @@ def describe(cause: Exception) -> str:
         case aiohttp.ClientConnectorError():
             refused = isinstance(cause.os_error, ConnectionRefusedError)
             return "connection refused" if refused else str(cause.os_error)
-    # Not the error's own text, which can quote the request's headers.
+    # The error's own text is left out, because it can quote the request's headers.
     return "the connection was lost"
 
 

@@ -1,7 +1,7 @@
-"""Which cluster to reach, and as whom. A kubeconfig means what it means to kubectl.
+"""Reads a kubeconfig as kubectl does, to find which cluster to reach and as whom.
 
-What we can't do as kubectl does is refused, by the name of its field. No error quotes a value that
-could be a credential.
+A field that we can't support as kubectl does is refused by name. No error quotes a value that could
+be a credential.
 """
 
 import base64
@@ -24,7 +24,7 @@ ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class ConfigError(Exception):
-    """Its message names the field."""
+    """A mistake in a kubeconfig. The message names the field."""
 
 
 class _Part(Struct, frozen=True, rename="kebab"):
@@ -44,7 +44,7 @@ class Cluster(_Part, frozen=True):
     certificate_authority_data: str = ""
     proxy_url: str = ""
     disable_compression: bool = False
-    """Only for a plugin: we never ask for compression."""
+    """This is only passed on to a credential plugin. We never ask for compression."""
     extensions: tuple[Extension, ...] = ()
 
     def authority(self) -> bytes:
@@ -137,7 +137,11 @@ class Access(Struct, frozen=True):
 
 
 def in_cluster() -> Access:
-    """Without a proxy: the proxy variables would send in-cluster traffic to a company's."""
+    """The pod's own account.
+
+    It ignores the proxy variables, which would send traffic for the API server to a company's
+    proxy.
+    """
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT")
     server = f"https://{f'[{host}]' if ':' in host else host}:{port or 443}"
     cluster = Cluster(server, certificate_authority=str(ACCOUNT_FOLDER / "ca.crt"))
@@ -145,7 +149,7 @@ def in_cluster() -> Access:
 
 
 def load(paths: list[str], context_name: str | None) -> Access:
-    """Of several files, the first that has a name or a current context wins."""
+    """Merge the files. The first one that defines a name, or a current context, wins."""
     found = [path for each in paths if each and (path := Path(each).expanduser()).exists()]
     if not (files := {path.absolute(): _read(path) for path in found}):
         raise ConfigError("no such file; set --kubeconfig or KUBECONFIG")
@@ -188,18 +192,18 @@ def file_or_data(name: str, path: str, data: str) -> bytes:
 
 
 class _Loader(yaml.CSafeLoader):
-    """As for kubectl, what looks like a date stays text."""
+    """A loader that keeps what looks like a date as text, as kubectl does."""
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def decode(text: bytes, kind: type[T]) -> T:
-    """Read YAML or JSON, in which a null is as good as nothing. Raises ConfigError."""
+    """Read YAML or JSON, and treat a null field as absent. Raises ConfigError."""
     try:
         return msgspec.convert(_without_nulls(next(yaml.load_all(text, _Loader), None) or {}), kind)
     except yaml.MarkedYAMLError as cause:
-        # Its own message quotes the line, which may hold a token.
+        # PyYAML's own message quotes the line, which may hold a token.
         line = cause.problem_mark.line + 1 if cause.problem_mark else 1
         raise ConfigError(f"line {line} is not valid YAML") from None
     except msgspec.ValidationError as cause:
@@ -212,7 +216,7 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, list):
         return [*map(_without_nulls, value)]
     if isinstance(value, dict):
-        # An extension is another program's, and reaches it as it is.
+        # An extension belongs to another program, so it is passed on unchanged.
         given = ((key, each) for key, each in value.items() if each is not None)
         return {key: each if key == "extension" else _without_nulls(each) for key, each in given}
     return value

@@ -35,7 +35,10 @@ class Lease(Wire):
 
     @property
     def renewal_received(self) -> datetime | None:
-        """By the API server's clock. An edit of another field, such as a label, is no renewal."""
+        """When the API server stored the last renewal, by its own clock.
+
+        An edit of another field, such as a label, does not count as a renewal.
+        """
         managers = self.metadata.managed_fields
         dates = (parse_time(each.time) for each in managers if "f:renewTime" in each.fields_v1.spec)
         return max(filter(None, dates), default=None)

@@ -1,6 +1,7 @@
-"""Slim frozen objects, and the partial wire types that they are decoded from.
+"""The small, frozen objects that caches hold, and the wire types that they are decoded from.
 
-A wire type names only the fields that are needed, so the rest of an object is never allocated.
+A wire type mirrors the API's JSON but names only the fields that we need, so no memory is spent on
+the rest of an object.
 """
 
 from datetime import datetime
@@ -17,7 +18,7 @@ def key_of(namespace: str | None, name: str) -> str:
 
 
 class ApiObject(Struct, frozen=True, kw_only=True, gc=False):
-    """What a cache holds. A change to any field but `resource_version` wakes its handlers."""
+    """An object in a cache. Handlers are called when any field but `resource_version` changes."""
 
     name: str
     namespace: str = ""
@@ -56,7 +57,7 @@ class _Named(Wire):
 
 
 def name_in(raw: bytes | Raw) -> Name:
-    """What can be read even of an object that is otherwise unreadable."""
+    """Read only the name and version, which works even if the rest is unreadable."""
     return json.decode(raw, type=_Named).metadata
 
 
@@ -82,7 +83,7 @@ class Metadata(Wire):
     owner_references: tuple[Owner, ...] = ()
 
     def identity(self) -> Identity:
-        """The fields of every item: `Pod(**metadata.identity(), ...)`."""
+        """The fields that every ApiObject has, for use as in `Pod(**metadata.identity(), ...)`."""
         return {
             "name": self.name,
             "namespace": intern(self.namespace),
@@ -104,7 +105,8 @@ class Condition(Wire):
     type: str = ""
     status: str = "Unknown"
     reason: str = ""
-    # Text, because a node's clock can say anything, and year 0 would make the object unreadable.
+    # This stays text, because a node's clock can report any date, and the year 0 would make the
+    # whole object unreadable.
     last_transition_time: str | None = None
 
 

@@ -1,4 +1,8 @@
-"""Lists in pages that are bounded by bytes. The API takes only a count, and objects vary."""
+"""Reads a list in pages of limited size.
+
+The API limits a page only by its number of objects, and objects vary in size. So the number is
+adjusted from one page to the next.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -25,7 +29,7 @@ class _ListMetadata(Wire):
 
 class Page(Wire):
     metadata: _ListMetadata = _ListMetadata()
-    # Left undecoded, so that one odd object can't spoil its page.
+    # The items stay undecoded here, so that one unreadable object can't fail the whole page.
     items: list[msgspec.Raw] | None = None
 
 
@@ -35,12 +39,12 @@ decode_page = msgspec.json.Decoder(Page).decode
 async def pages(
     get: Callable[[Query, _Read], Awaitable[bytearray | None]], query: Query
 ) -> AsyncIterator[Page]:
-    """The server prepares each page while the caller decodes the one before."""
+    """Yield each page. The next one is requested while the caller decodes this one."""
     limit = PAGE_SIZE
 
     async def fetch(token: str | None) -> Page:
         nonlocal limit, query
-        # One object always fits: the server bounds its size.
+        # This loop ends: a page of one object is always accepted, whatever its size.
         while True:
             paged = {**query, "limit": limit, "continue": token}
             if query.get("resourceVersionMatch"):
@@ -62,7 +66,7 @@ async def pages(
     while page.metadata.token:
         following = asyncio.create_task(fetch(page.metadata.token))
         try:
-            await asyncio.sleep(0.001)  # Lets the request go out.
+            await asyncio.sleep(0.001)  # This lets the request go out.
             yield page
             page = await following
         finally:
@@ -71,7 +75,7 @@ async def pages(
 
 
 async def _read(response: aiohttp.ClientResponse, *, most: int | None) -> bytearray | None:
-    """None for a page that is too large. The rest of it is never read."""
+    """Return the body, or None as soon as it exceeds `most` bytes."""
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk

@@ -1,4 +1,4 @@
-"""What an account needs to be allowed, and whether it is."""
+"""The permissions that an account needs, and a check of whether it has them."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ ACCESS_REVIEWS = resource("authorization.k8s.io/v1", "SubjectAccessReview", name
 class Permission(NamedTuple):
     resource: Resource[Any]
     verbs: str
-    """With spaces between them."""
+    """The verbs, separated by spaces."""
     namespace: str = ""
     name: str = ""
     subresource: str = ""
@@ -24,7 +24,7 @@ class Account(NamedTuple):
 
 
 async def refused_verbs(client: Client, needed: Permission, account: Account | None) -> list[str]:
-    """Without an `account`, asks about the client's own."""
+    """The verbs that the account may not use. Without `account`, this checks the client's own."""
     who: dict[str, object] = {}
     if account:
         accounts = "system:serviceaccounts"

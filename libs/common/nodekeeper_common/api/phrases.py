@@ -1,6 +1,6 @@
-"""The facts that Kubernetes gives only in a message, and in no field.
+"""Reads the facts that Kubernetes gives only in the text of a message.
 
-No other module reads a message, and none at all reads one of ours.
+Wording can change, so all code that depends on it is in this one module.
 """
 
 import re
@@ -10,12 +10,15 @@ _NEW_REPLICA_SET = re.compile(r'(?:ReplicaSet|replica set) "([^"]+)"')
 
 
 def rbac_refusal(forbidden: str) -> str | None:
-    """Who may not do what, if this 403 is RBAC's. Quotas and admission give the same Status."""
+    """The part of a 403 that names the missing permission, or None if RBAC did not refuse.
+
+    Quotas and admission answer with the same status code.
+    """
     return found[0] if (found := _RBAC_REFUSAL.search(forbidden)) else None
 
 
 def is_from_a_webhook(error: str) -> bool:
-    """A webhook that is down makes a 500, and one that denies may choose any code."""
+    """The status code can't tell us, because a webhook may refuse with any code."""
     return "failed calling webhook" in error or 'admission webhook "' in error
 
 
@@ -33,5 +36,5 @@ def needs_a_user_id(waiting: str) -> bool:
 
 
 def new_replica_set(progressing: str) -> str | None:
-    """The one that a Deployment's Progressing condition names."""
+    """The name of the ReplicaSet in the message of a Deployment's Progressing condition."""
     return found[1] if (found := _NEW_REPLICA_SET.search(progressing)) else None

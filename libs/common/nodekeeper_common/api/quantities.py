@@ -14,7 +14,7 @@ _AMOUNT = re.compile(
 
 
 def thousandths(quantity: Quantity) -> int | None:
-    """A quantity's worth, rounded up as the API server does. None if it isn't one."""
+    """A quantity in thousandths, rounded up as the API server does, or None if it is invalid."""
     if not _AMOUNT.fullmatch(text := str(quantity)):
         return None
     worth = parse_quantity(text)

@@ -29,7 +29,10 @@ class Resource(Generic[T_co]):
     decode: Callable[[bytes | msgspec.Raw], T_co]
 
     def decoded(self, wire: type[W], convert: Callable[[W], T]) -> "Resource[T]":
-        """The same resource, read as objects. A cache leaves out what `convert` turns into None."""
+        """The same resource, decoded as `wire` and then converted.
+
+        A cache leaves out each object for which `convert` returns None.
+        """
         decode = msgspec.json.Decoder(wire).decode
 
         def read(raw: bytes | msgspec.Raw) -> T:
@@ -38,7 +41,7 @@ class Resource(Generic[T_co]):
                     return convert(decode(raw))
                 except msgspec.ValidationError:
                     return convert(decode(_with_possible_dates(bytes(raw))))
-            except Exception as cause:  # Whatever it is, it is about this one object.
+            except Exception as cause:  # Any error here concerns only this one object.
                 what = f"the {self.kind} {name_in(raw).key}"
                 raise UnreadableError(f"cannot read {what}: {cause}") from None
 

@@ -51,19 +51,19 @@ class Transport:
         body: object,
         limits: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        """After a 401, the next request has a new credential if there is one to be had."""
+        """Send one request. After a 401, this renews the credential for the next request."""
         credential, sent = self._credentials.current, CIMultiDict(self._headers, **headers)
         if credential.authorization:
             sent["Authorization"] = credential.authorization
         if sent.get("Content-Type", "").startswith("application/apply-patch"):
-            # The server reads this as YAML, which has no place for JSON's surrogate escapes.
+            # The server parses this body as YAML, which rejects JSON's escaped surrogate pairs.
             sent["Content-Type"] += "; charset=utf-8"
             body = msgspec.json.encode(body)
         pool = self._pools[credential.certificate]
         reply = await pool.request(method, self._url + path, sent, body, _request_timeout=limits)
         response: aiohttp.ClientResponse = reply.response
         if response.status == 401:
-            await response.read()  # Frees the connection, however the wait below ends.
+            await response.read()  # This frees the connection, even if the renewal below fails.
             if problem := await self._credentials.replace(credential):
                 raise ApiError(f"cannot renew credentials: {problem}", status=401)
         return response
@@ -74,7 +74,10 @@ class Transport:
             await pool.close()
 
     async def _fetch(self) -> Credential:
-        """A connection keeps its certificate, so a new one needs a new pool."""
+        """Fetch a new credential.
+
+        A connection can't change its client certificate, so a new certificate needs a new pool.
+        """
         fresh = await credentials.fetch(self._access)
         if fresh.certificate not in self._pools:
             # The present pool stays until the next change, so that its requests can finish.
@@ -89,9 +92,11 @@ def _pool(access: Access, certificate: bytes) -> Any:
     config = Configuration(client_session_kwargs={"trust_env": False, "read_bufsize": 2**17})
     config.proxy, config.tls_server_name = access.proxy, cluster.tls_server_name or None
     config.verify_ssl = not cluster.insecure_skip_tls_verify
-    # Python 3.13's strict X.509 checks reject older EKS and GKE CAs. Chain and host count.
+    # Python 3.13's strict X.509 checks reject older EKS and GKE CAs. The chain and the host name
+    # are still verified.
     config.disable_strict_ssl_verification = True
-    # No limit: watches hold their connections for good, and must not make the Lease wait for one.
+    # The pool has no limit. Watches keep their connections, and a renewal of the Lease must never
+    # wait for one.
     config.connection_pool_maxsize = 0
     config.ca_cert_data = cluster.authority().decode("ascii", errors="ignore") or None
     try:

@@ -1,4 +1,4 @@
-"""The Node item, and the suite's one definition of an unavailable node."""
+"""The cached form of a Node, and the one definition of an unavailable node."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -15,7 +15,7 @@ from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.finalizers import Finalizable
 
-# Other annotations can be large, and change for reasons that are none of ours.
+# Only these annotations are kept. Others can be large, and their changes don't concern us.
 KEPT_ANNOTATIONS = (
     "nodekeeper.io/",
     "nodetaintpreserver.example.com/",
@@ -24,7 +24,7 @@ KEPT_ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-repair",
 )
-# The etcd-only servers of k3s and RKE2 have only the last.
+# The etcd-only servers of k3s and RKE2 have only the last of these labels.
 _CONTROL_PLANE_LABELS = (
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
@@ -38,7 +38,7 @@ _REMOVAL_TAINTS = (
 
 
 class NodeCondition(Struct, frozen=True, gc=False):
-    """Without its heartbeat and its message, whose changes mean nothing."""
+    """A condition without its heartbeat and message, whose changes don't concern us."""
 
     type: str
     status: str
@@ -90,7 +90,7 @@ class Node(Finalizable, frozen=True, kw_only=True):
 
     @property
     def marked_for_removal(self) -> bool:
-        """By an autoscaler."""
+        """Whether an autoscaler has tainted the node in order to remove it."""
         return any(map(self.has_taint, _REMOVAL_TAINTS))
 
     @property
@@ -132,7 +132,8 @@ class _Info(Versions):
 class _Condition(Wire):
     type: str = ""
     status: str = "Unknown"
-    # Text, because a node's clock can say anything, and year 0 would make the Node unreadable.
+    # This stays text, because a node's clock can report any date, and the year 0 would make the
+    # whole Node unreadable.
     last_transition_time: str | None = None
 
 

@@ -31,16 +31,19 @@ class CsiNode(ApiObject, frozen=True, kw_only=True):
 class Provisions(Struct, frozen=True, kw_only=True, gc=False):
     csi_drivers: tuple[str, ...] = ()
     resources: tuple[tuple[str, str], ...] = ()
-    """Each name with its least amount, or with nothing for any amount above zero."""
+    """Each resource's name and its minimum amount. An empty amount means any amount above zero."""
     conditions: tuple[tuple[str, str], ...] = ()
     problem: str = ""
-    """Which annotation is unreadable, and why. No node then has what the DaemonSet provides."""
+    """Which annotation is unreadable, and why. If this is set, no node counts as provided for."""
 
     @classmethod
     def of(cls, daemon_set: Metadata, template: Metadata) -> "Provisions":
-        """The pod template counts too, since many charts can annotate nothing else."""
+        """Read the annotations.
+
+        Those on the pod template count too, because many charts can annotate nothing else.
+        """
         annotations = template.annotations | daemon_set.annotations
-        # A misspelt one would otherwise let every node through.
+        # If we ignored a misspelt annotation, every node would pass the check.
         ours = {key for key in annotations if key.startswith(_PREFIX)}
         if unknown := ours - {CSI_DRIVER, RESOURCE, CONDITION}:
             return cls(problem=f"{min(unknown)}: use {CSI_DRIVER}, {RESOURCE} or {CONDITION}")
@@ -54,8 +57,12 @@ class Provisions(Struct, frozen=True, kw_only=True, gc=False):
             return cls(problem=str(cause))
 
     def missing_on(self, node: Node, csi_node: CsiNode | None) -> Iterator[str]:
-        """Each in words that follow "lacks". `node` must have been read with its conditions."""
-        # A CSINode outlives its Node for a while, and says nothing about the next of that name.
+        """Yield each thing that the node lacks, in words.
+
+        `node` must come from `DETAILED_NODES`.
+        """
+        # A CSINode outlives its Node for a while, and says nothing about a new Node with the same
+        # name.
         drivers = csi_node.drivers if csi_node and csi_node.node_uid in {"", node.uid} else ()
         yield from (f"the CSI driver {name}" for name in self.csi_drivers if name not in drivers)
         for name, least in self.resources:

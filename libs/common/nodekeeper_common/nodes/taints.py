@@ -1,4 +1,4 @@
-"""Taints, and the suite's one list of those that some system sets for a while."""
+"""Taints, and the one list of the temporary taints that other systems set."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,8 @@ from nodekeeper_common.nodes import marks
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
-# No setting makes these lasting: the gate would open early, and a dead node's taints would return.
+# These are always temporary. Otherwise the gate would open early, and a dead node's taints would be
+# restored.
 KUBERNETES_TAINTS = frozenset(
     {
         "node.kubernetes.io/not-ready",
@@ -23,12 +24,13 @@ KUBERNETES_TAINTS = frozenset(
         "node.cloudprovider.kubernetes.io/shutdown",
     }
 )
-# Keys, and prefixes that end in a slash.
+# Each entry is a key, or a prefix that ends in a slash.
 _TEMPORARY = frozenset(
     {
         "node.kubernetes.io/",
         "node.cloudprovider.kubernetes.io/",
-        # Autoscalers. Not all of karpenter.sh/: its `controller` taint dedicates a pool.
+        # Autoscalers. The prefix karpenter.sh/ is not listed, because its `controller` taint is a
+        # lasting one that dedicates a pool.
         "ToBeDeletedByClusterAutoscaler",
         "DeletionCandidateOfClusterAutoscaler",
         "ignore-taint.cluster-autoscaler.kubernetes.io/",
@@ -73,9 +75,9 @@ _TEMPORARY = frozenset(
         marks.STARTUP_TAINT,
     }
 )
-# Cilium and the CSI drivers of AWS, and Dell's monitor for each of its drivers.
+# These endings belong to Cilium, the CSI drivers of AWS, and the monitor of each Dell driver.
 _TEMPORARY_ENDINGS = ("/agent-not-ready", ".podmon.storage.dell.com")
-# Some distributions dedicate nodes with it, under Kubernetes' own prefix.
+# Some distributions dedicate nodes with this taint, although it has Kubernetes' own prefix.
 _LASTING = frozenset({"node.kubernetes.io/role"})
 
 
@@ -83,7 +85,7 @@ class Taint(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
     key: str
     value: str = ""
     effect: str
-    # Text, so that other people's taints are written back exactly as they were read.
+    # This stays text, so that other people's taints are written back exactly as they were read.
     time_added: str | None = None
 
     def __str__(self) -> str:
@@ -98,7 +100,10 @@ class Taint(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
 
 
 def is_temporary(key: str, temporary: Collection[str] = (), lasting: Collection[str] = ()) -> bool:
-    """The user's two lists outrank ours, and in each pair a key outranks its prefix."""
+    """Whether this taint is temporary.
+
+    The user's lists take precedence over ours, and an exact key takes precedence over a prefix.
+    """
     if key in KUBERNETES_TAINTS:
         return True
     for yes, no in ((temporary, lasting), (_TEMPORARY, _LASTING)):

@@ -45,7 +45,10 @@ class NodeChange:
         )
 
     def undone(self, before: Node, stored: Node) -> Iterator[str]:
-        """The parts of this write that `stored` lacks. Another value, or more besides, is none."""
+        """The parts of this write that admission reverted.
+
+        A value that admission replaced with its own, or something that it added, does not count.
+        """
         asked = self.applied_to(before)
         if before.cordoned != asked.cordoned != stored.cordoned:
             yield "the cordon"
@@ -68,10 +71,12 @@ def _given(fields: Json) -> Json:
 
 
 async def write_node(nodes: Informer[Node], node: Node, change: NodeChange) -> Node:
-    """Apply `change` only if `node` is still the version that it was decided on.
+    """Apply `change` only if the Node is still at the version that the decision was made on.
 
-    Taints are one atomic list, so nothing less prevents a lost update. On a ConflictError the
-    cache is fresh again: let it pass, and the controller decides again. Let an UndoneError pass
-    too: it has been warned about, and the controller backs off.
+    Taints are one atomic list, so only this precondition prevents a lost update.
+
+    Callers should not catch a ConflictError: the cache has been refreshed, and the controller
+    decides again. Nor should they catch an UndoneError: a warning has been recorded, and the
+    controller backs off.
     """
     return await nodes.patch(node, change.as_patch(), undone=partial(change.undone, node))

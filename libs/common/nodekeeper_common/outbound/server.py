@@ -24,7 +24,10 @@ _MAX_ANSWER_MIB = 2
 
 
 class OutboundError(NodekeeperError):
-    """Never quotes the token, the URL or an answer's body, any of which may be secret."""
+    """A call failed.
+
+    The message never quotes the token, the URL or the body, which may be secret.
+    """
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,15 @@ class Answer:
 
 @dataclass(frozen=True)
 class Server:
-    """Reads its files for each request, so that a new token or CA needs no restart."""
+    """A server that we call.
+
+    Its token and CA are read for each request, so they can change without a restart.
+    """
 
     name: str
-    """For messages: `Prometheus`."""
+    """What messages call it, such as `Prometheus`."""
     prefix: str
-    """Of its settings: `PROMETHEUS`."""
+    """The prefix of its settings, such as `PROMETHEUS`."""
     url: str = field(repr=False)
     token_file: Path | None = None
     ca_file: Path | None = None
@@ -75,7 +81,10 @@ class Server:
         return f"{self.prefix}_CA_FILE"
 
     def check_files(self) -> None:
-        """For a service's start: raises UsageError if the token or the CA can't be used."""
+        """Call this when a service starts.
+
+        It raises UsageError if the token or the CA is unusable.
+        """
         try:
             self.headers(), self.trust()
         except OutboundError as cause:
@@ -89,7 +98,10 @@ class Server:
         query: Sequence[tuple[str, str]] = (),
         json: object = None,
     ) -> Answer:
-        """`path` goes after the URL's own. Raises OutboundError if no whole answer arrives."""
+        """Send a request, with `path` appended to the URL.
+
+        Raises OutboundError unless a complete answer arrives.
+        """
         if self.url == UNREAD_URL:
             raise OutboundError(f"{self.name} was not asked: {self.prefix}_URL is in a Secret")
         headers, trust = self.headers(), self.trust()
@@ -97,10 +109,11 @@ class Server:
         try:
             url = URL(self.url)
             url = url.joinpath(path.lstrip("/")).with_query(url.query) if path else url
-            # A session of its own: no pool to queue in, and no proxy to see the token.
+            # Each request has its own session, so it never waits for a connection. Proxy variables
+            # are ignored, so that no proxy sees the token.
             async with aiohttp.ClientSession(timeout=limit, trust_env=False) as session:
                 if method != "GET":
-                    write_guard.get()()  # A deposed leader must change nothing.
+                    write_guard.get()()  # A replica that lost the Lease must change nothing.
                 async with session.request(
                     method,
                     url,
@@ -159,7 +172,7 @@ class Server:
                 return "refused the connection"
             case aiohttp.ClientConnectorError():
                 return "cannot be reached"
-        # Not the error's own text, which can quote the request's headers.
+        # The error's own text is left out, because it can quote the request's headers.
         return "gave no valid answer"
 
 
@@ -172,7 +185,7 @@ def _read(setting: str, path: Path) -> str:
 
 @lru_cache(maxsize=4)
 def _context(pem: str) -> ssl.SSLContext:
-    # Not create_default_context, which would take an empty file to mean the system's CAs.
+    # We avoid create_default_context, which trusts the system's CAs if the file is empty.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # Bundles name their issuers in comments, which need not be ASCII.

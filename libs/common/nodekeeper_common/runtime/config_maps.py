@@ -17,10 +17,11 @@ T = TypeVar("T")
 async def apply_config_map(
     client: Client, kind: Resource[T], namespace: str, name: str, labels: Json, content: Json
 ) -> T:
-    """Raises UndoneError unless the reply has `content`, such as `{"data": {...}}`."""
+    """Write `content`, such as `{"data": {...}}`. Raises UndoneError if admission changes it."""
     metadata = {"name": name, "labels": labels}
     body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **content}
-    # An apply also creates, and unlike a POST it can be granted for one name alone.
+    # Server-side apply creates the object if needed. Unlike a POST, RBAC can allow it for a single
+    # name.
     undecoded = replace(cast("Resource[bytes]", kind), decode=bytes)
     reply = await client.patch(undecoded, name, body, namespace=namespace, how=Patch.APPLY)
     if any(differences(content, msgspec.json.decode(reply))):

@@ -20,11 +20,14 @@ from nodekeeper_common.runtime import metrics
 from nodekeeper_common.runtime.work_queue import LONGEST_RETRY, WorkQueue
 
 Reconcile = Callable[[str], Awaitable[datetime | None]]
-"""The whole contract: given a key, return None (done) or when to look again, or raise."""
+"""Given a key, a reconciler returns None when it is done, returns the time at which to call it
+again, or raises.
+"""
 
 # Every request has a timeout far below this, so only a bug keeps a worker so long.
 _WEDGED_SECONDS = 900
-# Timers run on the monotonic clock and deadlines on the wall clock, which can be stepped.
+# Timers run on the monotonic clock, but deadlines are on the wall clock, which can jump. So no
+# timer runs longer than this.
 _LONGEST_TIMER_SECONDS = 3600
 _SHORTEST_TIMER_SECONDS = 0.005
 
@@ -39,9 +42,10 @@ class Controller:
         workers: int,
         pause_after_error: float = 0,
     ) -> None:
-        """A reconciler that reports its errors in a status needs `pause_after_error`.
+        """`pause_after_error` is for a reconciler that writes its errors to a status.
 
-        Its status write wakes the key, so a lasting error would else retry in a tight loop.
+        That write queues the key again, so without a pause a lasting error would be retried in a
+        tight loop.
         """
         self.name, self._pause_after_error = name, pause_after_error
         self._keys, self._clock, self._workers = keys, clock, workers
@@ -58,7 +62,7 @@ class Controller:
         metrics.QUEUE_DEPTH.labels(name, name).set_function(lambda: len(self._queue or ()))
 
     def enqueue(self, key: str, *, backlog: bool = False) -> None:
-        """Does nothing on a standby, which looks at every key when it becomes the leader."""
+        """Queue a key. On a standby this does nothing, because a new leader queues every key."""
         if self._queue is not None:
             self._queue.add(key, backlog=backlog)
 
@@ -100,7 +104,8 @@ class Controller:
                 self._results[await self._process(queue, reconcile, key)].inc()
             finally:
                 self._time.observe(time.monotonic() - self._started.pop(key))
-            # A reconcile with nothing to write never awaits, and the Lease needs the loop too.
+            # A reconcile with nothing to write never yields, and could delay the renewal of the
+            # Lease.
             await asyncio.sleep(0)
 
     async def _process(self, queue: WorkQueue, reconcile: Reconcile, key: str) -> str:
@@ -109,12 +114,13 @@ class Controller:
         except Exception as cause:
             self._retries.inc()
             if isinstance(cause, ConflictError):
-                queue.retry(key, at_least=cause.retry_after, rationed=False)
+                queue.retry(key, at_least=cause.retry_after, rate_limited=False)
                 log.debug("changed meanwhile; deciding again", controller=self.name, key=key)
                 return "requeue"
             asked_for = cause.retry_after if isinstance(cause, ApiError) else 0
             if isinstance(cause, UndoneError):
-                # What is left of our write can wake the key, so no change may end this pause.
+                # The part of our write that was stored can queue the key again. This pause keeps
+                # that from becoming a tight loop.
                 asked_for = backoff(queue.failures(key) + 1, first=1, longest=LONGEST_RETRY)
             queue.retry(key, at_least=max(asked_for, self._pause_after_error))
             self._report(key, cause)

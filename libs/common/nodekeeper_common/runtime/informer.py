@@ -38,10 +38,10 @@ _WRITES_REMEMBERED = 256
 
 
 class Informer(Store[R]):
-    """A cache that also shows its own writes at once, so that no decision misses the last one.
+    """A cache that shows its own writes at once, so that the next decision always sees them.
 
-    The server is asked to end each watch within `watch_seconds`. One that stays silent for a
-    quarter longer is dead, and is replaced.
+    The server is asked to end each watch within `watch_seconds`. A watch that stays silent for a
+    quarter longer than that is taken for dead, and is replaced.
     """
 
     def __init__(
@@ -67,12 +67,14 @@ class Informer(Store[R]):
         self._optional = optional
         self._path = resource.path(namespace)
         self._query = {"labelSelector": labels, "fieldSelector": fields}
-        # RBAC may grant only the one name.
+        # RBAC may allow only this one name, so every request must keep that selector.
         self._own_name = fields if fields and fields.startswith("metadata.name=") else None
         self._position = 0  # The resourceVersion up to which everything has been seen.
-        self._ahead: dict[str, int] = {}  # Objects learnt from replies, newer than the watch.
-        self._in_doubt = False  # Whether the server may have lost history that we saw.
-        self._last_writes: dict[str, tuple[str, int]] = {}  # The version made, and a hash.
+        # The versions of objects that we know from replies and that the watch has not reached yet.
+        self._ahead: dict[str, int] = {}
+        self._may_be_restored = False  # Whether etcd may have been restored since we last listed.
+        # For each key, the version that our last write produced and a hash of that write.
+        self._last_writes: dict[str, tuple[str, int]] = {}
         self._failures = 0
         self._problems = log.Problems()
         self._recovery_handlers: list[Callable[[], None]] = []
@@ -81,7 +83,8 @@ class Informer(Store[R]):
     @property
     def recovered_at(self) -> datetime | None:
         """When the watch last came back after a failure."""
-        if self._recovered_at:  # If our clock is stepped back, a wait from here must not stall.
+        # If our clock jumps back, a wait that starts at this time must still end.
+        if self._recovered_at:
             self._recovered_at = min(self._recovered_at, self._clock())
         return self._recovered_at
 
@@ -100,11 +103,12 @@ class Informer(Store[R]):
         how: Patch = Patch.MERGE,
         undone: Callable[[R], Iterable[str]] | None = None,
     ) -> R:
-        """Patch exactly this version of the object, or raise ConflictError with a fresh cache.
+        """Patch exactly this version of the object, or refresh the cache and raise ConflictError.
 
-        Returns what was stored, which admission may have adjusted. `undone` names what the write
-        was for and that reply lacks; anything that it names raises UndoneError. Without it, a
-        write is undone if it differs from its reply and left the item as it was.
+        Returns the stored object, which admission may have changed. `undone` is given that object
+        and names the intended changes that it lacks. If it names any, this raises UndoneError.
+        Without `undone`, a write counts as undone if it changed nothing although it asked for a
+        change.
         """
         metadata = {**body.get("metadata", {}), "resourceVersion": item.resource_version}
         try:
@@ -134,14 +138,15 @@ class Informer(Store[R]):
         repeated = self._repeats(item, body, written)
         if undone:
             self._check(written, undone(written))
-        # A repeat that changes the item yet again would wake its writer for ever.
+        # If admission changes the object anew each time that we repeat a write, each write would
+        # cause the next one for ever.
         unchanged = looks_the_same(item, written)
         if (unchanged and not undone) or (repeated and not unchanged):
             self._check(written, differences(msgspec.to_builtins(body), msgspec.json.decode(reply)))
         return written
 
     def _repeats(self, item: R, body: Json, written: R) -> bool:
-        """Whether this same body made the version that it has now been applied to."""
+        """Whether our previous write had the same body, and produced the version just patched."""
         digest, last = hash(msgspec.json.encode(body)), self._last_writes.pop(item.key, None)
         self._last_writes[item.key] = written.resource_version, digest
         if len(self._last_writes) > _WRITES_REMEMBERED:
@@ -160,15 +165,15 @@ class Informer(Store[R]):
             raise error
 
     async def refresh(self, name: str, namespace: str | None = None) -> R | None:
-        """Read one object past the cache, and keep what was read. Only the watch removes."""
+        """Read one object from the API server, and cache it. Only the watch removes objects."""
         item = await self._client.find(self.resource, name, namespace=namespace)
         self.absorb(item)
         return item
 
     def absorb(self, item: R | None) -> None:
-        """Keep the reply to a read or write, unless the cache knows better.
+        """Cache the reply to a read or a write, unless the cache has a newer version.
 
-        The object must be one that this informer's selectors match.
+        The object must match this informer's selectors.
         """
         if item is None:
             return
@@ -178,14 +183,17 @@ class Informer(Store[R]):
             self.put(key, item)
 
     async def load(self) -> None:
-        """List once, and report what vanished. Enough by itself for a command that then exits."""
-        # Versions go backwards when etcd is restored, so a new list outranks all that was known.
+        """List the objects once, and drop those that are gone.
+
+        A command needs no more than this.
+        """
+        # Versions go backwards when etcd is restored, so a new list replaces all that we knew.
         self._ahead.clear()
         vanished = set(self.keys())
         async for page in self._client.pages(self._path, self._query):
             self._position = int(page.metadata.resource_version or self._position)
             for raw in page.items or ():
-                vanished.discard(self._take(raw)[0])
+                vanished.discard(self._apply(raw)[0])
         self._ahead = {key: at for key, at in self._ahead.items() if at > self._position}
         for key in vanished - self._ahead.keys():
             self.put(key, None)
@@ -197,22 +205,22 @@ class Informer(Store[R]):
             try:
                 if not listed:
                     await self.load()
-                    listed, self._in_doubt = True, False
-                    if not self._failures:  # A fresh list is as good as a watch that is up.
+                    listed, self._may_be_restored = True, False
+                    if not self._failures:  # The cache is current, even before the watch starts.
                         self.problem = None
                 listed = await self._watch()
             except (ApiError, msgspec.DecodeError) as cause:
                 if self._optional and isinstance(cause, NotFoundError):
                     listed = False
-                    await self._do_without()
+                    await self._wait_for_crd()
                     continue
                 # A 504 means that the server is behind our version, as after a restore.
                 status = getattr(cause, "status", 0)
                 if isinstance(cause, ExpiredError) or status == 504:
                     listed = False
-                # While it was out of reach, etcd may have been restored and have passed our
-                # version again. No watch would show what the restore took back.
-                self._in_doubt |= isinstance(cause, UnreachableError) or status >= 500
+                # While the server was unreachable, etcd may have been restored and then have passed
+                # our version again. Only a new list would show what the restore reverted.
+                self._may_be_restored |= isinstance(cause, UnreachableError) or status >= 500
                 await self._back_off(cause)
 
     async def _watch(self) -> bool:
@@ -225,51 +233,57 @@ class Informer(Store[R]):
             "timeoutSeconds": random.randint(seconds - seconds // 4, seconds),
         }
         contact = metrics.WATCH_CONTACT.labels(self.resource.plural)
-        started, position, heard = time.monotonic(), self._position, False
+        started, position, received = time.monotonic(), self._position, False
         events = self._client.watch(self._path, query, silence=seconds * 1.25)
         async with aclosing(events):
             async for event in events:
                 contact.set_to_current_time()
                 if event is None:
-                    if self._in_doubt:  # Only now, so that an outage costs one list.
+                    # We list again only once the server answers, so that an outage costs a single
+                    # list.
+                    if self._may_be_restored:
                         return False
                     self._connected()
                     continue
                 if event.type == "BOOKMARK":
                     version = int(name_in(event.object).resource_version)
                 else:
-                    _, version = self._take(event.object, deleted=event.type == "DELETED")
-                heard |= version >= self._position
+                    _, version = self._apply(event.object, deleted=event.type == "DELETED")
+                received |= version >= self._position
                 self._position = max(self._position, version)
                 self._failures = 0
                 self._problems.resolve(None)
         if time.monotonic() - started < 0.5 and self._position == position:
             raise ApiError("the API server ends the watch at once")
-        if not heard:
+        if not received:
             await self._check_history()
         return True
 
     async def _check_history(self) -> None:
-        """A watch from a version that the server hasn't reached is accepted, and stays silent."""
+        """Detect a restore of etcd.
+
+        The server accepts a watch from a version that it has not reached, and that watch stays
+        silent.
+        """
         position = self._position
-        # Other selectors would make it a scan.
+        # Any other selector would make the server scan all objects.
         if await self._client.revision(self._path, self._own_name) < position:
             raise ExpiredError("the API server has gone back in time, as after a restore of etcd")
 
-    def _take(self, raw: msgspec.Raw, *, deleted: bool = False) -> tuple[str, int]:
+    def _apply(self, raw: msgspec.Raw, *, deleted: bool = False) -> tuple[str, int]:
         item, readable = None, True
         try:
             item = self.resource.decode(raw)
-        except UnreadableError as cause:  # One odd object must not stop the stream.
-            readable, complaint = False, str(cause)
+        except UnreadableError as cause:  # One bad object must not stop the watch.
+            readable, error = False, str(cause)
         named = item or name_in(raw)
         key, version = named.key, int(named.resource_version)
         if not readable:
-            log.warning("cannot read an object", kind=self.resource.kind, key=key, error=complaint)
+            log.warning("cannot read an object", kind=self.resource.kind, key=key, error=error)
         if version < self._ahead.get(key, 0):
             return key, version
         self._ahead.pop(key, None)
-        # An unreadable object keeps its last item: it is odd, not gone.
+        # An unreadable object still exists, so the cache keeps its last readable version.
         if readable:
             self.put(key, item)
         if deleted:
@@ -286,12 +300,12 @@ class Informer(Store[R]):
             for handler in self._recovery_handlers:
                 handler()
 
-    async def _do_without(self) -> None:
+    async def _wait_for_crd(self) -> None:
         for key in self.keys():
             self.put(key, None)
         self.problem, self._failures = None, 0
         self.synced.set()
-        # Left behind, it would look like a watch gone stale.
+        # If this series stayed, it would look like a stale watch.
         metrics.WATCH_CONTACT.remove_by_labels({"resource": self.resource.plural})
         await asyncio.sleep(self._watch_seconds / 2)
 

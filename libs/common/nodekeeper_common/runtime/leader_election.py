@@ -1,4 +1,4 @@
-"""Leader election on a Lease. Only this process's monotonic clock is trusted, never a timestamp."""
+"""Leader election on a Lease. It relies on our monotonic clock, and on no stored timestamp."""
 
 import asyncio
 import secrets
@@ -37,7 +37,7 @@ class LeaderElection:
     ) -> None:
         self._client, self._namespace, self._name = client, namespace, name
         self._timing = timing or Timing()
-        # Two processes with one host name must not take each other's Lease for their own.
+        # The random part tells apart two processes that have the same host name.
         self._identity = f"{pod}_{secrets.token_hex(4)}"
         self._lease: Json | None = None
         self._seen_at = 0.0  # When `_lease` last changed.
@@ -53,7 +53,7 @@ class LeaderElection:
         self._stepping_down.set()
 
     async def run(self, work: Work) -> None:
-        """Run `work` whenever this replica leads. Once cancelled, stop it, then release."""
+        """Run `work` whenever this replica leads. When cancelled, stop it and release the Lease."""
         try:
             while True:
                 while not await self._try():
@@ -83,7 +83,7 @@ class LeaderElection:
                 task.cancel()
 
     def _check(self) -> None:
-        # A process that was frozen resumes in mid-reconcile, before its timers have fired.
+        # A frozen process resumes in the middle of a reconcile, before its timers have fired.
         if time.monotonic() >= self._valid_until:
             raise NotLeaderError("this replica's Lease was not renewed in time")
 
@@ -92,7 +92,8 @@ class LeaderElection:
         while (left := self._valid_until - time.monotonic()) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
-                    # From the start of the last try: a slow answer has used the pause up.
+                    # The pause counts from the start of the last try, so a slow answer doesn't add
+                    # to it.
                     await asyncio.sleep(max(tried_at + self._timing.retry - time.monotonic(), 0))
                     tried_at = time.monotonic()
                     await self._try()
@@ -129,9 +130,11 @@ class LeaderElection:
 
     @asynccontextmanager
     async def _in_time(self) -> AsyncIterator[None]:
-        """Limits one request, and not a whole try, whose three would add up on a slow server.
+        """Limit the time of one request. One limit for a whole try would be too short on a slow
+        server, because a try can take three requests.
 
-        A leader allows half of its deadline, so that one lost request leaves time for another.
+        A leader allows half of its deadline, so that there is time for another request after a lost
+        one.
         """
         leading = time.monotonic() < self._valid_until
         try:
@@ -149,7 +152,8 @@ class LeaderElection:
             lease = await self._client.find(LEASES, self._name, namespace=self._namespace)
         if lease and lease.get("spec") != (self._lease or {}).get("spec"):
             self._seen_at = time.monotonic()
-        # The holder of a deleted Lease is still at work, and writes it again when it renews.
+        # If someone deleted the Lease, its holder is still working, and will create it again at its
+        # next renewal.
         self._lease = lease or {"spec": (self._lease or {}).get("spec", {})}
         if self._holder not in {"", self._identity} and time.monotonic() < self._expires_at():
             self._valid_until = 0
@@ -170,7 +174,7 @@ class LeaderElection:
         self._valid_until = started + self._timing.renew_deadline
 
     async def _write(self, spec: Json) -> None:
-        # A PUT also creates a Lease, and unlike a POST it can be granted for one name alone.
+        # A PUT creates the Lease if needed. Unlike a POST, RBAC can allow it for a single name.
         lease = self._lease or {}
         metadata = lease.get("metadata", {"name": self._name, "namespace": self._namespace})
         body = {"metadata": metadata, "spec": {**lease.get("spec", {}), **spec}}
@@ -181,9 +185,9 @@ class LeaderElection:
 
     async def _release(self) -> None:
         self._valid_until = 0
-        with suppress(ApiError, TimeoutError):  # It expires by itself.
+        with suppress(ApiError, TimeoutError):  # If this fails, the Lease expires by itself.
             async with asyncio.timeout(self._timing.renew_deadline * 0.7):
-                # Read again: a claim that was cancelled in flight may have landed.
+                # Read the Lease again, because a write that we cancelled may have been stored.
                 self._lease = await self._client.find(LEASES, self._name, namespace=self._namespace)
                 if self._holder == self._identity:
                     await self._write({"holderIdentity": ""})

@@ -1,59 +1,18 @@
-"""The overall rate limit on retries, so that many failing keys don't flood the API server."""
+"""The rate limit on retries, for callers that don't use a work queue."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Callable
 
-_PER_SECOND = 10
-_BURST = 50
-
-
-class Ration:
-    """Lets keys through in the order in which they came, at a limited rate."""
-
-    def __init__(self, let_through: Callable[[str], None]) -> None:
-        self._let_through, self._loop = let_through, asyncio.get_running_loop()
-        self._waiting = OrderedDict[str, None]()
-        self._tokens, self._counted_at = float(_BURST), self._loop.time()
-        self._timer: asyncio.TimerHandle | None = None
-
-    def add(self, key: str) -> None:
-        self._waiting[key] = None
-        self._serve()
-
-    def discard(self, key: str) -> None:
-        self._waiting.pop(key, None)
-
-    def refund(self) -> None:
-        """A retry that succeeds is free, so the end of an outage is not drawn out."""
-        self._tokens += 1
-        self._serve()
-
-    def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-
-    def _serve(self) -> None:
-        now = self._loop.time()
-        self._tokens = min(self._tokens + (now - self._counted_at) * _PER_SECOND, _BURST)
-        self._counted_at = now
-        while self._waiting and self._tokens >= 1:
-            self._tokens -= 1
-            self._let_through(self._waiting.popitem(last=False)[0])
-        self.close()
-        if self._waiting:
-            pause = max((1 - self._tokens) / _PER_SECOND, 0.001)
-            self._timer = self._loop.call_later(pause, self._serve)
+from nodekeeper_common.runtime.rate_limiter import RETRIES_PER_SECOND
 
 
 class Pace:
-    """The same rate, for retries that keep their own timers."""
+    """Spaces out retries that have their own timers, at the same rate as a work queue."""
 
     def __init__(self) -> None:
         self._booked_until = 0.0
 
     def book(self) -> float:
-        """How many seconds one more retry must wait at least."""
+        """Reserve the next free slot, and return the number of seconds until it."""
         now = asyncio.get_running_loop().time()
-        self._booked_until = max(self._booked_until, now) + 1 / _PER_SECOND
+        self._booked_until = max(self._booked_until, now) + 1 / RETRIES_PER_SECOND
         return self._booked_until - now

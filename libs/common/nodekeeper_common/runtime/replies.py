@@ -1,4 +1,4 @@
-"""What the reply to a write lacks. Admission can change a write that succeeds, and not say so."""
+"""Compares a write with its reply, because admission can silently change a successful write."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import TypeVar
@@ -7,7 +7,7 @@ K = TypeVar("K")
 
 
 def differences(asked: object, stored: object, path: str = "") -> Iterator[str]:
-    """The fields of a merge patch that `stored` doesn't show. What it has besides is no matter."""
+    """The fields of a merge patch that `stored` does not show. Extra fields in it are ignored."""
     if isinstance(asked, dict) and isinstance(stored, dict | None):
         for key, value in asked.items():
             yield from differences(value, (stored or {}).get(key), f"{path}.{key}".lstrip("."))
@@ -21,9 +21,9 @@ def differences(asked: object, stored: object, path: str = "") -> Iterator[str]:
 def undone_entries(
     before: Mapping[K, str], asked: Mapping[K, str], stored: Mapping[K, str]
 ) -> list[K]:
-    """The entries that we changed, and that are missing or as before.
+    """The entries that we changed, and that are stored as missing or with their old value.
 
-    A third value is an adjustment: asking again would only be adjusted again.
+    If admission chose a third value, we accept it, because asking again would give the same result.
     """
     return [
         key
@@ -35,5 +35,5 @@ def undone_entries(
 
 
 def undone_members(before: Collection[K], asked: Collection[K], stored: Collection[K]) -> list[K]:
-    """The members that we added and are missing, or removed and are there."""
+    """The members that we added but are missing, and those that we removed but are still there."""
     return undone_entries(*(dict.fromkeys(each, "") for each in (before, asked, stored)))

@@ -1,4 +1,4 @@
-"""Objects by key, with indexes and change handlers. Knows nothing of the API."""
+"""Holds objects by key, with indexes and change handlers. It never calls the API."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
@@ -12,7 +12,7 @@ R = TypeVar("R", bound=ApiObject)
 K = TypeVar("K", bound=Hashable)
 
 Handler = Callable[[R | None, R | None], None]
-"""Called with the old and the new item, which have one UID; None stands for absent."""
+"""A handler gets the old and the new object, which have the same UID. None means absent."""
 
 
 def looks_the_same(old: R, new: R) -> bool:
@@ -44,7 +44,7 @@ class Index(Generic[K, R]):
     def _keys(self, item: R) -> dict[K, None]:
         try:
             return dict.fromkeys(self._keys_of(item))
-        except Exception as cause:  # One odd object must not stop the stream.
+        except Exception as cause:  # One bad object must not stop the watch.
             log.bug("cannot index an object", cause, key=item.key)
             return {}
 
@@ -56,7 +56,7 @@ class Store(Generic[R]):
         self._handlers: list[Handler[R]] = []
 
     def get(self, key: str) -> R | None:
-        """By `name`, or `namespace/name`."""
+        """The key is `name`, or `namespace/name`."""
         return self._objects.get(key)
 
     def keys(self) -> list[str]:
@@ -103,5 +103,5 @@ class Store(Generic[R]):
         for handler in self._handlers:
             try:
                 handler(old, new)
-            except Exception as cause:  # One odd object must not stop the stream.
+            except Exception as cause:  # One bad object must not stop the watch.
                 log.bug("change handler failed", cause, key=key)

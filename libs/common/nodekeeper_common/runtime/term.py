@@ -1,4 +1,4 @@
-"""One term as leader. What is built for it ends with it, so nothing is forgotten by hand."""
+"""One term as leader. The tasks, handlers and metrics that are added to it end with it."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -21,11 +21,11 @@ class Term:
         self._tasks, self._endings = tasks, endings
 
     def run(self, controller: Controller, reconcile: Reconcile) -> None:
-        """The controller starts by looking at all of its keys."""
+        """Run a controller for this term. It starts by reconciling all of its keys."""
         self.keep_running(controller.run(reconcile))
 
     def keep_running(self, work: Coroutine[None, None, None]) -> None:
-        """If it ends before the term does, so does the process."""
+        """Run a task for this term. If the task ends first, the process exits."""
         self.start(_endless(self.start(work)))
 
     def start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:

@@ -1,11 +1,11 @@
-"""Keys that need a look: each at most once, and never with two workers at a time."""
+"""A queue of keys to reconcile. It holds each key once, and gives it to one worker at a time."""
 
 import asyncio
 from collections import OrderedDict
 from functools import partial
 
 from nodekeeper_common.backoff import backoff
-from nodekeeper_common.runtime.ration import Ration
+from nodekeeper_common.runtime.rate_limiter import RateLimiter
 
 LONGEST_RETRY = 30
 
@@ -17,23 +17,24 @@ class WorkQueue:
         self._waiting = asyncio.Semaphore(0)
         self._active: dict[str, bool] = {}  # True if it was added again in the meantime.
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._not_before: dict[str, float] = {}  # A pause that no change may shorten.
+        # The earliest time of each key's retry, even if its object changes sooner.
+        self._not_before: dict[str, float] = {}
         self._failures: dict[str, int] = {}
-        self._rationed: set[str] = set()
-        self._ration = Ration(partial(self._put, backlog=True))
+        self._rate_limited: set[str] = set()
+        self._limiter = RateLimiter(partial(self._put, backlog=True))
 
     def __len__(self) -> int:
         return len(self._live) + len(self._backlog)
 
     def add(self, key: str, *, backlog: bool = False) -> None:
-        """Live keys go ahead of the backlog, so a restart doesn't delay what happens now."""
+        """Queue a key. Keys with `backlog` go last, so that a full resync delays no new change."""
         if key in self._not_before:
-            if not backlog:  # A sweep of all keys is no news about this one.
+            if not backlog:  # A full resync says nothing new about this key.
                 self._timers[key].cancel()
                 loop = asyncio.get_running_loop()
                 self._timers[key] = loop.call_at(self._not_before[key], self._wake, key)
-        elif backlog and key in self._rationed and key not in self._active:
-            self._ration.add(key)
+        elif backlog and key in self._rate_limited and key not in self._active:
+            self._limiter.add(key)
         else:
             self._put(key, backlog=backlog)
 
@@ -51,32 +52,35 @@ class WorkQueue:
         await self._waiting.acquire()
         key, _ = (self._live or self._backlog).popitem(last=False)
         self._active[key] = False
-        self._ration.discard(key)
+        self._limiter.discard(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
         return key
 
     def done(self, key: str, *, again_in: float | None = None) -> None:
         self._failures.pop(key, None)
-        if key in self._rationed:
-            self._rationed.remove(key)
-            self._ration.refund()
+        if key in self._rate_limited:
+            self._rate_limited.remove(key)
+            self._limiter.refund()
         self._release(key, again_in)
 
     def failures(self, key: str) -> int:
         return self._failures.get(key, 0)
 
-    def retry(self, key: str, *, at_least: float = 0, rationed: bool = True) -> None:
-        """Each key backs off by itself, and all that are `rationed` share one rate limit."""
+    def retry(self, key: str, *, at_least: float = 0, rate_limited: bool = True) -> None:
+        """Retry with a backoff for each key.
+
+        All keys that are `rate_limited` also share one limit.
+        """
         failures = self._failures[key] = self.failures(key) + 1
-        (self._rationed.add if rationed else self._rationed.discard)(key)
+        (self._rate_limited.add if rate_limited else self._rate_limited.discard)(key)
         if at_least:
             self._not_before[key] = asyncio.get_running_loop().time() + at_least
             self._active[key] = False
         self._release(key, max(at_least, backoff(failures, first=0.02, longest=LONGEST_RETRY)))
 
     def close(self) -> None:
-        self._ration.close()
+        self._limiter.close()
         for timer in self._timers.values():
             timer.cancel()
 
@@ -88,4 +92,4 @@ class WorkQueue:
 
     def _wake(self, key: str) -> None:
         self._not_before.pop(key, None)
-        self.add(key, backlog=key in self._rationed)
+        self.add(key, backlog=key in self._rate_limited)

@@ -1,1 +1,1 @@
-"""What makes a process of the parts: its command, settings, probes and cleanup."""
+"""Turns the runtime's parts into a process: its command line, settings, probes and cleanup."""

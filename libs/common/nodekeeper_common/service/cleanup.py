@@ -1,4 +1,4 @@
-"""What each service's `cleanup` command is made from."""
+"""The shared parts of each service's `cleanup` command."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -23,28 +23,34 @@ Write = Callable[[], Awaitable[object]]
 
 _ATTEMPTS = 8
 _RETRIED = {0, 409, 429, 500, 502, 503, 504}
-_PATIENCE_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 
 
 @dataclass
 class Cleanup:
-    """Reports as it goes. One object's failure doesn't stop the rest, but fails the command."""
+    """Logs each change.
+
+    If one object fails, the others are still cleaned up, and the command fails at the end.
+    """
 
     client: Client
-    rehearsing: bool = False
+    dry_run: bool = False
     """In a dry run, changes are only logged."""
     failures: list[str] = field(default_factory=list)
 
     async def change(self, verb: str, write: Write, **fields: object) -> None:
-        """`verb` ends in an e, as "remove" and "save" do."""
-        if self.rehearsing:
+        """Make one change and log it. `verb` must end in an e, since the log adds a d to it."""
+        if self.dry_run:
             log.info(f"would {verb}", **fields)
         else:
             await write()
             log.info(f"{verb}d", **fields)
 
     async def remove_finalizers(self, resource: Resource[F], ours: str, field: str) -> Store[F]:
-        """Returns the objects. `field` is what the log calls one."""
+        """Remove our finalizer from all objects, and return them.
+
+        `field` is the log's key for one.
+        """
         cache = Informer[F](self.client, resource)
         with suppress(NotFoundError):  # The CRD is gone, and its objects with it.
             await cache.load()
@@ -61,7 +67,7 @@ class Cleanup:
         log.info("left on purpose", what=what, **fields)
 
     async def each(self, keys: Iterable[str], clean: Callable[[str], Awaitable[None]]) -> None:
-        """Call `clean` for every key, and again after a conflict or a passing error."""
+        """Call `clean` for every key, and retry it after a conflict or a transient error."""
         await for_each(list(keys), lambda key: self._clean(key, clean))
 
     async def _clean(self, key: str, clean: Callable[[str], Awaitable[None]]) -> None:
@@ -89,15 +95,16 @@ class _Pod(Wire):
 
 
 def _name_if_running(pod: _Pod) -> str | None:
-    # Past its deadline a pod has been killed, or its node is dead and will never say so.
+    # A pod past its deletion deadline has been killed, or is on a dead node that will never report
+    # it.
     overdue = (deadline := pod.metadata.deletion_timestamp) and deadline < utc_now()
     return None if overdue or pod.status.phase in {"Succeeded", "Failed"} else pod.metadata.name
 
 
 async def wait_until_stopped(client: Client, namespace: str, selector: str) -> None:
-    """A controller that still runs would put its finalizers straight back."""
+    """Wait for these pods to end, because a running controller would add its finalizers again."""
     pods = resources.PODS.decoded(_Pod, _name_if_running)
-    for second in range(_PATIENCE_SECONDS):
+    for second in range(_TIMEOUT_SECONDS):
         running = await client.list(pods, namespace=namespace, labels=selector)
         if not running:
             return

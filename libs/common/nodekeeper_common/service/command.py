@@ -34,7 +34,7 @@ class AddressFlag:
 
 @dataclass(frozen=True)
 class Mode(Generic[S]):
-    """A subcommand that hosts other parts of the service."""
+    """A subcommand that runs a different set of the service's parts."""
 
     name: str
     summary: str
@@ -120,7 +120,7 @@ class Service(Generic[S]):
         def command(name: str, summary: str, run: object) -> argparse.ArgumentParser:
             subparser = commands.add_parser(name, help=summary, description=summary)
             subparser.set_defaults(run=run)
-            # Without defaults, which would overwrite a flag given before the subcommand.
+            # A subcommand's flags have no defaults, which would overwrite a flag given before it.
             self._add_flags(subparser, with_defaults=False)
             return subparser
 

@@ -33,7 +33,7 @@ class Explanation(Struct, frozen=True, kw_only=True, rename="camel"):
 
     node: str
     state: str
-    """One lower-case word or hyphenated phrase: `ok` if there is nothing to see."""
+    """A lower-case word or hyphenated phrase. It is `ok` if the node needs no attention."""
     since: datetime | None = None
     sees: tuple[str, ...] = ()
     will: str
@@ -43,7 +43,7 @@ class Explanation(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """Something that will bite, and its fix."""
+    """A problem that `doctor` reports, and its fix."""
 
     subject: str
     problem: str
@@ -51,14 +51,14 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 
 class Note(Finding, frozen=True, kw_only=True):
-    """A risk that someone may have chosen to run, so it fails no `doctor`."""
+    """A risk that someone may have accepted on purpose, so it does not make `doctor` fail."""
 
 
 class Explain(Protocol[S_contra]):
     async def __call__(
         self, cluster: Cluster, settings: S_contra, only: str | None = None
     ) -> list[Explanation]:
-        """With `only`, exactly one, about that node. Else one for each that needs attention."""
+        """Explain the node named by `only`, or else each node that needs attention."""
 
 
 class Checkup(Protocol[S_contra]):
@@ -69,7 +69,7 @@ class Checkup(Protocol[S_contra]):
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(Generic[S]):
-    """All that the command knows of a service. It only reads, and needs no running controller."""
+    """What the command knows about a service. It only reads, and needs no running controller."""
 
     name: str
     settings: type[S]

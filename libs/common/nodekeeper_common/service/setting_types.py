@@ -18,13 +18,13 @@ T_co = TypeVar("T_co", covariant=True)
 @dataclass(frozen=True)
 class SettingType(Generic[T_co]):
     parse: Callable[[str], T_co]
-    """Raises ValueError with the fix."""
+    """It raises ValueError with a message that says how to fix the value."""
     schema: Mapping[str, Any]
     """JSON Schema of the chart value, so that Helm refuses what the service would."""
 
 
 def text_schema(pattern: str) -> dict[str, Any]:
-    """A string that matches, or is empty for the default."""
+    """The schema of a string that matches the pattern, or is empty to ask for the default."""
     return {"type": "string", "pattern": f"^({pattern})?$"}
 
 

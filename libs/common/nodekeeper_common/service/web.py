@@ -30,7 +30,8 @@ def probe_app(probes: Mapping[str, Callable[[], str | None]]) -> FastAPI:
     for path, check in probes.items():
         add_probe(app, path, check)
 
-    # On the loop, not in a thread, so that collectors can read the caches.
+    # This route is async so that it runs on the event loop, where collectors can safely read the
+    # caches.
     @app.get("/metrics")
     async def scrape() -> Response:
         return Response(generate_latest(REGISTRY), media_type=CONTENT_TYPE_PLAIN_0_0_4)
@@ -55,7 +56,8 @@ async def serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | Non
         ws="none",
         server_header=False,
         timeout_graceful_shutdown=2,
-        # Longer than the API server keeps an idle connection, so no webhook call meets a close.
+        # This is longer than the API server keeps an idle connection, so we never close one that it
+        # is about to use.
         timeout_keep_alive=120,
     )
     config.load()

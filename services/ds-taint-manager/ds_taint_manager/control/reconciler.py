@@ -1,4 +1,4 @@
-"""Gathers, decides and writes, for one node."""
+"""Reconciles one node: reads its state, asks for a verdict, and writes the result."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,7 +7,7 @@ from ds_taint_manager.control.caches import Caches
 from ds_taint_manager.control.waits import Waits
 from ds_taint_manager.metrics import Metrics
 from ds_taint_manager.policy.decision import Open, Rearm, Verdict, Wait, change_for, decide
-from ds_taint_manager.policy.dry_run import is_rehearsed
+from ds_taint_manager.policy.dry_run import is_only_reported
 from ds_taint_manager.resources.gate_mark import GateMark
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.clock import Clock, earliest
@@ -41,8 +41,8 @@ class Reconciler:
             wake = earliest(verdict.until, event_due, self.caches.catching_up_until(now))
         else:
             self.waits.end(name)
-        if is_rehearsed(node, verdict, self.settings):
-            self._rehearse(node, verdict)
+        if is_only_reported(node, verdict, self.settings):
+            self._report_dry_run(node, verdict)
         elif change := change_for(node, verdict, self.settings):
             await self._write(node, verdict, change)
         return wake
@@ -51,7 +51,8 @@ class Reconciler:
         try:
             await write_node(self.caches.nodes, node, change)
         except UndoneError:
-            # Admission may have spared the taint's change, and undone only a label or the mark.
+            # Admission may have kept our change to the taint, and reverted only a label or the
+            # mark.
             self._unanswered.pop(node.name, None)
             if (stored := self.caches.nodes.get(node.name)) and self._shows(stored, verdict):
                 self._report(node, verdict)
@@ -64,7 +65,7 @@ class Reconciler:
         self._report(node, verdict)
 
     def _settle_unanswered(self, node: Node, verdict: Verdict) -> None:
-        """A write can land although its answer is lost. It is then reported from its effect."""
+        """Report an earlier write that was stored although its reply never arrived."""
         sent = self._unanswered.get(node.name)
         if sent and type(sent) is not type(verdict):
             del self._unanswered[node.name]
@@ -85,7 +86,7 @@ class Reconciler:
             message = f"Put the startup taint back: {verdict.reason}"
             self.events.emit(NODES, node, "StartupTaintRearmed", message)
 
-    def _rehearse(self, node: Node, verdict: Verdict) -> None:
+    def _report_dry_run(self, node: Node, verdict: Verdict) -> None:
         if isinstance(verdict, Open | Rearm):
-            deed = "put back" if isinstance(verdict, Rearm) else "remove"
-            self.events.would(NODES, node, f"{deed} the startup taint: {verdict.reason}")
+            action = "put back" if isinstance(verdict, Rearm) else "remove"
+            self.events.would(NODES, node, f"{action} the startup taint: {verdict.reason}")

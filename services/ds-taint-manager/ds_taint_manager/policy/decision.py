@@ -20,7 +20,7 @@ from nodekeeper_common.text import listing
 class _Verdict(Struct, frozen=True, kw_only=True):
     reason: str
     mark: GateMark
-    """What the Node should remember from now on."""
+    """The mark that should be stored on the Node from now on."""
 
 
 class Leave(_Verdict, frozen=True, kw_only=True):
@@ -37,7 +37,7 @@ class _Gated(_Verdict, frozen=True, kw_only=True):
 
     @property
     def awaited(self) -> list[Need]:
-        return [need for need in self.needs if need.lack]
+        return [need for need in self.needs if need.wait_reason]
 
 
 class Wait(_Gated, frozen=True, kw_only=True):
@@ -57,19 +57,20 @@ def decide(node: Node, view: View, now: datetime, settings: Settings) -> Verdict
     mark = GateMark.of(node)
     if node.deleted:
         return Leave(reason="the node is being deleted", mark=mark)
-    # A taint that we put back ourselves is lifted even from a node that is no longer selected.
+    # We remove a taint that we added ourselves, even if the node is no longer selected.
     if not (settings.selects(node) or mark.rearmed):
         return Leave(reason="NODE_SELECTOR does not select the node", mark=mark)
     if node.has_taint(settings.taint_key):
         return _decide_closed(node, mark, view, now, settings)
-    # A node that we never released has not opted in by its taint, so it may opt out by the label.
+    # A node that never had the startup taint did not ask to be gated, so the ignore label exempts
+    # it.
     if not mark.released and is_ignored(node.labels):
         return Leave(reason="the node has no startup taint", mark=GateMark(uid=node.uid))
     if _has_rebooted(node, mark, settings) and settings.selects(node):
         seen = now.replace(microsecond=0)
         mark = replace(mark, boot_id=node.boot_id, closed_at=seen, rebooted_at=seen, rearmed=True)
         return Rearm(reason="the node has rebooted", mark=mark)
-    # If someone lifted the taint by hand, this forgets the wait that they ended.
+    # If someone removed the taint by hand, this clears the wait from the mark.
     mark = replace(_opened(node, mark, view, settings), released=mark.released)
     return Leave(reason="the node has no startup taint", mark=mark)
 
@@ -81,13 +82,14 @@ def _decide_closed(
     since = view.start_of(mark.closed_at or node.created, now)
     found = needs_of(node, mark, view, now, settings)
     needs = tuple(sorted(found, key=lambda need: need.daemon_set))
-    awaited = [need for need in needs if need.lack]
+    awaited = [need for need in needs if need.wait_reason]
     deadline = since + settings.max_wait
     overdue = now >= deadline
 
     for_restore = settings.wait_for_restore and not node.restored
     waits_for = []
-    if node.has_taint(UNREGISTERED_TAINT):  # Which DaemonSets it needs follows from its labels.
+    # Until Karpenter has set the node's labels, we can't know which DaemonSets it needs.
+    if node.has_taint(UNREGISTERED_TAINT):
         waits_for.append(f"Karpenter to label the node ({UNREGISTERED_TAINT})")
     if for_restore:
         waits_for.append("taint-preserver to restore the node")
@@ -130,7 +132,8 @@ def _has_rebooted(node: Node, mark: GateMark, settings: Settings) -> bool:
 
 
 def _boot_to_keep(node: Node, mark: GateMark, settings: Settings) -> str:
-    # Nothing while the setting is off, or turning it on would close every node that ever rebooted.
+    # No boot ID is kept while the setting is off. An old one would close every node that has
+    # rebooted since, as soon as someone turned the setting on.
     return (node.boot_id or mark.boot_id) if settings.rearm_on_reboot else ""
 
 
@@ -145,7 +148,8 @@ def _opened(node: Node, mark: GateMark, view: View, settings: Settings) -> GateM
 
 def _closed(node: Node, mark: GateMark, view: View, now: datetime, settings: Settings) -> GateMark:
     if not mark.closed_at and (mark.released or view.tainted_at):
-        # Timed from the Node's creation, a taint that came later would be overdue at once.
+        # The wait starts when the taint was added. Counted from the Node's creation, it would be
+        # overdue at once.
         mark = replace(mark, closed_at=(view.tainted_at or now).replace(microsecond=0))
     if _has_rebooted(node, mark, settings):
         mark = replace(mark, rebooted_at=now.replace(microsecond=0))
@@ -154,7 +158,7 @@ def _closed(node: Node, mark: GateMark, view: View, now: datetime, settings: Set
 
 
 def change_for(node: Node, verdict: Verdict, settings: Settings) -> NodeChange | None:
-    """The one write that carries a verdict out, if it takes any."""
+    """The single write that carries out a verdict, or None if nothing needs to change."""
     annotations = verdict.mark.as_annotation()
     match verdict:
         case Open():

@@ -6,6 +6,6 @@ from ds_taint_manager.settings import Settings
 from nodekeeper_common.nodes.node import Node
 
 
-def is_rehearsed(node: Node, verdict: Verdict, settings: Settings) -> bool:
-    # Even a dry run must not strand a taint that an earlier run put back.
+def is_only_reported(node: Node, verdict: Verdict, settings: Settings) -> bool:
+    # Even a dry run removes a taint that an earlier real run added, or the node would stay closed.
     return settings.dry_run and not (isinstance(verdict, Open) and GateMark.of(node).rearmed)

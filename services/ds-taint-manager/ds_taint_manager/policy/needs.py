@@ -16,8 +16,8 @@ from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
 
 
-class Lack(Enum):
-    """Why a DaemonSet is not ready on a node. The nearest to ready come first."""
+class WaitReason(Enum):
+    """Why a DaemonSet is not ready on a node. The reasons that are closest to ready come first."""
 
     SETTLING = "not ready for long enough"
     UNPROVIDED = "its pod is ready, but the node lacks"
@@ -34,23 +34,23 @@ class Lack(Enum):
     MISSING = "does not exist"
 
 
-_NEARNESS = {lack: rank for rank, lack in enumerate(Lack)}
+_RANK = {wait_reason: rank for rank, wait_reason in enumerate(WaitReason)}
 
 
 class Need(Struct, frozen=True):
     daemon_set: str
-    lack: Lack | None = None
+    wait_reason: WaitReason | None = None
     detail: str = ""
     until: datetime | None = None
-    """When time alone changes the answer."""
+    """When the answer will change even if nothing else happens."""
 
     def __str__(self) -> str:
-        state = self.lack.value if self.lack else "ready"
+        state = self.wait_reason.value if self.wait_reason else "ready"
         return f"{self.daemon_set} ({state}{': ' if self.detail else ''}{self.detail})"
 
 
 def is_candidate(daemon_set: DaemonSet, settings: Settings) -> bool:
-    """Whether the settings put it among those that a node may need."""
+    """Whether the settings allow nodes to wait for this DaemonSet."""
     if daemon_set.key in settings.required_daemonsets:
         return True
     namespaces, selector = settings.daemonset_namespaces, settings.required_daemonset_selector
@@ -93,7 +93,7 @@ def needs_of(
     """This goes by the DaemonSets, so the node also waits for a pod that does not exist yet."""
     startup = [taint for taint in node.taints if taint.key == settings.taint_key]
     for key in set(settings.required_daemonsets).difference(each.key for each in view.daemon_sets):
-        yield Need(key, Lack.MISSING)
+        yield Need(key, WaitReason.MISSING)
     for each in _candidates(view, settings):
         if not each.is_meant_for(node, settings.is_temporary):
             continue
@@ -101,26 +101,28 @@ def needs_of(
         if settings.discovers and (kept_away or not any(map(each.tolerates, startup))):
             continue
         if each.deleting:
-            yield Need(each.key, Lack.DELETING)
+            yield Need(each.key, WaitReason.DELETING)
         elif kept_away:
-            yield Need(each.key, Lack.INTOLERANT)
+            yield Need(each.key, WaitReason.INTOLERANT)
         elif each.provides.problem:
-            yield Need(each.key, Lack.UNREADABLE, each.provides.problem)
+            yield Need(each.key, WaitReason.UNREADABLE, each.provides.problem)
         elif node.ready_status == "Unknown":
-            yield Need(each.key, Lack.NODE_SILENT)
+            yield Need(each.key, WaitReason.NODE_SILENT)
         else:
-            # During a surge there are two pods, and either will do.
+            # During a rollout with `maxSurge` there are two pods, and either one is enough.
             own = (pod for pod in view.pods if pod.owner_uid == each.uid)
             judged = (_judge(each, pod, node, mark, view, now, settings) for pod in own)
-            best = min(judged, key=_distance, default=Need(each.key, Lack.NO_POD))
-            missing = not best.lack and listing(each.provides.missing_on(node, view.csi_node))
-            yield Need(each.key, Lack.UNPROVIDED, missing) if missing else best
+            best = min(judged, key=_distance, default=Need(each.key, WaitReason.NO_POD))
+            missing = not best.wait_reason and listing(
+                each.provides.missing_on(node, view.csi_node)
+            )
+            yield Need(each.key, WaitReason.UNPROVIDED, missing) if missing else best
 
 
 def _distance(need: Need) -> tuple[int, float]:
-    if need.lack is None:
+    if need.wait_reason is None:
         return -1, 0
-    return (0, need.until.timestamp()) if need.until else (_NEARNESS[need.lack], 0)
+    return (0, need.until.timestamp()) if need.until else (_RANK[need.wait_reason], 0)
 
 
 def _judge(
@@ -134,25 +136,27 @@ def _judge(
 ) -> Need:
     key, booted = daemon_set.key, mark.rebooted_at or node.created
     if pod.terminating:
-        return Need(key, Lack.TERMINATING)
+        return Need(key, WaitReason.TERMINATING)
     if not pod.bound:
-        return Need(key, Lack.UNSCHEDULABLE)
+        return Need(key, WaitReason.UNSCHEDULABLE)
     if not (ready_since := pod.ready_since) or not (serving_since := pod.serving_since):
-        return Need(key, Lack.NOT_READY, pod.trouble)
+        return Need(key, WaitReason.NOT_READY, pod.trouble)
     # A CSINode entry outlasts a reboot, so only the pod can show that the driver runs again.
     seen_in = mark.csi_boots.get(serving_since, node.boot_id)
     if daemon_set.provides.csi_drivers and node.boot_id not in {"", seen_in}:
-        return Need(key, Lack.EARLIER_BOOT)
+        return Need(key, WaitReason.EARLIER_BOOT)
     if pod.created < booted:
         ready_since = serving_since
-        # Stamps have whole seconds, and a tie counts: no machine restarts within one.
+        # Timestamps have whole seconds. An equal time counts as after the boot, because no machine
+        # restarts within a second.
         if ready_since < booted:
             if not node.ready:
-                return Need(key, Lack.INHERITED)
-            # A quick reboot leaves the node's own Ready condition untouched as well.
+                return Need(key, WaitReason.INHERITED)
+            # A quick reboot may not change the node's Ready condition, so the grace period starts
+            # no earlier than the boot.
             back = max(view.start_of(node.status_since, now), view.start_of(booted, now))
-            if now < (believed := back + settings.inherited_pod_grace):
-                return Need(key, Lack.INHERITED, until=believed)
+            if now < (trusted_at := back + settings.inherited_pod_grace):
+                return Need(key, WaitReason.INHERITED, until=trusted_at)
     if now < (settled := view.start_of(ready_since, now) + settings.min_ready_duration):
-        return Need(key, Lack.SETTLING, until=settled)
+        return Need(key, WaitReason.SETTLING, until=settled)
     return Need(key)

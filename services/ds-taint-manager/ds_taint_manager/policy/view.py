@@ -1,4 +1,4 @@
-"""What a decision is given besides the Node."""
+"""The inputs of a decision, other than the Node itself."""
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
@@ -13,7 +13,7 @@ from nodekeeper_common.nodes.provisions import CsiNode
 
 
 class View(Struct, frozen=True, kw_only=True):
-    """What is known around one node."""
+    """The DaemonSets, pods and other facts that concern one node."""
 
     daemon_sets: Collection[DaemonSet] = ()
     pods: Collection[Pod] = ()
@@ -25,17 +25,21 @@ class View(Struct, frozen=True, kw_only=True):
     stale: bool = False
     """Whether any of this is known to be out of date."""
     first_seen: Mapping[datetime, datetime] = {}
-    """For each stamp that lay in the future when we first saw it, when that was."""
+    """When we first saw each timestamp that was in the future at that moment."""
 
     def start_of(self, stamp: datetime, now: datetime) -> datetime:
-        """Nothing began after we saw it, so a clock that runs ahead can't stall a wait."""
+        """When a wait began.
+
+        It is never later than when we first saw the timestamp, so a node whose clock is ahead can't
+        prolong the wait.
+        """
         return min(stamp, self.first_seen.get(stamp, now))
 
 
 def note_stamps(
     node: Node, pods: Collection[Pod], known: Mapping[datetime, datetime], now: datetime
 ) -> dict[datetime, datetime]:
-    """The next `first_seen`."""
+    """Return the next value of `View.first_seen`."""
     stamps = filter(None, _stamps(node, pods))
     return {each: known.get(each, now) for each in stamps if each > now or each in known}
 

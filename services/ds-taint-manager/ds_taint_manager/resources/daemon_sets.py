@@ -11,7 +11,7 @@ from nodekeeper_common.nodes.taints import Taint
 
 
 class DaemonSet(ApiObject, frozen=True, kw_only=True):
-    """Without its status, so that a pod's progress on one node wakes no other."""
+    """A DaemonSet without its status, so that a pod's progress on one node wakes no other node."""
 
     labels: Mapping[str, str] = {}
     deleting: bool = False
@@ -28,7 +28,10 @@ class DaemonSet(ApiObject, frozen=True, kw_only=True):
         return taint.effect != "PreferNoSchedule" and not self.tolerates(taint)
 
     def is_meant_for(self, node: Node, is_temporary: Callable[[str], bool]) -> bool:
-        """Temporary taints don't count: every new node has one, and would then need nothing."""
+        """Whether it would run on this node once the temporary taints are gone.
+
+        Every new node has such a taint, and would otherwise need no DaemonSet.
+        """
         return (
             self.node_name in {"", node.name}
             and self.node_selector.items() <= node.labels.items()

@@ -15,17 +15,17 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 class GateMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     uid: str
-    """The Node's. A Node re-created from a saved manifest must not inherit the mark."""
+    """The Node's UID. A Node that is re-created from a saved manifest must not inherit the mark."""
     released: bool = False
     """Whether we have ever lifted this Node's taint."""
     boot_id: str = msgspec.field(default="", name="bootID")
-    """The latest boot that we know of. Kept only with REARM_ON_REBOOT."""
+    """The latest boot ID that we know of. It is kept only with REARM_ON_REBOOT."""
     closed_at: _Time | None = None
     """When the present wait began, if later than the Node's creation."""
     rebooted_at: _Time | None = None
     """When `boot_id` was first seen, if the node has not opened since."""
     rearmed: bool = False
-    """Whether the present taint is ours."""
+    """Whether we added the present taint ourselves, after a reboot."""
     csi_boots: dict[_Time, str] = {}
     """For each CSI driver's Ready pod: its `serving_since`, and the boot in which we first saw it.
 
@@ -40,7 +40,7 @@ class GateMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_d
             with suppress(msgspec.DecodeError):
                 mark = _decode(text)
                 times = filter(None, (mark.closed_at, mark.rebooted_at))
-                # A deadline can't be added to a time at the end of the calendar.
+                # Adding a wait to a time near the year 9999 would overflow.
                 if mark.uid == node.uid and all(1970 <= time.year < 9000 for time in times):
                     return mark
         return cls(uid=node.uid)

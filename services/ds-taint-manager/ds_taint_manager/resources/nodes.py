@@ -11,7 +11,7 @@ from nodekeeper_common.nodes.node import DETAILED_NODES, Node, NodeCondition
 
 @lru_cache(maxsize=256)
 def _shared(states: tuple[tuple[str, str], ...]) -> tuple[NodeCondition, ...]:
-    """Without their dates, the conditions of most nodes are alike, and share one copy."""
+    """Most nodes have the same conditions apart from the times, so they share one copy."""
     return tuple(NodeCondition(*state) for state in states)
 
 

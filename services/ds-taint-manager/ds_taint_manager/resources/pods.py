@@ -1,4 +1,4 @@
-"""A DaemonSet's pod. A large cluster has 75,000, so it holds and decodes little."""
+"""The pods of DaemonSets. A large cluster has 75,000 of them, so only a few fields are decoded."""
 
 from datetime import datetime
 from sys import intern
@@ -11,7 +11,7 @@ from nodekeeper_common.clock import parse_time
 from nodekeeper_common.nodes.placement import Affinity
 
 POD_SELECTOR = "controller-revision-hash,!statefulset.kubernetes.io/pod-name"
-"""DaemonSets and StatefulSets both set the first label."""
+"""DaemonSets and StatefulSets both set the first label, so the second term excludes the latter."""
 
 
 class Pod(ApiObject, frozen=True, kw_only=True):
@@ -22,11 +22,11 @@ class Pod(ApiObject, frozen=True, kw_only=True):
     created: datetime
     terminating: bool = False
     ready_since: datetime | None = None
-    """By the node's clock. None while it is not Ready."""
+    """When it became Ready, by the node's clock, or None while it is not Ready."""
     started: datetime | None = None
     """When its longest-running container started, by the node's clock."""
     trouble: str = ""
-    """The kubelet's word for why it is not Ready, such as `CrashLoopBackOff`."""
+    """The kubelet's reason why it is not Ready, such as `CrashLoopBackOff`."""
 
     @property
     def serving_since(self) -> datetime | None:
@@ -89,7 +89,7 @@ def _from_wire(pod: _Pod) -> Pod | None:
     metadata, status = pod.metadata, pod.status
     owner = None
     for each in metadata.owner_references:
-        # Its controller if it has one. A reference without that flag is ownership all the same.
+        # The owner is the pod's controller. If it has none, any DaemonSet among its owners counts.
         if each.controller or (owner is None and each.kind == "DaemonSet"):
             owner = each
     if owner is None or owner.kind != "DaemonSet":
@@ -133,7 +133,7 @@ def _trouble(status: _Status) -> str:
 
 
 def _refused_node(pod: _Pod) -> str | None:
-    """The DaemonSet controller aims a pod at its node with an affinity for the node's name."""
+    """The node that an unschedulable pod is meant for, which its node affinity names."""
     if not any((c.type, c.status) == ("PodScheduled", "False") for c in pod.status.conditions):
         return None
     terms = msgspec.json.decode(pod.spec.affinity, type=Affinity).terms

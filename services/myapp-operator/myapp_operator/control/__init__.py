@@ -1,1 +1,1 @@
-"""Gathers, asks the policy, and writes."""
+"""Reads the caches, asks the policy for a verdict, and writes the result."""

@@ -1,4 +1,4 @@
-"""Gathers a MyApp's children, decides, and writes."""
+"""Reconciles one MyApp: reads its children, asks for a verdict, and writes the result."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,16 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from myapp_operator import metrics
+from myapp_operator.control.app_state import AppState
 from myapp_operator.control.children import ChildWriter
-from myapp_operator.control.memory import Memory
 from myapp_operator.policy import drain_safety
 from myapp_operator.policy.decision import (
     Cause,
+    Context,
     Delete,
     Halt,
-    LetGo,
+    RemoveFinalizer,
     Run,
-    Surroundings,
     Update,
     decide,
     owned,
@@ -53,62 +53,63 @@ class Reconciler:
     budgets: Index[str, Child]
     events: Events
     clock: Clock
-    _memories: dict[str, Memory] = field(default_factory=dict)
+    _states: dict[str, AppState] = field(default_factory=dict)
     _kubernetes_minor: int = 0
 
     async def reconcile(self, key: str) -> datetime | None:
         if not (app := self.apps.get(key)):
             return None
-        memory = self._memories.setdefault(app.uid, Memory(app.status.adjustments or ()))
+        state = self._states.setdefault(app.uid, AppState(app.status.adjustments or ()))
         with metrics.reconciling(app, self.apps):
             now = self.clock()
-            await self._reconcile(app, memory, now)
-        loosening = memory.shortage.outlasts_patience_at if memory.shortage else now
-        return earliest(memory.complaints.next_look, loosening if loosening > now else None)
+            await self._reconcile(app, state, now)
+        loosening = state.shortage.times_out_at if state.shortage else now
+        return earliest(state.pod_events.next_look, loosening if loosening > now else None)
 
     def forget_deleted(self, old: MyApp | None, new: MyApp | None) -> None:
         if old and not new:
-            self._memories.pop(old.uid, None)
+            self._states.pop(old.uid, None)
 
-    async def _reconcile(self, app: MyApp, memory: Memory, now: datetime) -> None:
+    async def _reconcile(self, app: MyApp, state: AppState, now: datetime) -> None:
         client, caches = self.children.client, self.children.caches
-        await memory.complaints.follow(client, list(self.troubled_pods[app.key]), now)
+        await state.pod_events.follow(client, list(self.troubled_pods[app.key]), now)
         if app.spec and app.spec.drain_safe and not self._kubernetes_minor:
             self._kubernetes_minor, _ = await client.server()
         found = {kind: cache.get(kind.key_for(app)) for kind, cache in caches.items()}
-        around = self._surroundings(app, memory, now)
-        verdict = decide(app, found, around)
-        if isinstance(verdict, LetGo):
-            # The caches may not show a child yet whose creation was never answered.
+        context = self._context(app, state, now)
+        verdict = decide(app, found, context)
+        if isinstance(verdict, RemoveFinalizer):
+            # Read the children from the API server, because the caches may not yet show one whose
+            # creation got no reply.
             for kind, cache in caches.items():
                 found[kind] = await cache.refresh(kind.name_for(app), app.namespace)
-            verdict = decide(app, found, around)
+            verdict = decide(app, found, context)
         match verdict:
             case Run():
-                await self._run(app, verdict, memory)
+                await self._run(app, verdict, state)
             case Halt(obstacle):
-                await self._report(app, obstacle, memory)
+                await self._report(app, obstacle, state)
             case Delete(children):
                 for child in children:
                     await self.children.delete(child)
-            case LetGo(reason):
+            case RemoveFinalizer(reason):
                 await remove_finalizer(self.apps, app, FINALIZER)
                 log.info("released", myapp=app.key, reason=reason)
 
-    def _surroundings(self, app: MyApp, memory: Memory, now: datetime) -> Surroundings:
+    def _context(self, app: MyApp, state: AppState, now: datetime) -> Context:
         deployment, budget = self._own(app, Kind.DEPLOYMENT), self._own(app, Kind.BUDGET)
         ready = wanted = 0
         if deployment and budget:
             ready, wanted = deployment.rollout.ready_replicas, deployment.replicas
-        memory.shortage = drain_safety.shortage_now(memory.shortage, ready, wanted, now)
-        if (most := drain_safety.most_unavailable(memory.shortage, now)) > 1:
+        state.shortage = drain_safety.shortage_now(state.shortage, ready, wanted, now)
+        if (most := drain_safety.most_unavailable(state.shortage, now)) > 1:
             message = (
-                f"Pods have been missing for {format_duration(drain_safety.PATIENCE)}, so a "
-                "drain may take one more"
+                f"Pods have been missing for {format_duration(drain_safety.SHORTAGE_TIMEOUT)}, "
+                "so a drain may take one more"
             )
             self.events.emit(MY_APPS, app, "BudgetLoosened", message, warning=True, once=True)
-        return Surroundings(
-            accepted=memory.adjustments,
+        return Context(
+            accepted=state.adjustments,
             autoscalers=[each.name for each in self.autoscalers[app.key]],
             budgets=self.budgets[app.namespace],
             most_unavailable=most,
@@ -118,46 +119,46 @@ class Reconciler:
     def _own(self, app: MyApp, kind: Kind) -> Child | None:
         return owned(app, self.children.caches[kind].get(kind.key_for(app)))
 
-    async def _run(self, app: MyApp, verdict: Run, memory: Memory) -> None:
+    async def _run(self, app: MyApp, verdict: Run, state: AppState) -> None:
         if any(isinstance(write, Update) and write.child.orphan for write in verdict.writes):
-            # An orphaning delete may have reached the children's caches first. Taken back now,
-            # they would be collected with the MyApp.
+            # The MyApp may have been deleted with `--cascade=orphan`, and only the children's
+            # caches show it yet. If we adopted the children now, they would be deleted with it.
             live = await self.apps.refresh(app.name, app.namespace)
             if not live or live.uid != app.uid or live.terminating:
                 return
         failure: ApiError | None = None
         try:
             held = await add_finalizer(self.apps, app, FINALIZER)
-        except UndoneError as cause:  # The application can run without it.
+        except UndoneError as cause:  # The application can run without the finalizer.
             failure, held = cause, self.apps.get(app.key) or app
         if (held.uid, held.generation) != (app.uid, app.generation):
             if failure:
                 raise failure
-            return  # A webhook changed the spec in passing, which has queued another look.
+            return  # A webhook changed the spec during our write, which has queued the MyApp again.
         obstacle = None
         for step in (*verdict.writes, *verdict.removals):
             try:
                 if isinstance(step, Child):
                     await self.children.delete(step)
                 else:
-                    await self.children.write(held, step, memory)
+                    await self.children.write(held, step, state)
             except UndoneError as cause:
                 failure, obstacle = cause, Cause(UNDONE, str(cause))
             except ApiError as cause:
                 if not _is_refusal(cause):
                     raise
                 failure, obstacle = failure or cause, obstacle or refusal(str(cause))
-        await self._report(held, obstacle or verdict.obstacle, memory)
+        await self._report(held, obstacle or verdict.obstacle, state)
         if failure:
             raise failure
 
-    async def _report(self, app: MyApp, why: Cause | None, memory: Memory) -> None:
-        now, before = self.clock(), memory.as_meant(app.status)
+    async def _report(self, app: MyApp, why: Cause | None, state: AppState) -> None:
+        now, before = self.clock(), state.as_meant(app.status)
         deployment = self._own(app, Kind.DEPLOYMENT)
-        pods = memory.complaints.added_to(self.troubled_pods[app.key])
+        pods = state.pod_events.added_to(self.troubled_pods[app.key])
         status = status_for(replace(app, status=before), deployment, pods, why, now)
         url = url_of(app, self._own(app, Kind.INGRESS))
-        status = replace(status, url=url, adjustments=memory.adjustments or None)
+        status = replace(status, url=url, adjustments=state.adjustments or None)
         if app.unreadable_status:
             message = f"Replacing a status that cannot be read: {app.unreadable_status}"
             self.events.emit(MY_APPS, app, "UnreadableStatus", message, warning=True, once=True)
@@ -174,7 +175,7 @@ class Reconciler:
         except MissingSubresourceError as cause:
             self.events.emit(MY_APPS, app, "Refused", str(cause), warning=True, once=True)
             raise
-        memory.rewritten = None if stored.status == status else (stored.status, status)
+        state.rewritten = None if stored.status == status else (stored.status, status)
         ready = status.condition("Ready")
         if ready.reason not in {before.condition("Ready").reason, ROLLING_OUT}:
             reason, message = str(ready.reason), str(ready.message)
@@ -182,5 +183,5 @@ class Reconciler:
 
 
 def _is_refusal(cause: ApiError) -> bool:
-    """Whether it will last, so that the status must show it and not go on saying Ready."""
+    """Whether this error will persist, so that the status must show it instead of Ready."""
     return cause.refused or phrases.is_from_a_webhook(str(cause))

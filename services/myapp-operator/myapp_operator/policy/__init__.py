@@ -1,1 +1,1 @@
-"""What to do, and why. No I/O and no clock."""
+"""Decides what to do and why, without I/O and without reading the clock."""

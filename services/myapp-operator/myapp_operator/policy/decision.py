@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from myapp_operator.policy.desired import Blueprint
-from myapp_operator.policy.gaps import Gap, difference
+from myapp_operator.policy.desired import DesiredChild
+from myapp_operator.policy.diffs import FieldDiff, merge_patch
 from myapp_operator.policy.pod import PORT_NAME, named_port
 from myapp_operator.resources.apps import FINALIZER, Adjustment, MyApp, pod_labels
 from myapp_operator.resources.children import Child, Kind
@@ -13,18 +13,18 @@ from nodekeeper_common.api.objects import Json
 from nodekeeper_common.text import listing
 
 Children = Mapping[Kind, Child | None]
-"""Whatever holds each child's name now, ours or not."""
+"""The object that has each child's name now, whether or not the MyApp owns it."""
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What bears on a MyApp, beside itself and its children."""
+class Context:
+    """The other facts that a decision needs, besides the MyApp and its children."""
 
     accepted: Collection[Adjustment] = ()
     autoscalers: Collection[str] = ()
-    """The names of those that are aimed at its Deployment."""
+    """The names of the HorizontalPodAutoscalers that target its Deployment."""
     budgets: Collection[Child] = ()
-    """All in its namespace."""
+    """The PodDisruptionBudgets in its namespace that no MyApp owns."""
     most_unavailable: int = 1
     kubernetes: int = 0
     """The API server's minor version, which only `drainSafe` needs."""
@@ -41,23 +41,23 @@ class Cause:
 @dataclass(frozen=True)
 class Create:
     kind: Kind
-    blueprint: Blueprint
+    desired: DesiredChild
     manifest: Json
 
 
 @dataclass(frozen=True)
 class Update:
     kind: Kind
-    blueprint: Blueprint
+    desired: DesiredChild
     child: Child
-    gaps: tuple[Gap, ...]
-    """What the write is for."""
+    diffs: tuple[FieldDiff, ...]
+    """The differences that this write should remove."""
     patch: Json
 
 
 @dataclass(frozen=True)
 class Run:
-    """Hold the finalizer, make these writes, and report the rollout or what is in its way."""
+    """Add the finalizer, make these writes, and report the rollout or what blocks it."""
 
     writes: tuple[Create | Update, ...]
     removals: tuple[Child, ...] = ()
@@ -77,8 +77,8 @@ class Delete:
 
 
 @dataclass(frozen=True)
-class LetGo:
-    """Take the finalizer off."""
+class RemoveFinalizer:
+    """Remove the finalizer."""
 
     reason: str
 
@@ -88,27 +88,27 @@ class Ignore:
     reason: str
 
 
-Verdict = Run | Halt | Delete | LetGo | Ignore
+Verdict = Run | Halt | Delete | RemoveFinalizer | Ignore
 
 
-def decide(app: MyApp, children: Children, around: Surroundings) -> Verdict:
+def decide(app: MyApp, children: Children, context: Context) -> Verdict:
     if app.terminating:
         return _decide_deletion(app, children)
     if (spec := app.spec) is None:
         return Halt(Cause("InvalidSpec", app.invalid))
-    rival = _rival_budget(app, children, around) if spec.drain_safe else None
-    wanted = [kind for kind in _kinds_for(spec) if not (kind is Kind.BUDGET and rival)]
+    budget_clash = _budget_clash(app, children, context) if spec.drain_safe else None
+    wanted = [kind for kind in _kinds_for(spec) if not (kind is Kind.BUDGET and budget_clash)]
     changing = _port_is_changing(app, spec, children)
     steps = [
         _decide_child(
-            Blueprint(kind, app, spec, around.most_unavailable, around.kubernetes, changing),
+            DesiredChild(kind, app, spec, context.most_unavailable, context.kubernetes, changing),
             children,
-            around.accepted,
+            context.accepted,
         )
         for kind in wanted
     ]
     unwanted = (owned(app, children[kind]) for kind in Kind if kind not in wanted)
-    causes = (*steps, rival, _rival_autoscaler(app, around))
+    causes = (*steps, budget_clash, _autoscaler_clash(app, context))
     return Run(
         writes=tuple(step for step in steps if isinstance(step, Create | Update)),
         removals=tuple(child for child in unwanted if child and not child.terminating),
@@ -140,7 +140,8 @@ def _port_is_changing(app: MyApp, spec: Spec, children: Children) -> bool:
 
 
 def _kinds_for(spec: Spec) -> list[Kind]:
-    # The Service first, since an unmarked one is taken back only ahead of its Deployment.
+    # The Service comes first. One without our annotation is adopted only while its Deployment is
+    # still an orphan.
     optional = {Kind.BUDGET: spec.drain_safe, Kind.INGRESS: spec.ingress}
     return [Kind.SERVICE, Kind.DEPLOYMENT, *(kind for kind, asked in optional.items() if asked)]
 
@@ -148,15 +149,18 @@ def _kinds_for(spec: Spec) -> list[Kind]:
 def _was_ours(child: Child, children: Children) -> bool:
     """Whether it is a child that has lost its owner reference, as a restored backup's do."""
     if child.kind is Kind.SERVICE and child.orphan and not child.marked:
-        # The first release marked only the Deployment.
+        # Services that the first release created have no annotation, so we go by their Deployment.
         deployment = children[Kind.DEPLOYMENT]
         return deployment is not None and _was_ours(deployment, children)
     return child.orphan and child.marked
 
 
-def _rival_budget(app: MyApp, children: Children, around: Surroundings) -> Cause | None:
-    """No pod under two budgets can be evicted at all, so ours gives way."""
-    others = [each for each in around.budgets if each.name != Kind.BUDGET.name_for(app)]
+def _budget_clash(app: MyApp, children: Children, context: Context) -> Cause | None:
+    """Find another budget that covers the pods.
+
+    A pod under two budgets can't be evicted at all, so we then remove ours.
+    """
+    others = [each for each in context.budgets if each.name != Kind.BUDGET.name_for(app)]
     if not others:
         return None
     deployment = owned(app, children[Kind.DEPLOYMENT])
@@ -172,23 +176,23 @@ def _rival_budget(app: MyApp, children: Children, around: Surroundings) -> Cause
     )
 
 
-def _rival_autoscaler(app: MyApp, around: Surroundings) -> Cause | None:
-    if not around.autoscalers:
+def _autoscaler_clash(app: MyApp, context: Context) -> Cause | None:
+    if not context.autoscalers:
         return None
     return Cause(
         "AutoscalerClash",
-        f"HorizontalPodAutoscaler {listing(sorted(around.autoscalers))} is aimed at the "
+        f"HorizontalPodAutoscaler {listing(sorted(context.autoscalers))} is aimed at the "
         "Deployment, where spec.replicas overrules it. Aim it at the MyApp's scale subresource, "
         f"with scaleTargetRef: {{apiVersion: example.com/v1, kind: MyApp, name: {app.name}}}",
     )
 
 
 def _decide_child(
-    blueprint: Blueprint, children: Children, accepted: Collection[Adjustment]
+    desired: DesiredChild, children: Children, accepted: Collection[Adjustment]
 ) -> Create | Update | Cause | None:
-    kind, app = blueprint.kind, blueprint.app
+    kind, app = desired.kind, desired.app
     if (child := children[kind]) is None:
-        return Create(kind, blueprint, blueprint.new())
+        return Create(kind, desired, desired.new())
     if not (owned(app, child) or _was_ours(child, children)):
         return Cause(
             "NameClash",
@@ -198,24 +202,28 @@ def _decide_child(
     if child.terminating:
         return Cause("ChildTerminating", _held(child))
     stored = child.manifest()
-    accepted = () if child.orphan else accepted  # It is not ours until the reference is stored.
-    if not (gaps := tuple(gap for gap in blueprint.gaps(stored) if gap.accepted() not in accepted)):
+    # An orphan is not ours until our owner reference is stored, so no adjustment counts for it.
+    accepted = () if child.orphan else accepted
+    if not (
+        diffs := tuple(diff for diff in desired.diffs(stored) if diff.accepted() not in accepted)
+    ):
         return None
-    patch = difference(stored, blueprint.laid_over(stored))
-    if not any(gap.field.startswith("spec.template.") for gap in gaps):
-        # Admission might adjust the pods another way this time, and scaling must roll none.
+    patch = merge_patch(stored, desired.merged_into(stored))
+    if not any(diff.field.startswith("spec.template.") for diff in diffs):
+        # Leave the pod template out. Admission might change it differently this time, and scaling
+        # must not restart the pods.
         patch.get("spec", {}).pop("template", None)
-    return Update(kind, blueprint, child, gaps, patch)
+    return Update(kind, desired, child, diffs, patch)
 
 
 def _decide_deletion(app: MyApp, children: Children) -> Verdict:
     if FINALIZER not in app.finalizers:
         return Ignore("already released")
     if "orphan" in app.finalizers:
-        return LetGo("its children are to be left behind")
+        return RemoveFinalizer("its children are to be left behind")
     ours = [child for each in children.values() if (child := owned(app, each))]
     if not ours:
-        return LetGo("no child is left")
+        return RemoveFinalizer("no child is left")
     if living := tuple(child for child in ours if not child.terminating):
         return Delete(living)
     return Halt(Cause("Terminating", "; ".join(map(_held, ours))))

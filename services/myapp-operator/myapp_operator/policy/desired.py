@@ -1,15 +1,15 @@
-"""What a MyApp's children should be: our fields, laid over whatever others have set.
+"""What a MyApp's children should be: our fields, merged into whatever others have set.
 
-Server-side apply can't do this job. It never removes what another field manager wrote, and the
-first manager of an adopted child is the original controller.
+Server-side apply can't do this. It never removes what another field manager wrote, and the fields
+of an adopted child belong to the original controller.
 """
 
 from dataclasses import dataclass
 
 import msgspec
 
+from myapp_operator.policy.diffs import FieldDiff, diffs_between
 from myapp_operator.policy.drain_safety import shape_drain_safety
-from myapp_operator.policy.gaps import Gap, gaps_between
 from myapp_operator.policy.own_fields import OwnFields, entry
 from myapp_operator.policy.pod import PORT_NAME, shape_pod
 from myapp_operator.resources.apps import MyApp, pod_labels
@@ -22,8 +22,8 @@ _SERVICE_PORT = 80
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """All that decides what one child should be."""
+class DesiredChild:
+    """Everything that determines the desired state of one child."""
 
     kind: Kind
     app: MyApp
@@ -34,13 +34,13 @@ class Blueprint:
     """Whether old and new pods listen on different ports, so that only the name fits both."""
 
     def new(self) -> Json:
-        return self.laid_over({"metadata": {"name": self.kind.name_for(self.app)}})
+        return self.merged_into({"metadata": {"name": self.kind.name_for(self.app)}})
 
-    def gaps(self, stored: Json) -> tuple[Gap, ...]:
-        wanted = self.laid_over(stored)
-        return () if wanted == stored else gaps_between(self.kind, stored, wanted)
+    def diffs(self, stored: Json) -> tuple[FieldDiff, ...]:
+        wanted = self.merged_into(stored)
+        return () if wanted == stored else diffs_between(self.kind, stored, wanted)
 
-    def laid_over(self, stored: Json) -> Json:
+    def merged_into(self, stored: Json) -> Json:
         manifest: Json = msgspec.json.decode(msgspec.json.encode(stored))
         metadata, body = manifest.setdefault("metadata", {}), manifest.setdefault("spec", {})
         metadata.setdefault("labels", {}).update(pod_labels(self.app.name))
@@ -73,14 +73,16 @@ class Blueprint:
 
     def _shape_service(self, service: Json) -> None:
         service.update(type="ClusterIP", selector=pod_labels(self.app.name))
-        # What only other types of Service may have, and the API server doesn't drop by itself.
+        # Only other types of Service may have these fields, and the API server doesn't drop them by
+        # itself.
         for field in ("externalName", "loadBalancerSourceRanges"):
             service.pop(field, None)
         ours = {"port": _SERVICE_PORT, "protocol": "TCP"}
         ports = service["ports"] = [
             {key: value for key, value in port.items() if key != "nodePort"}
             for port in service.get("ports", ())
-            # A port with our name or with none is ours after an edit. The rest are someone else's.
+            # Drop a port that has our name, or no name, but another number: it is ours, and someone
+            # edited it. All other ports belong to someone else.
             if ours.items() <= port.items() or port.get("name", PORT_NAME) != PORT_NAME
         ]
         if not (http := next((port for port in ports if ours.items() <= port.items()), None)):

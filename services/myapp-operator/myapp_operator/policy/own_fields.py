@@ -1,8 +1,13 @@
-"""The optional fields that we set, so that one dropped from the spec is told from another's."""
+"""Tracks which optional fields of a child we have set.
+
+When a field is dropped from the MyApp, we remove it from the child only if we were the ones who set
+it.
+"""
 
 from nodekeeper_common.api.objects import Json
 
-# A child of the original controller has no record. These count as ours there.
+# A child of the original controller has no list of our fields. On such a child, these count as
+# ours.
 _FIRST_FIELDS = (
     "envFrom",
     "limits.memory",

@@ -87,7 +87,7 @@ def _shape_resources(resources: Json, wanted: Resources, own: OwnFields) -> None
 
 
 def _shape_probes(container: Json, spec: Spec, own: OwnFields) -> None:
-    """Only what is asked is ours, so timings that someone has tuned stay."""
+    """Set the probes. We own only what they check, so timings that someone has tuned stay."""
     port = spec.container_port
     for name, timing in _PROBES.items():
         existing = container.get(name, timing)
@@ -98,14 +98,15 @@ def _shape_probes(container: Json, spec: Spec, own: OwnFields) -> None:
             request = {**existing.get("httpGet", {}), "path": spec.health_path, "port": port}
             own.put(container, name, {**kept, "httpGet": request})
         elif spec.drain_safe and name == "readinessProbe":
-            # Or a new pod would get requests, and let an old one go, before it listens.
+            # Without a probe, a new pod would get requests, and replace an old pod, before it
+            # listens.
             own.offer(container, (name,), {**kept, "tcpSocket": {"port": port}})
         else:
             own.put(container, name, None)
 
 
 def _shape_folders(pod: Json, container: Json, spec: Spec) -> None:
-    """Our volumes are known by their names, so those of others can stand beside them."""
+    """Set our volumes and mounts. Their names identify them, so other people's are left alone."""
     volumes, mounts = list[Json](), list[Json]()
     for files in spec.files or ():
         name = _volume_name(FILES_VOLUME, files.path)
@@ -141,7 +142,7 @@ def _is_ours(named: Json) -> bool:
 
 
 def _with_ours(stored: list[Json], ours: list[Json]) -> list[Json]:
-    """A new order alone would roll the pods, so a list that is right keeps its own."""
+    """Replace our entries. A correct list keeps its order, since a new order restarts the pods."""
     if _by_name(filter(_is_ours, stored)) == _by_name(ours):
         return stored
     return [each for each in stored if not _is_ours(each)] + ours
@@ -185,5 +186,5 @@ def _shape_scheduling(pod: Json, scheduling: Scheduling, own: OwnFields) -> None
 
 
 def _filled(fields: Json) -> Json:
-    """The API server stores no empty text."""
+    """Drop empty fields, because the API server doesn't store them."""
     return {key: value for key, value in fields.items() if value not in (None, "")}

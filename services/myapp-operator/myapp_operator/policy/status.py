@@ -23,7 +23,11 @@ def status_for(
     obstacle: Cause | None,
     now: datetime,
 ) -> Status:
-    """`deployment` is the MyApp's own. Without an `obstacle`, it holds this generation's spec."""
+    """Compute the status.
+
+    `deployment` is the one that the MyApp owns. Unless there is an `obstacle`, it already has the
+    spec of this generation.
+    """
     rollout = deployment.rollout if deployment else Rollout()
     wanted = app.spec.replicas if app.spec else app.status.replicas or 1
     if deployment and not obstacle:  # Admission may have chosen another number.
@@ -32,7 +36,7 @@ def status_for(
     all_new = seen and rollout.replicas == rollout.updated_replicas == wanted
     complete = all_new and rollout.available_replicas == wanted and not obstacle
     trouble = obstacle or (None if complete else _trouble(app, rollout, pods, seen=seen))
-    # Pods that are lost after this generation has rolled out are no new rollout.
+    # Losing pods after this generation has rolled out does not start a new rollout.
     before = app.status.condition("Progressing")
     was_complete = (before.reason, before.observed_generation) == (ROLLED_OUT, app.generation)
 
@@ -62,7 +66,7 @@ def status_for(
 
 
 def url_of(app: MyApp, ingress: Child | None) -> str | None:
-    """From what the MyApp's own Ingress holds, which a refused write leaves behind the spec."""
+    """The URL comes from the stored Ingress, which differs from the spec if a write was refused."""
     body = ingress.manifest()["spec"] if ingress and not ingress.terminating else {}
     host = next((rule.get("host") for rule in body.get("rules", ())), None)
     wanted = app.spec is None or app.spec.ingress
@@ -77,18 +81,25 @@ def has_taken_effect(app: MyApp) -> bool:
 
 
 def undone_status(before: MyApp, asked: Status, after: MyApp) -> list[str]:
-    """A write of nothing but fields that an older CRD drops has still moved `lastUpdated`."""
+    """Report a status write that admission undid.
 
-    def gist(status: Status) -> object:
+    An older CRD drops fields that it doesn't know, but then `lastUpdated` still changes, so that
+    does not count.
+    """
+
+    def summary(status: Status) -> object:
         ready = status.condition("Ready")
         return status.state, status.observed_generation, ready.status, ready.reason
 
-    lost = gist(asked) != gist(before.status) or after.resource_version == before.resource_version
+    lost = (
+        summary(asked) != summary(before.status)
+        or after.resource_version == before.resource_version
+    )
     return ["the status"] if lost and after.status == before.status else []
 
 
 def refusal(message: str) -> Cause:
-    """The API server would not take a child or a pod."""
+    """The cause to report when the API server has refused a child or a pod."""
     return Cause("QuotaExceeded" if phrases.is_from_a_quota(message) else "Refused", message)
 
 
@@ -117,7 +128,7 @@ def _trouble(
     app: MyApp, rollout: Rollout, pods: Collection[TroubledPod], *, seen: bool
 ) -> Cause | None:
     if not seen:
-        return None  # What is known is about an earlier spec.
+        return None  # The Deployment's status is still about an earlier spec.
     if current := [pod for pod in pods if _is_current(pod, app, rollout)]:
         pod = min(current, key=lambda pod: pod.name)
         return Cause(pod.reason, f"Pod {pod.name} {pod.trouble}")
@@ -135,10 +146,14 @@ def _security_advice(app: MyApp) -> str:
 
 
 def _is_current(pod: TroubledPod, app: MyApp, rollout: Rollout) -> bool:
-    """A pod of a mistaken spec lingers after the correction, and explains nothing any more."""
+    """Whether the pod belongs to the current spec.
+
+    A failing pod of an earlier spec stays for a while after the fix, and must not be reported.
+    """
     if rollout.updated_replicas == rollout.replicas:
         return True
-    # The image is the lesser sign: the mistake may lie elsewhere, and admission may rewrite it.
+    # Prefer the ReplicaSet's name to the image, because the mistake may be in another field, and
+    # admission may rewrite images.
     if named := phrases.new_replica_set(rollout.condition("Progressing").message):
         return pod.replica_set == named
     return app.spec is not None and pod.image == app.spec.image

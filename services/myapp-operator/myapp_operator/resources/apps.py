@@ -16,7 +16,7 @@ MANAGER = "myapp-controller"
 
 
 class Adjustment(Wire):
-    """A field of a child that admission sets its own way, and that we therefore leave."""
+    """A field of a child to which admission gives its own value, which we therefore leave alone."""
 
     child: str = ""
     field: str = ""
@@ -24,7 +24,7 @@ class Adjustment(Wire):
 
 
 class Status(Wire):
-    """All but `lastUpdated`, which says when the rest changed."""
+    """The status without `lastUpdated`, which only says when the other fields last changed."""
 
     state: str | None = None
     observed_generation: int | None = None
@@ -43,11 +43,11 @@ class MyApp(Finalizable, frozen=True, kw_only=True):
     generation: int = 1
     terminating: bool = False
     spec: Spec | None
-    """None if it can't be run, for the reason in `invalid`."""
+    """The spec, or None if it is invalid. `invalid` then says why."""
     invalid: str = ""
     status: Status = Status()
     unreadable_status: str = ""
-    """Why `status` is blank, though something is stored."""
+    """Why the stored status can't be read, in which case `status` is blank."""
 
 
 class _MyApp(Wire):
@@ -82,5 +82,5 @@ MY_APPS = resources.MY_APPS.decoded(_MyApp, _from_wire)
 
 
 def pod_labels(name: str) -> dict[str, str]:
-    """Also the selector of existing Deployments, so it can never change."""
+    """The pods' labels. They must never change, because a Deployment's selector is immutable."""
     return {"app": name, "managed-by": MANAGER}

@@ -1,4 +1,4 @@
-"""Autoscalers that are aimed at a Deployment with the name of a MyApp's child."""
+"""HorizontalPodAutoscalers that target a Deployment with the name of a MyApp's child."""
 
 from myapp_operator.resources.children import Kind
 from nodekeeper_common.api import resources

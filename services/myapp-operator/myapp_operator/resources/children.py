@@ -1,9 +1,9 @@
-"""Deployments, Services, disruption budgets and Ingresses.
+"""The kinds of a MyApp's children: Deployments, Services, disruption budgets and Ingresses.
 
-The watches have no label selector, since neither a child that lost its labels nor a stranger
-that holds a child's name would match one. What is kept is small instead: nothing of an object
-whose name no MyApp could want, and only the identity of one that no MyApp owns. Of every
-budget the selector is kept, since it may cover a MyApp's pods.
+The watches have no label selector, because it would miss a child that lost its labels, and someone
+else's object that has a child's name. To save memory, the caches drop each object whose name no
+child could have, and keep only the identity of one that no MyApp owns. They keep the selector of
+every budget, because it may cover a MyApp's pods.
 """
 
 from enum import StrEnum
@@ -17,7 +17,10 @@ from nodekeeper_common.api.labels import Selector
 from nodekeeper_common.api.objects import ApiObject, Json, Metadata, Wire, key_of
 
 OWN_FIELDS_ANNOTATION = "myapps.example.com/claimed-fields"
-"""On every child. With our two labels, it is the mark by which a child is taken back."""
+"""Every child has this annotation.
+
+With our two labels, it identifies an orphan that we may adopt.
+"""
 
 
 class Kind(StrEnum):
@@ -37,7 +40,7 @@ class Kind(StrEnum):
         return f"{app.key}-{self}"
 
 
-class Observation(Wire):
+class BriefCondition(Wire):
     """A condition of a Deployment or a pod, without the times that change on their own."""
 
     type: str = ""
@@ -54,10 +57,10 @@ class Rollout(Wire):
     updated_replicas: int = 0
     ready_replicas: int = 0
     available_replicas: int = 0
-    conditions: tuple[Observation, ...] = ()
+    conditions: tuple[BriefCondition, ...] = ()
 
-    def condition(self, kind: str) -> Observation:
-        return next((each for each in self.conditions if each.type == kind), Observation())
+    def condition(self, kind: str) -> BriefCondition:
+        return next((each for each in self.conditions if each.type == kind), BriefCondition())
 
 
 class Child(ApiObject, frozen=True, kw_only=True):
@@ -65,20 +68,23 @@ class Child(ApiObject, frozen=True, kw_only=True):
 
     kind: Kind
     selector: Selector | None = None
-    """A budget's."""
+    """The selector, if this is a PodDisruptionBudget."""
     owner_uid: str | None = None
-    """The MyApp's, if one owns it."""
+    """The UID of the MyApp that owns it, if one does."""
     orphan: bool = False
-    """It has the labels of this MyApp's children, and no controller."""
+    """Whether it has the labels of a MyApp's child, but no controller."""
     marked: bool = False
-    """This and the fields below are filled in only for an owned child or an orphan."""
+    """Whether it has our annotation.
+
+    The fields from here on are set only for a child or an orphan.
+    """
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
     generation: int = 0
     replicas: int = 0
     rollout: Rollout = Rollout()
     encoded: bytes = b"{}"
-    """What `manifest` returns, at a fifth of the memory."""
+    """What `manifest` returns, kept as JSON because that takes a fifth of the memory."""
 
     @property
     def app_key(self) -> str:
@@ -90,7 +96,7 @@ class Child(ApiObject, frozen=True, kw_only=True):
 
 
 class _Metadata(Metadata, frozen=True):
-    # As they came, so that a repair can write back those of other owners.
+    # These stay plain JSON, so that an update can write back other owners' references unchanged.
     owner_references: tuple[Json, ...] = ()  # type: ignore[assignment]
 
 
@@ -114,7 +120,7 @@ _decode_scale = msgspec.json.Decoder(_Scale).decode
 
 
 def editable(reply: bytes) -> Json:
-    """Like `Child.manifest`, whatever the object's name and owner."""
+    """The same parts as `Child.manifest` returns, for an object of any name and owner."""
     return msgspec.json.decode(_encode_editable(_decode_child(reply)), type=Json)
 
 
@@ -131,7 +137,7 @@ def _encode_editable(child: _Child) -> bytes:
 
 
 def _owner_uid(references: tuple[Json, ...]) -> str | None:
-    """Of the controller if that is a MyApp, or of a MyApp whose `controller` flag was cleared."""
+    """The UID of the owning MyApp, even if someone cleared the reference's `controller` flag."""
     controllers = [each for each in references if each.get("controller")]
     return next((each["uid"] for each in controllers or references if _is_my_app(each)), None)
 

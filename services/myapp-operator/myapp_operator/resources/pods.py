@@ -3,7 +3,7 @@
 from sys import intern
 
 from myapp_operator.resources.apps import MANAGER
-from myapp_operator.resources.children import Observation
+from myapp_operator.resources.children import BriefCondition
 from nodekeeper_common.api import phrases, resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire, key_of
 
@@ -20,7 +20,10 @@ class TroubledPod(ApiObject, frozen=True, kw_only=True):
     replica_set: str
     image: str
     reason: str
-    """Blank if only an Event can tell whether anything is wrong."""
+    """The reason for the status.
+
+    It is empty if only an Event can tell whether anything is wrong.
+    """
     trouble: str
     see_event: str = ""
     """The reason of the kubelet's Event that would say more."""
@@ -47,7 +50,7 @@ class _Container(Wire):
 
 class _Status(Wire):
     phase: str = ""
-    conditions: tuple[Observation, ...] = ()
+    conditions: tuple[BriefCondition, ...] = ()
     init_container_statuses: tuple[_Container, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 
@@ -69,8 +72,8 @@ class _Pod(Wire):
 
 
 def _container_trouble(container: _Container) -> tuple[str, str] | None:
-    # The kubelet alternates between two reasons, and counts its back-off in the message. These
-    # words stay the same meanwhile, so the MyApp's status isn't rewritten at every attempt.
+    # The kubelet alternates between two reasons, and puts its back-off time in the message. Our
+    # wording stays the same, so the MyApp's status is not rewritten at every attempt.
     waiting, ended = container.state.waiting or _Detail(), container.state.terminated
     if waiting.reason in _PULL_FAILURES:
         return "ImagePullBackOff", f"cannot pull the image {container.image}"

@@ -28,7 +28,10 @@ _IMAGE = re.compile(
 class Fault(NamedTuple):
     message: str
     value: object = None
-    """What is at fault, in full: an update that leaves it alone has the same fault."""
+    """The whole faulty value.
+
+    It lets the webhook tell an existing fault from one that an update adds.
+    """
 
 
 _decode_spec = msgspec.json.Decoder(Spec).decode
@@ -42,7 +45,7 @@ def read_spec(raw: bytes | msgspec.Raw) -> Spec | Fault:
 
 
 def faults(name: str, spec: Spec) -> Iterator[Fault]:
-    """Why no working Deployment and Service can be made of this."""
+    """The faults that prevent a working Deployment and Service."""
     if len(name) > _LONGEST_NAME or not re.fullmatch("[a-z]([-a-z0-9]*[a-z0-9])?", name):
         yield _fault(
             "metadata.name",
@@ -71,7 +74,7 @@ def faults(name: str, spec: Spec) -> Iterator[Fault]:
 
 
 def policy_faults(spec: Spec) -> Iterator[Fault]:
-    """What only the webhook refuses. An older MyApp with such a fault still runs."""
+    """The faults that only the webhook refuses. An existing MyApp with one of them still runs."""
     env = spec.env_vars or {}
     if circular := sorted(variables.unexpanded(env, variables.in_order(env))):
         names = listing(repr(name[:100]) for name in circular)

@@ -8,7 +8,7 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)(\)?)")
 
 
 def in_order(env: Mapping[str, str]) -> list[str]:
-    """By name, unless another order expands more. A new order rolls the pods."""
+    """Sort by name, unless another order expands more references. A new order restarts the pods."""
     by_name = sorted(env)
     if not (broken := unexpanded(env, by_name)):
         return by_name
@@ -30,6 +30,7 @@ def unexpanded(env: Mapping[str, str], order: Sequence[str]) -> set[str]:
 
 
 def _needs(env: Mapping[str, str], name: str) -> set[str]:
-    # Its own name, like one that isn't here, may come from `envFrom`.
+    # A reference to the variable itself, or to one that is not listed, may be resolved by
+    # `envFrom`.
     found = _REFERENCE.findall(env[name])
     return {other for other, closed in found if closed and other != name and other in env}

@@ -1,7 +1,7 @@
-"""Who may point a MyApp at a Secret or a service account.
+"""Checks who may make a MyApp refer to a Secret or a service account.
 
-The operator creates the Deployment with its own rights. So it asks whether the user could have
-created one too, and with it could have read that Secret anyway.
+The operator creates the Deployment with its own rights. So it asks whether the user may create
+Deployments too, because such a user could read that Secret anyway.
 """
 
 import asyncio
@@ -12,19 +12,19 @@ from nodekeeper_common.api.permissions import ACCESS_REVIEWS
 from nodekeeper_common.errors import ApiError
 from nodekeeper_common.text import listing
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 async def authorized(client: Client, request: Request, answer: Answer) -> Answer:
-    """The final answer. Without the API server's yes, it is a refusal."""
+    """Turn the answer into a refusal, unless the API server confirms the user's right."""
     if answer.refusal or not answer.new_credentials:
         return answer
     user, references = request.user_info, listing(answer.new_credentials)
-    wish = {"verb": "create", "group": "apps", "version": "v1", "resource": "deployments"}
+    attributes = {"verb": "create", "group": "apps", "version": "v1", "resource": "deployments"}
     who = {"user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra}
-    review = {"spec": {**who, "resourceAttributes": {**wish, "namespace": request.namespace}}}
+    review = {"spec": {**who, "resourceAttributes": {**attributes, "namespace": request.namespace}}}
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             reply = await client.create(ACCESS_REVIEWS, review)
     except (ApiError, TimeoutError) as cause:
         return Answer(f"cannot check who may set {references}: {str(cause) or 'no answer in time'}")

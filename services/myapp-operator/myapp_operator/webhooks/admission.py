@@ -1,4 +1,4 @@
-"""The two webhooks' verdicts, from the bytes of a review to those of its answer."""
+"""The logic of the two webhooks, from the body of an AdmissionReview to the body of its reply."""
 
 import base64
 from collections.abc import Callable, Iterator
@@ -41,7 +41,7 @@ class Request(Wire):
     sub_resource: str | None = None
     namespace: str = ""
     user_info: User = User()
-    # Read later, so that an odd object gets an answer and not a 400.
+    # These are decoded later, so that a malformed object gets a proper answer instead of a 400.
     object: Raw = Raw(b"null")
     old_object: Raw = Raw(b"null")
 
@@ -78,7 +78,7 @@ class Answer:
     refusal: str | None = None
     patch: tuple[Json, ...] = ()
     new_credentials: tuple[str, ...] = ()
-    """References that not every user may add."""
+    """The Secrets and service accounts that this request adds, for which the user needs a right."""
 
 
 Judge = Callable[[Request], Answer]
@@ -89,7 +89,7 @@ _decode_resources = msgspec.json.Decoder(_Resources).decode
 
 
 def review(judge: Judge, body: bytes) -> tuple[Review, Answer]:
-    """Raises MalformedReviewError unless there is a uid to answer to."""
+    """Decode and judge a review. Raises MalformedReviewError if it has no uid to reply to."""
     try:
         asked = _decode_review(body)
         request = asked.request
@@ -114,7 +114,8 @@ def validate(request: Request) -> Answer:
     old = request.old_object if request.operation == "UPDATE" else None
     known = set(_faults(old)) if old else set()
     new = (fault.message for fault in _faults(request.object) if fault not in known)
-    # By field too: a Secret that only pulled images was never shown to the application.
+    # The field matters too. Moving a Secret from imagePullSecrets to envFrom shows it to the
+    # application for the first time.
     added = _credentials(request.object) - (_credentials(old) if old else set())
     return Answer(
         refusal="; ".join(islice(new, _MOST_FAULTS)) or None,

@@ -29,7 +29,7 @@ class Pair:
 
     @classmethod
     def read(cls, certificate_pem: bytes, key_pem: bytes) -> Self | None:
-        """None unless they are whole, belong together, and are of the type that we issue."""
+        """Return None unless both are complete, match, and are of the type that we issue."""
         with suppress(ValueError, TypeError, UnsupportedAlgorithm):
             key = serialization.load_pem_private_key(key_pem, None)
             first = x509.load_pem_x509_certificates(certificate_pem)[0]
@@ -54,7 +54,7 @@ class Pair:
 
     @property
     def due(self) -> datetime:
-        """With a third of its life left."""
+        """When to renew the certificate, which is when a third of its life is left."""
         return self.issued + (self.certificate.not_valid_after_utc - self.issued) * 2 / 3
 
     def is_fresh(self, now: datetime) -> bool:
@@ -134,7 +134,8 @@ def renew(
         serving = _issue(keyring.ca, hosts, now, settings)
         return Renewal(replace(keyring, serving=serving), "the certificate is due")
     if not hosts <= (named := hosts_of(keyring.serving.certificate)):
-        # Adding only, so that replicas with different settings don't undo each other.
+        # Host names are only ever added, so that replicas with different settings don't undo each
+        # other's work.
         serving = _issue(keyring.ca, hosts | named, now, settings)
         return Renewal(replace(keyring, serving=serving), "the certificate lacks a host")
     if keyring.retired and now >= keyring.overlap_ends:
@@ -172,7 +173,7 @@ def hosts_of(certificate: x509.Certificate) -> frozenset[str]:
 
 def _issue_ca(now: datetime, settings: Settings) -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
-    # Its own name, so that a client with two of our CAs tries the right one.
+    # Each CA has a unique name, so that a client that trusts two of ours tries the right one.
     tag = x509.SubjectKeyIdentifier.from_public_key(key.public_key()).digest.hex()[:12]
     name = _name(f"{_CA_NAME} {tag}")
     draft = _draft(name, key, now, now + settings.webhook_ca_lifetime, ca=True).issuer_name(name)

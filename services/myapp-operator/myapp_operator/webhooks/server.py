@@ -45,7 +45,8 @@ class WebhookServer:
 
     async def _drain(self) -> None:
         # The API server keeps using its open connections after we have left the Service, and
-        # doesn't retry a review that meets a close. So each answer now asks it to hang up.
+        # doesn't retry a review whose connection closes. So from now on, each reply asks it to
+        # close the connection.
         self._draining, deadline = True, time.monotonic() + _LONGEST_DRAIN_SECONDS
         while (left := min(self._last_request + _QUIET_SECONDS, deadline) - time.monotonic()) > 0:
             await asyncio.sleep(left)
@@ -77,7 +78,7 @@ async def _answer(client: Client, name: str, request: Request) -> tuple[str, Res
 
 
 async def _read(request: Request) -> bytes | None:
-    """None as soon as the body is known to be too large."""
+    """Return the body, or None as soon as it is known to be too large."""
     if int(request.headers.get("content-length", 0)) > _LARGEST_BODY:
         return None
     body = bytearray()

@@ -33,12 +33,15 @@ class ServedCertificate:
         self._clock = clock
 
     def now(self) -> datetime:
-        """By the clock that judges the certificate."""
+        """The time by the API server's clock, which is the one that judges the certificate."""
         return self._clock() + self.skew
 
     def load(self, certificate_pem: bytes, key_pem: bytes) -> None:
-        """Raises ValueError or OSError, and then the certificate in use stays."""
-        # Into a new context: a mismatched pair would break the live one.
+        """Serve this certificate.
+
+        After a ValueError or an OSError, the previous one stays in use.
+        """
+        # Load the pair into a new context, because a mismatched pair would break the one in use.
         context, certificate = _server_context(), x509.load_pem_x509_certificate(certificate_pem)
         with _as_file(certificate_pem) as chain, _as_file(key_pem) as key:
             context.load_cert_chain(chain, key, password="")  # Never prompt for one.
@@ -61,7 +64,10 @@ class ServedCertificate:
 
 
 class CertificateFiles:
-    """Follows a pair of files by reading them, which also sees a Secret volume's symlinks move."""
+    """Polls a certificate and its key.
+
+    Polling also notices when a Secret volume's symlinks change.
+    """
 
     def __init__(self, certificate: Path, key: Path, served: ServedCertificate) -> None:
         for name, path in (("TLS_CERT_FILE", certificate), ("TLS_KEY_FILE", key)):
@@ -89,7 +95,7 @@ class CertificateFiles:
 
     def _look(self) -> None:
         before, self._seen = self._seen, (self._certificate.read_bytes(), self._key.read_bytes())
-        # A chain that is cut between two certificates would load, so wait for the writer to rest.
+        # A half-written chain could still load, so wait until the files have stopped changing.
         if self._served.certificate and self._seen != before:
             return
         if self._seen != self._loaded or not self._served.certificate:
@@ -109,7 +115,7 @@ def _server_context() -> ssl.SSLContext:
 
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """`ssl` loads only from a path. On Linux this needs no disk, and no writable folder."""
+    """Give this content a path, which `ssl` requires. On Linux, it stays in memory."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as memory:
             memory.write(content)

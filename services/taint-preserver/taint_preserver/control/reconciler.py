@@ -1,4 +1,4 @@
-"""Gathers a node and its record, decides, and writes."""
+"""Reconciles one node name: reads the Node and its record, asks for a verdict, and writes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,43 +17,44 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.text import listing
 from taint_preserver import metrics
-from taint_preserver.control.departures import Departure, Departures
+from taint_preserver.control.deleted_nodes import DeletedNode, DeletedNodes
 from taint_preserver.policy.decision import (
-    DateRecord,
     Expire,
-    LetGo,
-    Rest,
+    FinishDeletion,
+    NoChange,
     Restore,
     Save,
     SetFinalizer,
+    SetGoneSince,
     Unreadable,
     Verdict,
     awaits_record,
     contents_of,
     decide,
-    decide_departure,
+    decide_last_save,
     decide_save,
     is_recorded,
     lacks_any,
     outdates,
 )
-from taint_preserver.policy.wording import how_to_mend
-from taint_preserver.resources.archive import Archive
+from taint_preserver.policy.wording import how_to_fix
 from taint_preserver.resources.record import RECORDS, StoredRecord, as_patch, record_name
+from taint_preserver.resources.record_store import RecordStore
 from taint_preserver.settings import Settings
 
-# The work queue's longest pause after an error.
+# The work queue retries a failed key within this time.
 _LONGEST_RETRY = timedelta(minutes=1)
-# While saves fail, departed nodes must not pile up in memory for ever.
-_DEPARTURE_PATIENCE = timedelta(hours=1)
+# After this long we give up on a deleted Node's last save, so that such Nodes don't pile up in
+# memory.
+_LAST_SAVE_TIMEOUT = timedelta(hours=1)
 _UNMARK = NodeChange(annotations={RESTORED_ANNOTATION: None})
 
 
 @dataclass(frozen=True)
 class Reconciler:
     nodes: Informer[Node]
-    archive: Archive
-    departures: Departures
+    record_store: RecordStore
+    deleted_nodes: DeletedNodes
     events: Events
     clock: Clock
     settings: Settings
@@ -61,38 +62,46 @@ class Reconciler:
     """The names of the nodes whose restore admission has undone."""
 
     async def reconcile(self, name: str) -> datetime | None:
-        node, record = self.nodes.get(name), self.archive.cached(name)
+        node, record = self.nodes.get(name), self.record_store.cached(name)
         if node is None:
             self._undone.discard(name)
-        elif self.departures.is_settled(node):
+        elif self.deleted_nodes.is_settled(node):
             return None
-        elif node.restored and name in self._undone:  # Taking the mark back failed at first.
+        # An earlier attempt to remove the restored annotation failed.
+        elif node.restored and name in self._undone:
             node = await self._write(node, _UNMARK)
         if node and awaits_record(node, self.settings):
-            # A restore happens once, and no precondition on the Node covers the record.
+            # A Node is restored only once, so read the record from the API server. The cached one
+            # could be out of date, and the write to the Node would not notice.
             with counting_errors("configmap"):
-                record = await self.archive.read(name)
+                record = await self.record_store.read(name)
         elif node and outdates(record, node):
             with counting_errors("node"):
                 if (node := await self.nodes.refresh(name)) is None:
-                    return None  # The watch will bring its last state.
+                    return None  # The Node is gone, and the watch will deliver its last state.
             if awaits_record(node, self.settings):
-                return None  # Another Node by now, and learning of it has queued the name again.
-        if departure := self.departures.get(name):
-            record = await self._save_departed(departure, node, record)
+                # A new Node has taken the name, and the refresh has queued the name again.
+                return None
+        if deleted_node := self.deleted_nodes.get(name):
+            record = await self._save_deleted(deleted_node, node, record)
 
         verdict = decide(node, record, self.clock(), self.settings)
         if node is None:
-            return await self._tend_record(name, verdict)
-        if type(verdict) is Rest and is_recorded(node, self.settings) and outdates(record, node):
-            # Even the fresh Node is older. Left so, the record would outrank its last save.
+            return await self._apply_to_record(name, verdict)
+        if (
+            type(verdict) is NoChange
+            and is_recorded(node, self.settings)
+            and outdates(record, node)
+        ):
+            # The record names a later version than the current Node has, so etcd was restored. Save
+            # it again, or the Node's last save would be skipped as stale.
             contents = contents_of(node, self.settings)
             verdict = Save(reason="its version is from before etcd's restore", contents=contents)
-        wake = await self._tend_node(node, record, verdict)
+        wake = await self._apply_to_node(node, record, verdict)
         metrics.RECONCILED.labels("cleanup" if node.deleted else "apply").inc()
         return wake
 
-    async def _tend_node(
+    async def _apply_to_node(
         self, node: Node, record: StoredRecord | None, verdict: Verdict
     ) -> datetime | None:
         match verdict:
@@ -102,23 +111,23 @@ class Reconciler:
                 await self._set_finalizer(node, record, verdict)
             case Save():
                 await self._save(node, record, verdict)
-            case LetGo():
-                return await self._let_go(node, record, verdict)
+            case FinishDeletion():
+                return await self._finish_deletion(node, record, verdict)
             case Unreadable():
                 report_unreadable(self.events, node, verdict)
             case _:
-                return await self._tend_record(node.name, verdict)
+                return await self._apply_to_record(node.name, verdict)
         return None
 
-    async def _tend_record(self, name: str, verdict: Verdict) -> datetime | None:
+    async def _apply_to_record(self, name: str, verdict: Verdict) -> datetime | None:
         match verdict:
-            case Rest():
+            case NoChange():
                 return verdict.until
             case Unreadable():
                 report_unreadable(self.events, None, verdict)
-            case DateRecord():
+            case SetGoneSince():
                 with counting_errors("configmap"):
-                    await self.archive.date(verdict.record, verdict.gone_since)
+                    await self.record_store.date(verdict.record, verdict.gone_since)
             case Expire():
                 await self._expire(name, verdict)
         return None
@@ -129,14 +138,18 @@ class Reconciler:
         try:
             await self._write(node, verdict.change)
         except UndoneError:
-            # It may never stick, and the record must not wait for it.
+            # Admission may never let the finalizer stay, so save the record without it.
             save = decide_save(node, record, self.settings)
             if isinstance(save, Save) and is_recorded(node, self.settings):
                 await self._save(node, record, save)
             raise
 
     async def _write_restore(self, node: Node, verdict: Restore) -> None:
-        """The mark must not stay on a Node that lacks its taints: they would be saved as gone."""
+        """Write the restore.
+
+        If admission drops the taints, remove the restored annotation too, or the next save would
+        erase them from the record.
+        """
         change = verdict.change
         if node.name in self._undone and not verdict.restored.empty:
             node = await self._write(node, NodeChange(taints=change.taints, labels=change.labels))
@@ -153,7 +166,7 @@ class Reconciler:
 
     async def _restore(self, node: Node, verdict: Restore) -> None:
         await self._write_restore(node, verdict)
-        # The series of a Node that went during the write would never be removed.
+        # Skip a Node that was deleted during the write, because its series would never be removed.
         if (cached := self.nodes.get(node.name)) and cached.uid == node.uid:
             metrics.count_restored(node, verdict.restored.taints)
         if verdict.event:
@@ -161,8 +174,8 @@ class Reconciler:
             message = f"{opening} {verdict.reason}"
             self.events.emit(NODES, node, verdict.event, message, warning=verdict.warning)
 
-    async def _let_go(
-        self, node: Node, record: StoredRecord | None, verdict: LetGo
+    async def _finish_deletion(
+        self, node: Node, record: StoredRecord | None, verdict: FinishDeletion
     ) -> datetime | None:
         failure = None
         try:
@@ -186,15 +199,15 @@ class Reconciler:
             message = f"Let the node go without its last save, which still fails: {failure}"
             self.events.emit(NODES, node, "FinalizerTimeout", message, warning=True)
         elif not verdict.change.finalizers:
-            self.departures.settle(node)
+            self.deleted_nodes.settle(node)
         return None
 
-    async def _save_departed(
-        self, departure: Departure, successor: Node | None, record: StoredRecord | None
+    async def _save_deleted(
+        self, deleted_node: DeletedNode, successor: Node | None, record: StoredRecord | None
     ) -> StoredRecord | None:
-        """Returns the record to go on with."""
-        node = departure.node
-        save = decide_departure(node, record, departure.seen, self.settings)
+        """Save a deleted Node's last state, and return the record for the next decision."""
+        node = deleted_node.node
+        save = decide_last_save(node, record, deleted_node.seen, self.settings)
         if save and not (successor and successor.restored):
             try:
                 await self._save(node, record, save)
@@ -202,16 +215,17 @@ class Reconciler:
                 raise
             except ApiError as cause:
                 if successor:
-                    # What can't be stored can still be restored, and must not be displaced.
+                    # The save failed, but the new Node can still be restored from what we have in
+                    # memory.
                     unsaved = record or StoredRecord(name=record_name(node.name), uid="")
                     return replace(unsaved, contents=save.contents)
-                if self.clock() - departure.seen < _DEPARTURE_PATIENCE:
+                if self.clock() - deleted_node.seen < _LAST_SAVE_TIMEOUT:
                     raise
                 lost = listing(save.contents.summary, limit=20)
                 log.error("gave up the last save", node=node.name, lost=lost, error=str(cause))
-            record = self.archive.cached(node.name)
+            record = self.record_store.cached(node.name)
             metrics.RECONCILED.labels("cleanup").inc()
-        self.departures.settle(node)
+        self.deleted_nodes.settle(node)
         return record
 
     async def _save(
@@ -227,7 +241,7 @@ class Reconciler:
         )
         try:
             with counting_errors("configmap"):
-                written = await self.archive.write(node.name, record, patch)
+                written = await self.record_store.write(node.name, record, patch)
                 if written and written.contents != save.contents:
                     raise UndoneError("admission changed what it holds", status=200)
         except ConflictError:
@@ -251,7 +265,7 @@ class Reconciler:
             if await self.nodes.refresh(name):
                 return
         with counting_errors("configmap"):
-            await self.archive.delete(verdict.record)
+            await self.record_store.delete(verdict.record)
         log.info("deleted a record", node=name, record=verdict.record.key, reason=verdict.reason)
 
     async def _write(self, node: Node, change: NodeChange) -> Node:
@@ -262,7 +276,7 @@ class Reconciler:
 def report_unreadable(events: Events, node: Node | None, verdict: Unreadable) -> None:
     metrics.ERRORS.labels("configmap", "unreadable").inc()
     resource, about = NODES if node else RECORDS, node or verdict.record
-    message = f"Restoring nothing while {verdict.reason}: {how_to_mend(verdict.record)}"
+    message = f"Restoring nothing while {verdict.reason}: {how_to_fix(verdict.record)}"
     events.emit(resource, about, "RecordUnreadable", message, warning=True, once=True)
 
 

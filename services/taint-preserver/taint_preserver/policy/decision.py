@@ -15,25 +15,25 @@ FINALIZER = "nodetaintpreserver.example.com/finalizer"
 
 _NEW_NODE = timedelta(hours=1)
 _EMPTY_RECORD_TTL = timedelta(hours=1)
-_SAME_DEPARTURE = timedelta(minutes=1)
+_SAME_DELETION = timedelta(minutes=1)
 # kOps labels a Node from its control plane, a moment after the Node has registered.
 _LATE_LABEL, _LATE_LABEL_WAIT = "kops.k8s.io/instancegroup", timedelta(minutes=2)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rest:
+class NoChange:
     reason: str
     until: datetime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class AwaitLabels(Rest):
-    """Without them, the node would be taken for another machine, or for a selected one."""
+class AwaitLabels(NoChange):
+    """Wait for the node's labels. Without them, we would misjudge its identity or its selection."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Unreadable:
-    """Touch nothing until someone mends or deletes the record."""
+    """Change nothing until someone fixes or deletes the record."""
 
     record: StoredRecord
 
@@ -44,7 +44,7 @@ class Unreadable:
 
 @dataclass(frozen=True, kw_only=True)
 class Restore:
-    """Mark the Node as restored, in one write with whatever comes back."""
+    """Add the missing taints and labels, and annotate the Node as restored, in one write."""
 
     reason: str
     change: NodeChange
@@ -67,8 +67,8 @@ class Save:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LetGo:
-    """Save, then let the deletion finish. A save that fails holds it until the deadline."""
+class FinishDeletion:
+    """Save the record and remove the finalizer. A failing save delays that until the deadline."""
 
     reason: str
     change: NodeChange
@@ -77,8 +77,8 @@ class LetGo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DateRecord:
-    """Start or stop the record's clock."""
+class SetGoneSince:
+    """Store or clear the time at which the node was deleted, from which the record expires."""
 
     reason: str
     record: StoredRecord
@@ -91,7 +91,9 @@ class Expire:
     record: StoredRecord
 
 
-Verdict = Rest | Unreadable | Restore | SetFinalizer | Save | LetGo | DateRecord | Expire
+Verdict = (
+    NoChange | Unreadable | Restore | SetFinalizer | Save | FinishDeletion | SetGoneSince | Expire
+)
 
 
 def decide(
@@ -107,20 +109,20 @@ def decide(
         return change
     if not settings.selects(node):
         if record and record.node and record.contents and record.gone_since:
-            return DateRecord(reason="its node exists again", record=record, gone_since=None)
-        return Rest(reason="it is not selected")
+            return SetGoneSince(reason="its node exists again", record=record, gone_since=None)
+        return NoChange(reason="it is not selected")
     return decide_save(node, record, settings)
 
 
-def decide_save(node: Node, record: StoredRecord | None, settings: Settings) -> Rest | Save:
+def decide_save(node: Node, record: StoredRecord | None, settings: Settings) -> NoChange | Save:
     contents = contents_of(node, settings)
     if is_current(record, contents) and record and not record.gone_since:
-        return Rest(reason="its record is current")
+        return NoChange(reason="its record is current")
     why = "its record differs from the node" if record else "it has no record"
     return Save(reason=why, contents=contents)
 
 
-def decide_departure(
+def decide_last_save(
     node: Node, record: StoredRecord | None, now: datetime, settings: Settings
 ) -> Save | None:
     """The last save of a Node that is already gone, from the last state seen of it."""
@@ -142,12 +144,18 @@ def contents_of(node: Node, settings: Settings) -> Contents:
 
 
 def is_recorded(node: Node, settings: Settings) -> bool:
-    """Before its restore, a Node's record still holds what its predecessor had."""
+    """Whether this Node's changes are saved.
+
+    Until it is restored, the record still holds the taints of the earlier Node with its name.
+    """
     return node.restored and settings.selects(node)
 
 
 def gets_last_save(node: Node, record: StoredRecord | None, settings: Settings) -> bool:
-    """The finalizer can predate the restore. Such a Node may start a record, but replace none."""
+    """Whether to save this Node before its deletion.
+
+    A Node that has the finalizer but was never restored may create a record, but not replace one.
+    """
     starts_one = record is None and FINALIZER in node.finalizers
     return (node.restored or starts_one) and settings.selects(node)
 
@@ -161,12 +169,15 @@ def is_current(record: StoredRecord | None, contents: Contents) -> bool:
 
 
 def outdates(record: StoredRecord | None, node: Node) -> bool:
-    """Whether the record was saved from a later Node than this, which may then be stale."""
+    """Whether the record was saved from a later version of the Node, so that ours may be stale."""
     return record is not None and record.node_version > int(node.resource_version)
 
 
 def lacks_any(node: Node, restored: Contents) -> bool:
-    """Whether a restore left something out. Admission may give it another value or effect."""
+    """Whether a restored taint or label is missing.
+
+    A value or effect that admission changed is fine.
+    """
     has_taints = all(node.has_taint(taint.key) for taint in restored.taints)
     return not (has_taints and restored.labels.keys() <= node.labels.keys())
 
@@ -176,7 +187,7 @@ def without_finalizer(node: Node) -> NodeChange:
 
 
 def expiry(record: StoredRecord, settings: Settings) -> datetime | None:
-    """When the record is deleted if its node stays away; None if its clock doesn't run."""
+    """When the record expires if its node does not return, or None if it is not due to expire."""
     if not (record.node and record.contents and record.gone_since and settings.record_ttl):
         return None
     if record.contents.empty:
@@ -205,7 +216,7 @@ def _decide_restore(
         return Restore(reason=reason, change=change, event=event, warning=warning)
 
     if node.deleted:
-        return Rest(reason="it is being deleted before its restore, so its record stays")
+        return NoChange(reason="it is being deleted before its restore, so its record stays")
     if not settings.selects(node):
         return mark("it is not selected", None)
     if wait := _awaited_labels(node, record, now, settings):
@@ -283,36 +294,40 @@ def _keys(contents: Contents) -> str:
 
 def _decide_deletion(
     node: Node, deleted: datetime, record: StoredRecord | None, now: datetime, settings: Settings
-) -> LetGo:
+) -> FinishDeletion:
     change = without_finalizer(node)
     if not gets_last_save(node, record, settings):
         reason = "its record stays as it is"
-        return LetGo(reason=reason, change=change, save=None, deadline=deleted)
-    gone_since = None  # While other finalizers hold the Node, its record's clock must not run.
+        return FinishDeletion(reason=reason, change=change, save=None, deadline=deleted)
+    gone_since = None  # While other finalizers keep the Node, its record must not start to expire.
     if not change.finalizers:
-        # A second attempt repeats the date, so that its save changes nothing and wakes nobody.
+        # A retry keeps the same date, so that its save changes nothing and causes no further
+        # reconcile.
         dated = record and record.gone_since
-        gone_since = dated if dated and abs(now - dated) < _SAME_DEPARTURE else now
-    # Also if the record looks current: only a write proves that the cache is right about it.
+        gone_since = dated if dated and abs(now - dated) < _SAME_DELETION else now
+    # We save even if the cached record looks current, because only a write proves that the cache is
+    # right.
     contents = contents_of(node, settings)
     save = Save(reason="its node is being deleted", contents=contents, gone_since=gone_since)
-    patience = settings.finalizer_timeout if settings.use_finalizer else timedelta()
-    deadline = end_of_wait(deleted, patience, now)
-    return LetGo(reason="its record is saved first", change=change, save=save, deadline=deadline)
+    timeout = settings.finalizer_timeout if settings.use_finalizer else timedelta()
+    deadline = end_of_wait(deleted, timeout, now)
+    return FinishDeletion(
+        reason="its record is saved first", change=change, save=save, deadline=deadline
+    )
 
 
 def _decide_expiry(record: StoredRecord | None, now: datetime, settings: Settings) -> Verdict:
     if record is None or record.node is None:
-        return Rest(reason="there is neither a node nor a record")
+        return NoChange(reason="there is neither a node nor a record")
     if record.contents is None:
         return Unreadable(record=record)
     if not settings.record_ttl:
-        return Rest(reason="records are kept for ever")
+        return NoChange(reason="records are kept for ever")
     if not (record.gone_since and (due := expiry(record, settings))):
-        return DateRecord(reason="its node is gone", record=record, gone_since=now)
-    if record.gone_since > now + min(_SAME_DEPARTURE, settings.record_ttl):
-        return DateRecord(reason="its date lies in the future", record=record, gone_since=now)
+        return SetGoneSince(reason="its node is gone", record=record, gone_since=now)
+    if record.gone_since > now + min(_SAME_DELETION, settings.record_ttl):
+        return SetGoneSince(reason="its date lies in the future", record=record, gone_since=now)
     if now < due:
-        return Rest(reason="its node may still return", until=due)
+        return NoChange(reason="its node may still return", until=due)
     away = format_duration(due - record.gone_since)
     return Expire(reason=f"its node has been gone for {away}", record=record)

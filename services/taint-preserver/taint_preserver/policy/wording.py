@@ -2,13 +2,13 @@
 
 from nodekeeper_common.text import listing
 from taint_preserver.policy.decision import (
-    DateRecord,
     Expire,
-    LetGo,
-    Rest,
+    FinishDeletion,
+    NoChange,
     Restore,
     Save,
     SetFinalizer,
+    SetGoneSince,
     Unreadable,
     Verdict,
 )
@@ -16,9 +16,9 @@ from taint_preserver.resources.record import StoredRecord
 
 
 def intention(verdict: Verdict) -> str:
-    """Completes "it will ..." and "it would ..."."""
+    """Describe a verdict in words that can follow "it will" or "it would"."""
     match verdict:
-        case Rest() | Unreadable():
+        case NoChange() | Unreadable():
             return f"change nothing: {verdict.reason}"
         case Restore() if verdict.restored.empty:
             return f"mark the node as restored, with nothing to add: {verdict.reason}"
@@ -29,14 +29,14 @@ def intention(verdict: Verdict) -> str:
         case Save():
             saved = listing(verdict.contents.summary) or "an empty record"
             return f"save {saved}: {verdict.reason}"
-        case LetGo():
+        case FinishDeletion():
             return f"let the deletion finish: {verdict.reason}"
-        case DateRecord():
+        case SetGoneSince():
             verb = "start" if verdict.gone_since else "stop"
-            return f"{verb} the record's clock: {verdict.reason}"
+            return f"{verb} counting down to the record's expiry: {verdict.reason}"
         case Expire():
             return f"delete the record: {verdict.reason}"
 
 
-def how_to_mend(record: StoredRecord) -> str:
-    return f"mend it (kubectl -n {record.namespace} edit configmap {record.name}) or delete it"
+def how_to_fix(record: StoredRecord) -> str:
+    return f"fix it (kubectl -n {record.namespace} edit configmap {record.name}) or delete it"

@@ -35,11 +35,11 @@ class Contents(Struct, frozen=True, kw_only=True, gc=False):
     """What a record says about its node."""
 
     node_uid: str | None = None
-    """None in a record of the original controller."""
+    """The UID of the saved Node. The original controller's records have none."""
     taints: tuple[Taint, ...] = ()
     labels: Mapping[str, str] = {}
     identity: Mapping[str, str | None] = {}
-    """The identity labels of the time, with None for those that the node lacked."""
+    """The identity labels when the record was saved, with None for those that the node lacked."""
 
     @property
     def empty(self) -> bool:
@@ -55,7 +55,7 @@ class StoredRecord(ApiObject, frozen=True, kw_only=True):
     """A ConfigMap that has a record's name."""
 
     node: str | None = None
-    """None unless the annotation agrees with the name, which proves that this is a record."""
+    """The node's name, or None unless the annotation agrees with the ConfigMap's name."""
     contents: Contents | None = None
     """None if it is unreadable."""
     problem: str = ""
@@ -71,7 +71,7 @@ def record_name(node: str) -> str:
 
 
 def in_order(taints: Iterable[Taint]) -> tuple[Taint, ...]:
-    """Sorted and undated, so that only a change that matters makes a record differ."""
+    """Sort the taints and drop their times, so that only a real change makes a record differ."""
     bare = {Taint(key=each.key, value=each.value, effect=each.effect) for each in taints}
     return tuple(sorted(bare, key=lambda taint: (taint.key, taint.effect)))
 
@@ -79,7 +79,7 @@ def in_order(taints: Iterable[Taint]) -> tuple[Taint, ...]:
 def as_patch(
     node: str, contents: Contents, *, node_version: str = "", gone_since: datetime | None = None
 ) -> Json:
-    """A merge patch that makes any ConfigMap this record, and spares other people's entries."""
+    """A merge patch that writes this record, and leaves other people's entries alone."""
     taints = [{"key": t.key, "value": t.value, "effect": t.effect} for t in contents.taints]
     annotations = {
         NODE_NAME: node,
@@ -113,7 +113,7 @@ def _compact(value: object) -> str:
 
 class ConfigMap(Wire):
     metadata: Metadata
-    # Left undecoded: most ConfigMaps are not records, and some are large.
+    # The data stays undecoded here, because most ConfigMaps are not records, and some are large.
     data: dict[str, msgspec.Raw] | None = None
     binary_data: dict[str, msgspec.Raw] | None = None
 
@@ -125,7 +125,10 @@ class _UnreadableError(Exception):
 
 
 def read_record(config_map: ConfigMap) -> StoredRecord | None:
-    """None for any other ConfigMap. A record that makes no sense comes with its problem."""
+    """Read a record, or return None for any other ConfigMap.
+
+    An invalid record has `problem` set.
+    """
     metadata, annotations = config_map.metadata, config_map.metadata.annotations
     if not _RECORD_NAME.fullmatch(metadata.name):
         return None
@@ -157,7 +160,7 @@ RECORDS = resources.CONFIG_MAPS.decoded(ConfigMap, read_record)
 
 def _contents(config_map: ConfigMap) -> Contents:
     data, binary = config_map.data or {}, config_map.binary_data or {}
-    # Either would look like a record with nothing in it, and then be overwritten.
+    # Either mistake would otherwise look like an empty record, which we would then overwrite.
     if misplaced := sorted(binary.keys() & {TAINTS, LABELS, IDENTITY}):
         raise _UnreadableError(f"{misplaced[0]} is in binaryData; store it in data, as UTF-8")
     if TAINTS not in data and (others := sorted({*data, *binary} - {LABELS, IDENTITY})):
@@ -207,7 +210,7 @@ def _taints(entries: Any) -> tuple[Taint, ...]:
 
 
 def _taint(entry: Any) -> Taint:
-    """Refuses what the API server would, since one bad taint would fail the whole restore."""
+    """Read one taint. Refuse what the API server would, since that would fail the whole restore."""
     if not isinstance(entry, dict):
         raise ValueError("use an object with key, value and effect")
     if unknown := sorted(entry.keys() - _TAINT_FIELDS):

@@ -1,7 +1,7 @@
-"""Finds out why a pod waits, where the kubelet says so only in an Event.
+"""Finds out why a pod is waiting, in cases where the kubelet says so only in an Event.
 
-That is how we learn of a missing Secret without the right to read any. Events are read only while
-a pod waits: a watch would have the API server filter every Event of the cluster for us.
+This is how we learn of a missing Secret without the right to read Secrets. We poll only while a pod
+waits, because a watch would make the API server filter every Event of the cluster for us.
 """
 
 from collections.abc import Collection
@@ -20,20 +20,23 @@ _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=2), timedelta(minutes=1)
 
 
 @dataclass(slots=True)
-class Complaints:
-    """About the pods of one MyApp."""
+class PodEvents:
+    """The kubelet's Events about the waiting pods of one MyApp."""
 
     next_look: datetime | None = None
     _pause: timedelta = _FIRST_PAUSE
     _messages: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By the pod's UID and the Event's reason. Blank while there is no such Event."""
+    """Each message, by the pod's UID and the Event's reason.
+
+    It is empty until there is an Event.
+    """
 
     async def follow(self, client: Client, pods: Collection[TroubledPod], now: datetime) -> None:
         waiting = {(pod.uid, pod.see_event): pod.namespace for pod in pods if pod.see_event}
         if not waiting:
             self.next_look = None
         elif not self.next_look or waiting.keys() - self._messages.keys():
-            # Most pods start before the first look.
+            # Wait a moment before the first poll, because most pods start without any trouble.
             self._pause = _FIRST_PAUSE
             self.next_look = min(self.next_look or now + self._pause, now + self._pause)
         self._messages = {key: self._messages.get(key, "") for key in waiting}
@@ -44,7 +47,7 @@ class Complaints:
             self.next_look = now + self._pause
 
     def added_to(self, pods: Collection[TroubledPod]) -> list[TroubledPod]:
-        """The pods that are known to be in trouble, each with all that is known."""
+        """The pods that are known to be failing, with the message of their Event added."""
         found = []
         for pod in pods:
             if message := self._messages.get((pod.uid, pod.see_event)):
@@ -57,7 +60,8 @@ class Complaints:
     async def _look(self, client: Client, reason: str, namespace: str) -> None:
         try:
             events = await client.list(EVENTS, namespace=namespace, fields=f"reason={reason}")
-        except ApiError as cause:  # An explanation must not hold up the work.
+        # The Events only improve a message, so a failure here must not stop the reconcile.
+        except ApiError as cause:
             log.warning("cannot read Events", namespace=namespace, error=str(cause))
             return
         for event in sorted(events, key=lambda each: each.get("lastTimestamp") or ""):

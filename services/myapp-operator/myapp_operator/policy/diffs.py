@@ -11,33 +11,36 @@ from myapp_operator.resources.children import Kind
 from nodekeeper_common.api.objects import Json
 
 
-class Gap(NamedTuple):
+class FieldDiff(NamedTuple):
     kind: Kind
     field: str
     stored: object
     wanted: object
 
     def accepted(self) -> Adjustment:
-        """It stops matching as soon as either the MyApp or the child changes this field."""
+        """Record this difference as accepted.
+
+        The record stops matching when the field changes in either the MyApp or the child.
+        """
         values = msgspec.json.encode((self.stored, self.wanted), order="sorted")
         return Adjustment(self.kind.value, self.field, sha256(values).hexdigest()[:12])
 
 
-def gaps_between(kind: Kind, stored: Json, wanted: Json) -> tuple[Gap, ...]:
+def diffs_between(kind: Kind, stored: Json, wanted: Json) -> tuple[FieldDiff, ...]:
     have, want = dict(_fields(stored, "")), dict(_fields(wanted, ""))
     return tuple(
-        Gap(kind, field.removeprefix("."), have.get(field), want.get(field))
+        FieldDiff(kind, field.removeprefix("."), have.get(field), want.get(field))
         for field in want | have
         if have.get(field) != want.get(field)
     )
 
 
-def difference(old: Json, new: Json) -> Json:
-    """The merge patch from one to the other. An absent map is the same as an empty one."""
+def merge_patch(old: Json, new: Json) -> Json:
+    """The merge patch that turns `old` into `new`. An absent map is the same as an empty one."""
     patch: Json = {key: None for key in old if key not in new}
     for key, value in new.items():
         if isinstance(value, dict):
-            if inner := difference(old.get(key) or {}, value):
+            if inner := merge_patch(old.get(key) or {}, value):
                 patch[key] = inner
         elif value != old.get(key):
             patch[key] = value
@@ -49,7 +52,7 @@ def _fields(value: object, path: str) -> Iterator[tuple[str, object]]:
         for key, inner in value.items():
             yield from _fields(inner, f"{path}.{key}")
     elif isinstance(value, list) and (named := _by_name(value)):
-        # By name, so that an entry that admission adds doesn't hide what became of ours.
+        # Entries are compared by name, so that one that admission adds doesn't shift ours.
         yield path, list(named)
         for name, entry in named.items():
             yield from _fields(entry, f"{path}[{name}]")

@@ -1,8 +1,8 @@
 """Keeps the Secret, both `caBundle`s and the served certificate in step.
 
-Every replica does this, leader or not, since each needs a certificate before it is ready. All
-writes name the version that they replace, so replicas that race agree on the winner's. All
-go by the API server's clock, so they also agree on what is due.
+Every replica does this, leader or not, because each needs a certificate before it is ready. Each
+write names the version that it replaces, so only one of several racing replicas wins. All replicas
+use the API server's clock, so they agree on when a renewal is due.
 """
 
 from base64 import b64encode
@@ -21,18 +21,18 @@ from nodekeeper_common.errors import ConflictError, UndoneError
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.host import Host
 
-# How long API servers get to notice a new caBundle: little while we serve nothing that they
-# trust, and plenty while the certificate in use still works.
+# How long we give API servers to notice a new caBundle before we switch certificates. The wait is
+# short if they don't trust our present certificate anyway, and long if they do.
 _FIRST_SETTLING = timedelta(seconds=0.5)
 _LONGEST_SETTLING = timedelta(seconds=10)
 # The API server tells the time in whole seconds, and its answer takes a while.
 _SAME_TIME = timedelta(seconds=5)
-# Our own clock may be put right at any moment.
-_LONGEST_REST = timedelta(minutes=10)
+# We check at least this often, because our own clock may be corrected at any moment.
+_LONGEST_SLEEP = timedelta(minutes=10)
 _MOST_REPEATS = 3
 
 
-class CertificateKeeper:
+class CertificateRotator:
     def __init__(self, host: Host, settings: Settings, served: ServedCertificate) -> None:
         self._client, self._clock = host.client, served.now
         self._settings, self._served = settings, served
@@ -69,11 +69,11 @@ class CertificateKeeper:
         skew = (await self._client.server())[1] - utc_now()
         self._served.skew = skew if abs(skew) > _SAME_TIME else timedelta()
         wake = await self._keep()
-        return min(wake, self._clock() + _LONGEST_REST) - self._served.skew
+        return min(wake, self._clock() + _LONGEST_SLEEP) - self._served.skew
 
     async def _keep(self) -> datetime:
-        # The configurations first, and then the Secret past the cache: a bundle is never
-        # replaced by one from an older Secret.
+        # Read the configurations first, and then the Secret from the API server. That way we never
+        # replace a caBundle with one from an older Secret.
         found = [(informer, each) for informer in self._configurations for each in informer]
         secret = await self._secrets.refresh(
             self._settings.webhook_secret, self._settings.pod_namespace
@@ -90,7 +90,7 @@ class CertificateKeeper:
                 stored = self._secrets.get(self._key)
                 if not (keyring := Keyring.read(stored.data) if stored else None):
                     raise
-        assert keyring is not None  # Without one, a renewal is always due.
+        assert keyring is not None  # Without a keyring, a renewal is always due.
         unpublished: UndoneError | None = None
         for informer, configuration in found:
             try:
@@ -105,8 +105,9 @@ class CertificateKeeper:
         return wake
 
     async def _create_secret(self) -> Secret:
-        # An apply is authorised by name, unlike a POST. It can't be made conditional, so it
-        # creates an empty Secret, and whoever fills that first has chosen the CA.
+        # RBAC can allow server-side apply for a single name, unlike a POST. An apply can't be made
+        # conditional, so it creates an empty Secret. The first replica to fill that Secret chooses
+        # the CA.
         name, namespace = self._settings.webhook_secret, self._settings.pod_namespace
         metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "myapp-operator"}}
         body = {"apiVersion": SECRETS.api_version, "kind": SECRETS.kind, "metadata": metadata}
@@ -116,7 +117,10 @@ class CertificateKeeper:
         return secret
 
     async def _store(self, secret: Secret, renewal: Renewal) -> Keyring:
-        """Returns what was stored. Admission may put in any keyring that needs no renewal."""
+        """Return the stored keyring.
+
+        We accept one that admission substituted, if it needs no renewal.
+        """
 
         def undone(stored: Secret) -> list[str]:
             due = renew(Keyring.read(stored.data), [], self._clock(), self._settings)
@@ -137,8 +141,8 @@ class CertificateKeeper:
         self, informer: Informer[Configuration], configuration: Configuration, keyring: Keyring
     ) -> None:
         subject, bundle = f"the caBundle of {configuration.name}", keyring.bundle
-        # CAs that someone keeps adding to ours do the webhooks no harm, so we give way.
-        give_way = self._repeats[subject, bundle] >= _MOST_REPEATS
+        # If someone keeps adding other CAs to ours, we stop removing them. The webhooks still work.
+        tolerate_others = self._repeats[subject, bundle] >= _MOST_REPEATS
 
         def undone(stored: Configuration) -> list[str]:
             return [] if all(map(keyring.is_within, stored.bundles.values())) else [subject]
@@ -147,7 +151,7 @@ class CertificateKeeper:
         if webhooks := [
             {"name": name, "clientConfig": client_config}
             for name, published in configuration.bundles.items()
-            if published != bundle and not (give_way and keyring.is_within(published))
+            if published != bundle and not (tolerate_others and keyring.is_within(published))
         ]:
             body = {"webhooks": webhooks}
             await informer.patch(configuration, body, how=Patch.STRATEGIC, undone=undone)
@@ -156,7 +160,7 @@ class CertificateKeeper:
             log.info("wrote caBundle", configuration=configuration.name)
 
     def _count(self, subject: str, content: bytes | None) -> None:
-        """Another controller can undo a write after its reply. Raises once that keeps happening."""
+        """Count repeats of a write, and raise UndoneError if something keeps reverting it."""
         repeats = self._repeats[subject, content] + 1
         self._repeats = Counter({k: n for k, n in self._repeats.items() if k[0] != subject})
         self._repeats[subject, content] = repeats

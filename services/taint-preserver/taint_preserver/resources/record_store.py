@@ -16,7 +16,7 @@ from taint_preserver.resources.record import (
 )
 
 
-class Archive:
+class RecordStore:
     def __init__(self, client: Client, cache: Informer[StoredRecord], namespace: str) -> None:
         self._client, self._cache, self._namespace = client, cache, namespace
 
@@ -24,13 +24,16 @@ class Archive:
         return self._cache.get(key_of(self._namespace, record_name(node)))
 
     async def read(self, node: str) -> StoredRecord | None:
-        """The record as it is now, whatever the cache holds."""
+        """Read the record from the API server instead of the cache."""
         return await self._cache.refresh(record_name(node), self._namespace)
 
     async def write(
         self, node: str, record: StoredRecord | None, patch: Json
     ) -> StoredRecord | None:
-        """Replace exactly this version, or create. On a ConflictError the cache is fresh again."""
+        """Update exactly this version, or create the record.
+
+        A ConflictError refreshes the cache.
+        """
         if record:
             try:
                 return await self._cache.patch(record, patch)

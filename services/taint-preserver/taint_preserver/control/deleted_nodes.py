@@ -1,4 +1,4 @@
-"""The last state of Nodes that went without a last save, such as those without the finalizer."""
+"""Remembers Nodes that were deleted without a last save, such as those without our finalizer."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,23 +9,23 @@ from nodekeeper_common.runtime.store import Store
 
 
 @dataclass(frozen=True)
-class Departure:
+class DeletedNode:
     node: Node
     seen: datetime
 
 
-class Departures:
+class DeletedNodes:
     def __init__(self, nodes: Store[Node], clock: Clock) -> None:
         self._nodes, self._clock = nodes, clock
-        self._unsaved: dict[str, Departure] = {}
+        self._unsaved: dict[str, DeletedNode] = {}
         self._settled: set[str] = set()
 
-    def get(self, name: str) -> Departure | None:
+    def get(self, name: str) -> DeletedNode | None:
         return self._unsaved.get(name)
 
     def settle(self, node: Node) -> None:
-        """This Node is gone and needs nothing more, whether or not the watch has said so yet."""
-        if (departure := self.get(node.name)) and departure.node.uid == node.uid:
+        """Note that this deleted Node needs no further save, even if the cache still has it."""
+        if (deleted_node := self.get(node.name)) and deleted_node.node.uid == node.uid:
             del self._unsaved[node.name]
         elif (cached := self._nodes.get(node.name)) and cached.uid == node.uid:
             self._settled.add(node.uid)
@@ -38,6 +38,7 @@ class Departures:
             return
         if old.uid in self._settled:
             self._settled.remove(old.uid)
-        # A Node that was never restored must not displace its predecessor.
+        # A Node that was never restored lacks its taints, so it must not overwrite the earlier
+        # Node's record.
         elif old.restored:
-            self._unsaved[old.name] = Departure(old, self._clock())
+            self._unsaved[old.name] = DeletedNode(old, self._clock())

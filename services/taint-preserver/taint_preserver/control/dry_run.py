@@ -1,4 +1,4 @@
-"""Stands in for the reconciler in a dry run."""
+"""The reconciler of a dry run, which reports what it would do."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,32 +10,32 @@ from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from taint_preserver.control.reconciler import counting_errors, report_unreadable
-from taint_preserver.policy.decision import LetGo, Rest, Unreadable, decide
+from taint_preserver.policy.decision import FinishDeletion, NoChange, Unreadable, decide
 from taint_preserver.policy.wording import intention
-from taint_preserver.resources.archive import Archive
 from taint_preserver.resources.record import RECORDS
+from taint_preserver.resources.record_store import RecordStore
 from taint_preserver.settings import Settings
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DryRunReconciler:
     nodes: Informer[Node]
-    archive: Archive
+    record_store: RecordStore
     events: Events
     clock: Clock
     settings: Settings
 
     async def reconcile(self, name: str) -> datetime | None:
-        node, record = self.nodes.get(name), self.archive.cached(name)
+        node, record = self.nodes.get(name), self.record_store.cached(name)
         verdict = decide(node, record, self.clock(), self.settings)
-        if isinstance(verdict, Rest):
+        if isinstance(verdict, NoChange):
             return verdict.until
         if isinstance(verdict, Unreadable):
             report_unreadable(self.events, node, verdict)
         elif about := node or record:
             self.events.would(NODES if node else RECORDS, about, intention(verdict))
-        # A finalizer from an earlier run must not strand the node.
-        if node and isinstance(verdict, LetGo):
+        # Even a dry run removes a finalizer from an earlier real run, or the deletion would hang.
+        if node and isinstance(verdict, FinishDeletion):
             with counting_errors("node"):
                 await write_node(self.nodes, node, verdict.change)
             log.info("released", node=node.name, phase="cleanup")
