@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from nodekeeper_cli import permissions, rivals, terminal
+from nodekeeper_cli import competing_tools, permissions, terminal
 from nodekeeper_cli.installation import Controller, open_installation
 from nodekeeper_common.errors import MissingPermissionError, NodekeeperError
 from nodekeeper_common.service.diagnosis import Cluster, Finding, Note
@@ -17,7 +17,7 @@ async def run(flags: Namespace) -> None:
     async with open_installation(flags) as installation:
         with terminal.progress("Examining the cluster"):
             controllers, cluster = await installation.look()
-            others = await rivals.find(cluster.client)
+            others = await competing_tools.find(cluster.client)
             results = await asyncio.gather(
                 *(_examine(each, cluster, others) for each in controllers.all)
             )

@@ -45,7 +45,7 @@ async def test_a_task_that_ends_stops_the_service_with_an_error(host, leader_onl
         await host.run(ANY_PORT, asyncio.Event())
 
 
-async def test_a_wedged_worker_fails_the_health_check(host, background, monkeypatch):
+async def test_a_stuck_worker_fails_the_health_check(host, background, monkeypatch):
     stuck = asyncio.Event()
 
     async def reconcile(key):
@@ -58,7 +58,7 @@ async def test_a_wedged_worker_fails_the_health_check(host, background, monkeypa
     running = background(host.run(ANY_PORT, stop))
     await stuck.wait()
     assert host.why_unhealthy() is None
-    monkeypatch.setattr(controller, "_WEDGED_SECONDS", 0)
+    monkeypatch.setattr(controller, "_STUCK_SECONDS", 0)
     assert await eventually(host.why_unhealthy) == "test is stuck on a"
     stop.set()
     await running

@@ -25,7 +25,7 @@ again, or raises.
 """
 
 # Every request has a timeout far below this, so only a bug keeps a worker so long.
-_WEDGED_SECONDS = 900
+_STUCK_SECONDS = 900
 # Timers run on the monotonic clock, but deadlines are on the wall clock, which can jump. So no
 # timer runs longer than this.
 _LONGEST_TIMER_SECONDS = 3600
@@ -78,9 +78,9 @@ class Controller:
     def why_unready(self) -> str | None:
         return self._refusals.first()
 
-    def why_wedged(self) -> str | None:
+    def why_stuck(self) -> str | None:
         for key, started in self._started.items():
-            if time.monotonic() - started > _WEDGED_SECONDS:
+            if time.monotonic() - started > _STUCK_SECONDS:
                 return f"{self.name} is stuck on {key}"
         return None
 

@@ -87,7 +87,7 @@ class Host:
         fields: str | None = None,
         optional: bool = False,
     ) -> Informer[R]:
-        """A cache that every replica keeps. No controller starts before it has synced."""
+        """Add a cache that every replica keeps. No controller starts before it has synced."""
         informer = Informer(
             self.client,
             resource,
@@ -112,7 +112,7 @@ class Host:
         workers: int = WORKERS,
         pause_after_error: float = 0,
     ) -> Controller:
-        """It takes no keys until it is run, which a term does."""
+        """Add a controller. It ignores keys until a term as leader runs it."""
         controller = Controller(
             name, keys=keys, clock=self.clock, workers=workers, pause_after_error=pause_after_error
         )
@@ -121,15 +121,19 @@ class Host:
         return controller
 
     def spawn(self, name: str, work: Work) -> None:
-        """A task for every replica. If it ever ends, so does the process."""
+        """Add a task that every replica runs. If it ever ends, the process exits."""
         self._tasks.append((name, work))
 
     def on_lead(self, begin: Callable[[Term], None]) -> None:
-        """Called at the start of each term as leader, to build its reconcilers afresh."""
+        """Call `begin` at the start of each term as leader, so that it builds new reconcilers."""
         self._beginnings.append(begin)
 
     def per_term(self, make: Callable[[], T]) -> Callable[[], T]:
-        """Gives the leader's state to those who outlive a term. A standby's is always blank."""
+        """Return a getter for state that is discarded at the end of each term as leader.
+
+        Code that outlives a term, such as metrics, reads the state through it. On a standby the
+        state is empty.
+        """
         current = cache(make)
         self._endings.append(current.cache_clear)
         return current
@@ -148,7 +152,7 @@ class Host:
         )
 
     def why_unhealthy(self) -> str | None:
-        return _first_problem([each.why_wedged for each in self._controllers])
+        return _first_problem([each.why_stuck for each in self._controllers])
 
     async def run(self, address: Address, stop: asyncio.Event) -> None:
         """Run until `stop` is set. Raises if a task ends before that."""
@@ -186,7 +190,7 @@ class Host:
             await web.serve(web.probe_app(self.probes), listener)
 
     async def _notice_clock_steps(self) -> None:
-        """Deadlines are on the wall clock, and timers on the monotonic one, which no step moves."""
+        """Reset the timers when the wall clock jumps, because they run on the monotonic clock."""
         offset = time.time() - time.monotonic()
         while True:
             await asyncio.sleep(_CLOCK_CHECK_SECONDS)
@@ -206,7 +210,7 @@ class Host:
         for synced in self._synced:
             await synced.wait()
         log.info("caches synced")
-        gc.freeze()  # Spares each later collection a walk over the imports and the first list.
+        gc.freeze()  # Later garbage collections can skip the imported modules and the first lists.
         if not self._beginnings:
             await asyncio.Event().wait()
         await (self._election.run(self._lead) if self._election else self._lead())

@@ -1,4 +1,4 @@
-"""Keeps the pause in sight of a service that obeys it, and tells when it begins and ends."""
+"""Watches the pause for a service that obeys it, and reports when it begins and ends."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -16,28 +16,36 @@ _RESUMED = "Resumed"
 
 
 def watch_pause(host: Host, namespace: str, meanwhile: str) -> Informer[Pause]:
-    """No replica leads before this has synced. `meanwhile` says what the service leaves undone."""
+    """Start the watch. No replica leads before it has synced.
+
+    `meanwhile` says, for the history, what the service does not do during a pause.
+    """
     pauses = host.watch(PAUSES, namespace=namespace, fields=f"metadata.name={NAME}")
     paused = Gauge("nodekeeper_paused", "1 while nothing disruptive may start.")
     paused.set_function(lambda: pause_among(pauses, host.clock()) is not None)
-    teller = host.controller("pause", keys=lambda: [NAME], workers=1)
-    pauses.on_change(lambda *_: teller.enqueue(NAME))
-    host.on_lead(lambda term: term.run(teller, _Teller(host, pauses, meanwhile).reconcile))
+    controller = host.controller("pause", keys=lambda: [NAME], workers=1)
+    pauses.on_change(lambda *_: controller.enqueue(NAME))
+    host.on_lead(
+        lambda term: term.run(controller, _PauseReporter(host, pauses, meanwhile).reconcile)
+    )
     return pauses
 
 
-class _Teller:
+class _PauseReporter:
     def __init__(self, host: Host, pauses: Informer[Pause], meanwhile: str) -> None:
         self._host, self._pauses, self._meanwhile = host, pauses, meanwhile
-        self._told: str | None = None
-        """What was last said of a pause, or nothing if it has ended. None: not yet looked up."""
+        self._reported: str | None = None
+        """The last message about a pause.
+
+        It is empty once the pause has ended, and None until we have read the history.
+        """
 
     async def reconcile(self, _: str) -> datetime | None:
-        if self._told is None:
-            self._told = await self._told_before()
+        if self._reported is None:
+            self._reported = await self._last_reported()
         blocker = pause_among(self._pauses, self._host.clock())
-        if (message := self._words(blocker)) != self._told:
-            self._told, reason = message, REASON if blocker else _RESUMED
+        if (message := self._words(blocker)) != self._reported:
+            self._reported, reason = message, REASON if blocker else _RESUMED
             message = message or f"the pause {'ran out' if len(self._pauses) else 'was lifted'}"
             log.info(reason, detail=message)
             if journal := self._host.journal:
@@ -47,8 +55,8 @@ class _Teller:
     def _words(self, blocker: Blocker | None) -> str:
         return f"{blocker.message}; {self._meanwhile}" if blocker else ""
 
-    async def _told_before(self) -> str:
-        """By an earlier leader, so that a restart is no news."""
+    async def _last_reported(self) -> str:
+        """Read what an earlier leader reported, so that a restart doesn't report it again."""
         if journal := self._host.journal:
             with suppress(ApiError):
                 for entry in reversed(await journal.history.latest()):
