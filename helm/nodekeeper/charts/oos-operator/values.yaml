@@ -23,7 +23,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 resources:
-  requests: {cpu: 20m, memory: 112Mi}
+  requests: {cpu: 20m, memory: 128Mi}
   limits: {memory: 256Mi}
 nodeSelector: {}
 affinity: {}
