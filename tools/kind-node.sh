@@ -6,6 +6,7 @@ node=$1
 case $2 in
   off) docker kill "$node" ;;
   on) docker start "$node" ;;
+  # kind-up.sh gives the node a new boot ID on each start.
   reboot) docker restart --time 0 "$node" ;;
   # Not `docker network disconnect`, after which the node could get another address.
   cut) docker exec "$node" iptables --table raw --insert PREROUTING --in-interface eth0 --jump DROP ;;

@@ -32,6 +32,23 @@ docker network connect kind kind-registry 2>/dev/null || true
 for node in $(kind get nodes --name nodekeeper); do
   docker exec "$node" sh -c 'd=/etc/containerd/certs.d/localhost:5000; mkdir -p $d
     echo "[host.\"http://kind-registry:5000\"]" >$d/hosts.toml'
+  # A container shares the kernel's boot ID, so a restart would not count as a reboot. From its next
+  # start on, this unit shows the node an ID of its own before the kubelet reads it.
+  docker exec --interactive "$node" tee /etc/systemd/system/new-boot-id.service >/dev/null <<'UNIT'
+[Unit]
+Description=A new boot ID for each start of this container
+Before=kubelet.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh -c 'cat /proc/sys/kernel/random/uuid >/run/boot-id'
+ExecStart=/bin/mount --bind /run/boot-id /proc/sys/kernel/random/boot_id
+
+[Install]
+WantedBy=multi-user.target
+UNIT
+  docker exec "$node" systemctl enable new-boot-id.service
 done
 
 # Tilt finds the registry here.

@@ -25,5 +25,9 @@ jobs:
         with:
           version: v0.31.0
           install_only: true
+      - name: Install Alertmanager and amtool, which the tests copy into an image
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -yqq prometheus-alertmanager
       - run: tools/kind-up.sh
       - run: make e2e REGISTRY=localhost:5000
