@@ -3,13 +3,14 @@ REGISTRY ?= localhost/nodekeeper
 TAG      ?= $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' libs/common/nodekeeper_common/__init__.py)
 NAMESPACE ?= nodekeeper
 HELM     ?= helm
-BUILD    ?= docker build
+# With PLATFORMS=linux/amd64,linux/arm64, buildx builds each image for all of them and pushes it.
+BUILD    ?= $(if $(PLATFORMS),docker buildx build --push --platform $(PLATFORMS),docker build)
 BIN      := .venv/bin
 SERVICES := taint-preserver ds-taint-manager oos-operator node-refresh myapp-operator
 COMPILE  := $(BIN)/uv pip compile --quiet --universal --generate-hashes --no-header --no-annotate \
             --python-version 3.11 pyproject.toml
 
-.PHONY: help setup demo up test test-slow test-alerts test-lowest check format generate lock bench chaos soak images push deploy destroy e2e
+.PHONY: help setup demo up test test-slow test-alerts test-lowest check format generate lock bench chaos soak images push release deploy destroy e2e
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "  %-12s %s\n", $$1, $$2}'
@@ -77,7 +78,14 @@ images: ## Build the five images as REGISTRY/<service>:TAG
 	done
 
 push: images ## Build and publish them
-	@set -e; for service in $(SERVICES); do docker push --quiet $(REGISTRY)/$$service:$(TAG); done
+	@set -e; for service in $(if $(PLATFORMS),,$(SERVICES)); do docker push --quiet $(REGISTRY)/$$service:$(TAG); done
+
+RELEASE = $(BIN)/python tools/release.py '$(REGISTRY)' '$(TAG)' --key '$(SIGNING_KEY)'
+
+release: setup ## Publish the images and the chart with SBOMs, signed if SIGNING_KEY is given
+	@$(RELEASE) --check
+	@$(MAKE) --no-print-directory push
+	@$(RELEASE)
 
 # Each image is named by its digest, so that a rebuild under the same tag rolls out.
 deploy: push ## Build, push and install on the cluster in KUBECONFIG (ARGS go to Helm)

@@ -16,7 +16,9 @@ jobs:
       - uses: actions/checkout@v5
       - uses: docker/setup-qemu-action@v3
       - uses: docker/setup-buildx-action@v3
-      - uses: azure/setup-helm@v4
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
       - uses: docker/login-action@v3
         with:
           registry: ghcr.io
@@ -27,11 +29,12 @@ jobs:
           echo "REGISTRY=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
           echo "TAG=${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
           grep -qxF "version: ${GITHUB_REF_NAME#v}" helm/nodekeeper/Chart.yaml ||
-            { echo "the tag is not the version: see docs/contributing.md"; exit 1; }
-      - name: Push the images
-        run: make images BUILD='docker buildx build --push --platform linux/amd64,linux/arm64'
-      - name: Push the chart
-        run: |
-          sed -i "s|imageRegistry: .*|imageRegistry: $REGISTRY|" helm/nodekeeper/values.yaml
-          helm package helm/nodekeeper
-          helm push "nodekeeper-$TAG.tgz" "oci://$REGISTRY/charts"
+            { echo "the tag is not the version: see docs/releases.md"; exit 1; }
+      - name: Publish
+        env:
+          # Both are optional. See docs/releases.md.
+          COSIGN_PRIVATE_KEY: ${{ secrets.COSIGN_PRIVATE_KEY }}
+          COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
+        run: >-
+          make release PLATFORMS=linux/amd64,linux/arm64
+          SIGNING_KEY="${COSIGN_PRIVATE_KEY:+env://COSIGN_PRIVATE_KEY}"

@@ -3,6 +3,9 @@
 {{- $global := .root.Values.global }}
 {{- $repository := .image.repository | default (printf "%s/%s" $global.imageRegistry .name) }}
 {{- $tag := .image.tag | default $global.imageTag | default .root.Chart.AppVersion | required "only the umbrella chart knows the version: render this from there" }}
+{{- /* `make release` notes each image's digest in the chart. A tag in the values takes its place. */}}
+{{- $digest := index (.root.Chart.Annotations | default dict) (print "digest.nodekeeper.io/" .name) }}
+{{- if and $digest (not .image.tag) (not $global.imageTag) }}{{ $tag = print $tag "@" $digest }}{{ end }}
 {{- printf "%s:%s" $repository (include "nodekeeper.text" $tag) }}
 {{- end }}
 
