@@ -36,7 +36,7 @@ def done(events: Events, node: Node, change: Change | Fence) -> None:
     events.emit(NODES, node, reason, f"{did} {subject}: {change.reason}")
 
 
-def rehearsed(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> None:
+def dry_run(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> None:
     if isinstance(verdict, Fence):
         deed = f"fence the machine and add {_TAINT}"
     elif isinstance(verdict, PowerOn):
@@ -46,6 +46,8 @@ def rehearsed(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> 
     events.would(NODES, node, f"{deed}: {verdict.reason}")
 
 
-def withheld(events: Events, node: Node, hold: Withhold) -> None:
-    message = f"Withheld ({hold.reason}): {hold.message}"
-    events.emit(NODES, node, "OutOfServiceWithheld", message, warning=True, once=True, blocker=hold)
+def withheld(events: Events, node: Node, blocker: Withhold) -> None:
+    message = f"Withheld ({blocker.reason}): {blocker.message}"
+    events.emit(
+        NODES, node, "OutOfServiceWithheld", message, warning=True, once=True, blocker=blocker
+    )

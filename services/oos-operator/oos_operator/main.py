@@ -12,10 +12,10 @@ from nodekeeper_common.service.host import Host
 from nodekeeper_common.service.pause_watch import watch_pause
 from oos_operator.cleanup import clean_up
 from oos_operator.control.bmc_checks import BmcChecks
+from oos_operator.control.handlers import Handlers
 from oos_operator.control.lease_reader import LeaseReader
 from oos_operator.control.outage_store import NAME, STORED_OUTAGES, OutageStore
 from oos_operator.control.reconciler import Reconciler
-from oos_operator.control.wakeups import Wakeups
 from oos_operator.control.writer import Writer
 from oos_operator.fencing.bmc_file import BmcFile
 from oos_operator.fencing.endpoint import FenceEndpoint
@@ -24,7 +24,7 @@ from oos_operator.metrics import BmcHealth, NodeHealth
 from oos_operator.policy.dry_run import stores_config_maps
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import bmc_report
@@ -34,15 +34,17 @@ from oos_operator.settings import Settings
 def build(host: Host, settings: Settings) -> None:
     nodes, withheld = host.watch(NODES), host.per_term(Withheld)
     pauses = watch_pause(host, settings.pod_namespace, "no node is fenced or failed over")
-    spells = Spells()
-    outages, limits = Outages(settings, spells), Limits(settings)
+    transitions = Transitions()
+    outages, limits = Outages(settings, transitions), Limits(settings)
     endpoint = FenceEndpoint(settings.fence_url, settings) if settings.fence_url else None
     bmcs = BmcFile(settings.fence_redfish_file)
-    controller = host.controller(SERVICE.name, keys=lambda: [*nodes.keys(), *writer.unsettled()])
-    wakeups = Wakeups(controller, nodes, spells, outages, limits, withheld, host.clock)
-    lifted = wakeups.guard_lifted
+    controller = host.controller(SERVICE.name, keys=lambda: [*nodes.keys(), *writer.unconfirmed()])
+    handlers = Handlers(controller, nodes, transitions, outages, limits, withheld, host.clock)
+    lifted = handlers.guard_lifted
     # These two outlive a term: so does a write without an answer, and an outage of the API server.
-    writer: Writer = Writer(nodes, host.events, partial(lifted, Guard.CONTROL_PLANE, Guard.PACE))
+    writer: Writer = Writer(
+        nodes, host.events, partial(lifted, Guard.CONTROL_PLANE, Guard.RATE_LIMIT)
+    )
     leases = LeaseReader(host.client, host.clock, partial(lifted, Guard.STALE_VIEW))
     store = _store_outages(host, settings, outages)
 
@@ -66,7 +68,7 @@ def build(host: Host, settings: Settings) -> None:
             nodes=nodes,
             pauses=pauses,
             leases=leases,
-            spells=spells,
+            transitions=transitions,
             outages=outages,
             limits=limits,
             withheld=withheld(),
@@ -81,12 +83,12 @@ def build(host: Host, settings: Settings) -> None:
     host.on_lead(lead)
     host.spawn("Lease retries", leases.run)
     host.ready_unless(lambda: leases.problem)
-    nodes.on_change(wakeups.node_changed)
+    nodes.on_change(handlers.node_changed)
     nodes.on_recovery(catch_up)
     pauses.on_change(lambda *_: lifted(Guard.PAUSED, Guard.FENCING))
     pauses.on_recovery(partial(lifted, Guard.STALE_VIEW))
-    outages.on_change(wakeups.outage_changed)
-    REGISTRY.register(NodeHealth(nodes, spells, withheld, host.clock))
+    outages.on_change(handlers.outage_changed)
+    REGISTRY.register(NodeHealth(nodes, transitions, withheld, host.clock))
     bmcs.on_change(controller.enqueue_all)
     _check_bmcs(host, settings, nodes, bmcs)
 

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.store import Store
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import out_of_service
@@ -39,10 +39,19 @@ class _Downtime:
 
 class NodeHealth(Collector):
     def __init__(
-        self, nodes: Store[Node], spells: Spells, withheld: Callable[[], Withheld], clock: Clock
+        self,
+        nodes: Store[Node],
+        transitions: Transitions,
+        withheld: Callable[[], Withheld],
+        clock: Clock,
     ) -> None:
-        """`spells` must hear of each change first."""
-        self._nodes, self._spells, self._withheld, self._clock = nodes, spells, withheld, clock
+        """`transitions` must hear of each change first."""
+        self._nodes, self._transitions, self._withheld, self._clock = (
+            nodes,
+            transitions,
+            withheld,
+            clock,
+        )
         self._downtimes: dict[str, _Downtime] = {}
         nodes.on_change(self._changed)
 
@@ -50,8 +59,11 @@ class NodeHealth(Collector):
         if new is None:
             self._downtimes.pop(old.name if old else "", None)
             return
-        was_down, spell = old is not None and not old.ready, self._spells.of(new, self._clock())
-        since = spell.known or max(spell.stated, new.created)
+        was_down, transition = (
+            old is not None and not old.ready,
+            self._transitions.of(new, self._clock()),
+        )
+        since = transition.known or max(transition.stated, new.created)
         if new.ready and was_down:
             self._downtimes[new.name].count_to(since)
         elif not new.ready and not was_down:

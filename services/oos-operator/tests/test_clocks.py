@@ -14,7 +14,7 @@ from nodekeeper_common.clock import format_time, utc_now
 from oos_operator.control.lease_reader import LeaseReader
 from oos_operator.policy.decision import decide
 from oos_operator.policy.situation import Situation
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator.policy.verdicts import AddTaint, ReadLease, RemoveTaint
 from oos_operator.resources.heartbeats import Heartbeat
 from oos_operator_builders import (
@@ -51,14 +51,14 @@ def a_lease(received, *, skew=0, dated=True):
 
 def first_change(node, lease_at, *, begin=0, watching=True, **env):
     """Follow the verdicts from `begin`, as the reconciler does. When does one write, if ever?"""
-    spells, now, last, settings = Spells(), at(begin), None, configured(**env)
-    spells.note(None, node, now, watching=watching)
+    transitions, now, last, settings = Transitions(), at(begin), None, configured(**env)
+    transitions.note(None, node, now, watching=watching)
     while now < at(3000):
-        spell = spells.of(node, now)
-        verdict = decide(node, Situation(spell=spell), now, settings)
+        transition = transitions.of(node, now)
+        verdict = decide(node, Situation(transition=transition), now, settings)
         if verdict == ReadLease():
             last = Heartbeat.of(lease_at((now - at(0)).total_seconds()), now).following(last)
-            verdict = decide(node, Situation(spell=spell, heartbeat=last), now, settings)
+            verdict = decide(node, Situation(transition=transition, heartbeat=last), now, settings)
         if isinstance(verdict, AddTaint | RemoveTaint):
             return (now - at(0)).total_seconds()
         now = max(verdict.until, now + timedelta(seconds=1))

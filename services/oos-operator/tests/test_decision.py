@@ -14,7 +14,7 @@ from oos_operator.policy.decision import decide
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outage
 from oos_operator.policy.situation import Situation
-from oos_operator.policy.spells import Spell
+from oos_operator.policy.transitions import Transition
 from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
@@ -51,12 +51,12 @@ OURS = {"taints": [TAINT], "annotations": {MARK: "unfenced"}}
 
 
 def verdict(node, env=None, *, now=NOW, heartbeat=STALE, **situation):
-    situation = Situation(spell=witnessed(node), heartbeat=heartbeat, **situation)
+    situation = Situation(transition=witnessed(node), heartbeat=heartbeat, **situation)
     return decide(node, situation, now, configured(**env or {}))
 
 
 def witnessed(node):
-    return Spell(stated=node.status_since, known=node.status_since)
+    return Transition(stated=node.status_since, known=node.status_since)
 
 
 def held(outcome):
@@ -87,11 +87,11 @@ def test_a_lease_is_judged_as_of_the_moment_it_was_asked_for():
 def test_the_guards_speak_in_their_order():
     node = a_node(labels=CONTROL_PLANE)
     objections = {
-        "out_of_touch": (True, Guard.STALE_VIEW),
+        "disconnected": (True, Guard.STALE_VIEW),
         "heartbeat": (LIVE, Guard.LIVE_LEASE),
         "other_control_plane": ("other", Guard.CONTROL_PLANE),
         "outages": (STORM, Guard.MASS_OUTAGE),
-        "pace_slots": ((at(1), at(2), at(3)), Guard.PACE),
+        "rate_limit_slots": ((at(1), at(2), at(3)), Guard.RATE_LIMIT),
     }
     situation = {name: value for name, (value, _) in objections.items()}
     assert isinstance(verdict(a_node(labels=EXCLUDED), **situation), Leave)
@@ -102,13 +102,13 @@ def test_the_guards_speak_in_their_order():
 
 
 def test_nothing_is_added_for_forty_seconds_after_the_api_server_returns():
-    assert held(verdict(a_node(), back_in_touch=at(-39))) == (Guard.STALE_VIEW, at(1))
-    assert isinstance(verdict(a_node(), back_in_touch=at(-40)), AddTaint)
+    assert held(verdict(a_node(), reconnected_at=at(-39))) == (Guard.STALE_VIEW, at(1))
+    assert isinstance(verdict(a_node(), reconnected_at=at(-40)), AddTaint)
 
 
-def test_proof_from_the_cloud_outranks_outage_pace_fence_and_planned_reboot():
+def test_proof_from_the_cloud_outranks_outage_rate_limit_fence_and_planned_reboot():
     node = a_node(since=-9, taints=[CLOUD], annotations={"nodekeeper.io/refreshing": "pool"})
-    against = {"outages": STORM, "pace_slots": (at(99),) * 3}
+    against = {"outages": STORM, "rate_limit_slots": (at(99),) * 3}
     assert verdict(node, FENCE, **against).until == at(1)
     assert verdict(node, FENCE, now=at(1), **against).grounds is Grounds.CLOUD
 
@@ -148,7 +148,7 @@ def test_nothing_happens_before_the_deadline_of_node_refreshs_action():
 def test_a_mark_without_its_taint_is_cleared_only_if_the_taint_is_not_due():
     node = a_node(annotations={MARK: "unfenced"})
     assert isinstance(verdict(node), AddTaint)
-    assert isinstance(verdict(node, pace_slots=(at(1),) * 3), ClearMark)
+    assert isinstance(verdict(node, rate_limit_slots=(at(1),) * 3), ClearMark)
 
 
 def test_a_planned_reboot_never_shortens_the_threshold():
@@ -167,20 +167,20 @@ def test_the_cooldown_runs_from_the_later_of_two_outages(env, until):
     assert isinstance(verdict(a_node(), env, outages=ended, now=at(until)), AddTaint)
 
 
-def test_the_pace_frees_a_place_when_enough_taints_have_aged():
+def test_the_rate_limit_frees_a_place_when_enough_taints_have_aged():
     slots = (at(-1), at(40), at(10), at(30), at(20))
-    assert held(verdict(a_node(), pace_slots=slots)) == (Guard.PACE, at(20))
-    assert isinstance(verdict(a_node(), pace_slots=slots, now=at(20)), AddTaint)
-    assert isinstance(verdict(a_node(), {"MAX_UNFENCED": "0"}, pace_slots=slots), AddTaint)
+    assert held(verdict(a_node(), rate_limit_slots=slots)) == (Guard.RATE_LIMIT, at(20))
+    assert isinstance(verdict(a_node(), rate_limit_slots=slots, now=at(20)), AddTaint)
+    assert isinstance(verdict(a_node(), {"MAX_UNFENCED": "0"}, rate_limit_slots=slots), AddTaint)
 
 
-def test_fencing_takes_the_place_of_the_pace():
+def test_fencing_takes_the_place_of_the_rate_limit():
     full = (at(99),) * 3
-    assert isinstance(verdict(a_node(), FENCE, pace_slots=full), Fence)
-    assert verdict(a_node(), FENCE, pace_slots=full, fenced=True).grounds is Grounds.FENCED
+    assert isinstance(verdict(a_node(), FENCE, rate_limit_slots=full), Fence)
+    assert verdict(a_node(), FENCE, rate_limit_slots=full, fenced=True).grounds is Grounds.FENCED
 
 
-def test_only_our_recent_taints_without_proof_count_against_the_pace():
+def test_only_our_recent_taints_without_proof_count_against_the_rate_limit():
     def taint(added, value="shutdown"):
         return [Taint(key=KEY, value=value, effect="NoExecute", time_added=added)]
 
@@ -197,7 +197,7 @@ def test_only_our_recent_taints_without_proof_count_against_the_pace():
         a_node("foreign", taints=taint(recent, "nodeshutdown")),
     ]:
         limits.count(None, node)
-    assert limits.pace_slots(a_node(), NOW) == (at(241),) * 3
+    assert limits.rate_limit_slots(a_node(), NOW) == (at(241),) * 3
 
 
 @pytest.mark.parametrize(
@@ -225,14 +225,14 @@ def test_removal_takes_our_taint_and_its_mark_and_nothing_else():
 def test_the_taint_goes_after_an_unbroken_recovery_threshold_whatever_the_guards_say():
     node = a_node(status="True", since=-59, **OURS)
     assert verdict(node).until == at(1)
-    outcome = verdict(node, now=at(1), heartbeat=None, out_of_touch=True, outages=STORM)
+    outcome = verdict(node, now=at(1), heartbeat=None, disconnected=True, outages=STORM)
     assert isinstance(outcome, RemoveTaint)
 
 
 def test_the_lease_of_a_tainted_node_is_read_at_least_every_ten_seconds():
     node = a_node(status="False", **OURS)
     assert verdict(node, heartbeat=None) == ReadLease()
-    for situation in ({}, {"heartbeat": LIVE}, {"heartbeat": None, "out_of_touch": True}):
+    for situation in ({}, {"heartbeat": LIVE}, {"heartbeat": None, "disconnected": True}):
         assert NOW < verdict(node, **situation).until <= at(10)
 
 
@@ -271,15 +271,15 @@ nodes = st.builds(
 outages = st.builds(Outage, began=st.just(at(-999)), ended=st.none() | moments)
 situations = st.builds(
     Situation,
-    spell=st.none(),
-    out_of_touch=mostly(False, st.booleans()),
-    back_in_touch=mostly(None, moments),
+    transition=st.none(),
+    disconnected=mostly(False, st.booleans()),
+    reconnected_at=mostly(None, moments),
     heartbeat=st.sampled_from(
         [STALE, STALE, a_heartbeat(-100), LIVE, None, Heartbeat.of(None, NOW)]
     ),
     outages=st.lists(outages, max_size=2).map(tuple),
     other_control_plane=st.sampled_from([None, "other"]),
-    pace_slots=st.lists(moments, max_size=5).map(tuple),
+    rate_limit_slots=st.lists(moments, max_size=5).map(tuple),
     fenced=st.booleans(),
 )
 environments = subsets(
@@ -305,13 +305,13 @@ def test_no_combination_of_objections_gets_a_taint_or_a_fence_past_a_guard():
         )
     ]
     around = [
-        Situation(spell=None, **fields)
+        Situation(transition=None, **fields)
         for fields in combinations(
-            back_in_touch=[None, at(-39)],
+            reconnected_at=[None, at(-39)],
             heartbeat=[STALE, LIVE, None],
             outages=[(), STORM, (Outage(began=at(-9), ended=at(-1)),)],
             other_control_plane=[None, "other"],
-            pace_slots=[(), (at(1),) * 3],
+            rate_limit_slots=[(), (at(1),) * 3],
             fenced=[False, True],
         )
     ]
@@ -325,7 +325,7 @@ def combinations(**choices):
 
 
 def check_that_no_guard_is_passed(node, situation, config):
-    outcome = decide(node, replace(situation, spell=witnessed(node)), NOW, config)
+    outcome = decide(node, replace(situation, transition=witnessed(node)), NOW, config)
     if not isinstance(outcome, AddTaint | Fence):
         return
     stale = situation.heartbeat is not None and situation.heartbeat != LIVE
@@ -336,8 +336,8 @@ def check_that_no_guard_is_passed(node, situation, config):
     assert not node.has_taint(KEY)
     assert node.labels.keys() <= CONTROL_PLANE.keys()
     assert not (node.labels and situation.other_control_plane)
-    assert not situation.out_of_touch
-    assert (situation.back_in_touch or at(-40)) <= at(-40)
+    assert not situation.disconnected
+    assert (situation.reconnected_at or at(-40)) <= at(-40)
     assert stale or not config.require_stale_lease
     if stale and Taint.parse(CLOUD) in node.taints and down_for >= timedelta(seconds=10):
         assert outcome.grounds is Grounds.CLOUD
@@ -348,13 +348,13 @@ def check_that_no_guard_is_passed(node, situation, config):
     if config.fence_url:
         assert isinstance(outcome, AddTaint) == situation.fenced
     else:
-        assert sum(slot > NOW for slot in situation.pace_slots) < config.max_unfenced
+        assert sum(slot > NOW for slot in situation.rate_limit_slots) < config.max_unfenced
 
 
 @settings(max_examples=300)
 @given(nodes, situations, environments, st.integers(1, 1000))
 def test_no_wait_sleeps_past_the_moment_at_which_something_could_be_done(node, seen, env, later):
-    config, seen = configured(**env), replace(seen, spell=witnessed(node))
+    config, seen = configured(**env), replace(seen, transition=witnessed(node))
     first = decide(node, seen, NOW, config)
     if not isinstance(first, Wait | Withhold) or (first.until and first.until <= at(later)):
         return

@@ -134,7 +134,7 @@ async def test_an_unreadable_record_is_replaced_and_stops_nothing(sandbox):
     assert replica.logs("replacing an unreadable ConfigMap")
 
 
-async def test_the_pace_holds_among_concurrent_workers_and_across_a_restart(sandbox):
+async def test_the_rate_limit_holds_among_concurrent_workers_and_across_a_restart(sandbox):
     machines = await add(sandbox, *(f"n{i}" for i in range(8)))
     await kill(machines)
     proxy, gate = await sandbox.proxy(), asyncio.Event()
@@ -159,7 +159,7 @@ async def test_the_pace_holds_among_concurrent_workers_and_across_a_restart(sand
     assert len(replica.logs("OutOfServiceTaintAdded")) == 1
 
 
-async def test_the_pace_lets_the_next_node_through_after_one_threshold(sandbox):
+async def test_the_rate_limit_lets_the_next_node_through_after_one_threshold(sandbox):
     machines = await add(sandbox, "a", "b")
     await kill(machines)
     await start(sandbox, NOT_READY_THRESHOLD="2s", MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
@@ -259,7 +259,7 @@ async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandb
 
 
 @pytest.mark.parametrize("cause", ["watch", "lease"])
-async def test_nothing_is_added_while_out_of_touch_nor_for_forty_seconds_after(sandbox, cause):
+async def test_nothing_is_added_while_disconnected_nor_for_forty_seconds_after(sandbox, cause):
     machine = await sandbox.kubelets.add("dead")
     replica = await start(sandbox, **UNGUARDED)
     if cause == "watch":
@@ -284,8 +284,8 @@ async def test_nothing_is_added_while_out_of_touch_nor_for_forty_seconds_after(s
     assert added_at(await machine.until(is_tainted)) >= back + timedelta(seconds=40)
 
 
-async def test_a_lease_that_is_slow_to_come_counts_as_out_of_touch(sandbox, monkeypatch):
-    monkeypatch.setattr(lease_reader, "_PATIENCE_SECONDS", 0.1)
+async def test_a_lease_that_is_slow_to_come_counts_as_disconnected(sandbox, monkeypatch):
+    monkeypatch.setattr(lease_reader, "_TIMEOUT_SECONDS", 0.1)
     proxy = await sandbox.proxy()
     proxy.inject(After(asyncio.Event().wait), path="/kube-node-lease/")
     async with connect("test", str(await sandbox.kubeconfig("oos-operator", proxy))) as client:

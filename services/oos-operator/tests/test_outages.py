@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from oos_operator.control import outage_store
 from oos_operator.policy.outages import Outage, Outages, zones_of
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator_builders import CLOUD, NOW, ZONE, a_node, at, configured
 
 
@@ -20,7 +20,7 @@ def cluster(down, up, *, zone=None, **fields):
 
 
 def seen_in(nodes, stored=(), **env):
-    outages = Outages(configured(**env), Spells())
+    outages = Outages(configured(**env), Transitions())
     for node in nodes:
         outages.count(None, node)
     outages.catch_up(nodes, stored, NOW)
@@ -95,7 +95,7 @@ changes = st.tuples(
 
 @given(st.lists(changes, max_size=40))
 def test_the_counters_agree_with_a_recount_and_keep_nothing_of_an_empty_zone(history):
-    outages, nodes = Outages(configured(), Spells()), {}
+    outages, nodes = Outages(configured(), Transitions()), {}
     for name, status, zone in history:
         old, new = nodes.pop(name, None), None
         if status:

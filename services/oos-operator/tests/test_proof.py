@@ -8,9 +8,9 @@ import pytest
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.nodes.taints import Taint
 from oos_operator.policy.decision import decide
-from oos_operator.policy.dry_run import Rehearse, applied
+from oos_operator.policy.dry_run import DryRun, applied
 from oos_operator.policy.situation import Situation
-from oos_operator.policy.spells import Spell
+from oos_operator.policy.transitions import Transition
 from oos_operator.policy.verdicts import (
     AddTaint,
     DropFence,
@@ -18,12 +18,12 @@ from oos_operator.policy.verdicts import (
     Guard,
     NotePowerOn,
     PowerOn,
-    ReadLoad,
+    ReadWorkloads,
     RemoveTaint,
     Wait,
 )
-from oos_operator.resources.load import MOVING_PODS, Load
 from oos_operator.resources.out_of_service import FENCING_ANNOTATION, POWERED_ON_ANNOTATION, Grounds
+from oos_operator.resources.workloads import MOVING_PODS, Workloads
 from oos_operator_builders import (
     CLOUD,
     EXCLUDED,
@@ -43,7 +43,7 @@ LIVE, DAY = a_heartbeat(-5), 86400
 
 
 def verdict(node, env, **known):
-    situation = Situation(spell=Spell.of(node, NOW), heartbeat=a_heartbeat(-9999))
+    situation = Situation(transition=Transition.of(node, NOW), heartbeat=a_heartbeat(-9999))
     return decide(node, replace(situation, **known), NOW, configured(**env))
 
 
@@ -71,10 +71,10 @@ def test_required_proof_is_fencing_or_the_clouds_report():
 @pytest.mark.parametrize("env", [REDFISH, URL])
 def test_a_cordoned_node_is_powered_off_only_if_it_has_something_to_fail_over(env):
     node = a_node(cordoned=True)
-    assert verdict(node, env, has_bmc=True) == ReadLoad()
-    assert "nothing to fail over" in verdict(node, env, has_bmc=True, load=Load()).reason
-    for load in (Load(pods=("default/db-0",)), Load(volumes=("csi-1",))):
-        assert isinstance(verdict(node, env, has_bmc=True, load=load), Fence)
+    assert verdict(node, env, has_bmc=True) == ReadWorkloads()
+    assert "nothing to fail over" in verdict(node, env, has_bmc=True, workloads=Workloads()).reason
+    for workloads in (Workloads(pods=("default/db-0",)), Workloads(volumes=("csi-1",))):
+        assert isinstance(verdict(node, env, has_bmc=True, workloads=workloads), Fence)
     assert isinstance(verdict(node, {}), AddTaint)
 
 
@@ -101,18 +101,18 @@ def test_a_stored_fence_is_dropped_only_on_a_sign_of_life():
     assert isinstance(verdict(a_node(status="True", **stored), URL), DropFence)
     assert isinstance(verdict(a_node(**stored), URL, heartbeat=LIVE), DropFence)
     assert not isinstance(verdict(a_node(labels=EXCLUDED, **stored), URL), DropFence)
-    assert verdict(a_node(**stored), URL, out_of_touch=True).reason is Guard.STALE_VIEW
+    assert verdict(a_node(**stored), URL, disconnected=True).reason is Guard.STALE_VIEW
 
 
 def test_a_machine_is_switched_on_once_its_pods_and_volumes_are_gone():
     def given(**known):
         return verdict(fenced_node(), POWER_ON, has_bmc=True, **known)
 
-    assert given() == ReadLoad()
-    assert "default/db-0" in given(load=Load(pods=("default/db-0",))).reason
-    assert given(load=Load(volumes=("csi-1",))).until <= at(8)
-    assert isinstance(given(load=Load()), PowerOn)
-    assert isinstance(applied(given(load=Load()), configured(DRY_RUN="true")), Rehearse)
+    assert given() == ReadWorkloads()
+    assert "default/db-0" in given(workloads=Workloads(pods=("default/db-0",))).reason
+    assert given(workloads=Workloads(volumes=("csi-1",))).until <= at(8)
+    assert isinstance(given(workloads=Workloads()), PowerOn)
+    assert isinstance(applied(given(workloads=Workloads()), configured(DRY_RUN="true")), DryRun)
     assert isinstance(given(powered_on=True, heartbeat=LIVE), NotePowerOn)
     assert isinstance(verdict(fenced_node(status="True"), POWER_ON, powered_on=True), RemoveTaint)
 
@@ -123,7 +123,7 @@ def test_a_machine_is_switched_on_once_its_pods_and_volumes_are_gone():
         (fenced_node(), REDFISH, {}, Wait),
         (fenced_node(), POWER_ON, {"has_bmc": False}, Wait),
         (fenced_node(), POWER_ON, {"heartbeat": LIVE}, Wait),
-        (fenced_node(), POWER_ON, {"out_of_touch": True}, Wait),
+        (fenced_node(), POWER_ON, {"disconnected": True}, Wait),
         (fenced_node("adopted"), POWER_ON, {}, Wait),
         (fenced_node("cloud-shutdown"), POWER_ON, {}, Wait),
         (fenced_node(labels=EXCLUDED), POWER_ON, {}, Wait),
@@ -134,4 +134,4 @@ def test_a_machine_is_switched_on_once_its_pods_and_volumes_are_gone():
     ],
 )
 def test_only_what_we_fenced_is_switched_on_and_at_most_once_a_day(node, env, known, expected):
-    assert type(verdict(node, env, **{"has_bmc": True, "load": Load()} | known)) is expected
+    assert type(verdict(node, env, **{"has_bmc": True, "load": Workloads()} | known)) is expected

@@ -128,7 +128,7 @@ async def test_a_request_that_is_taken_and_not_carried_out_is_reported_and_sent_
             assert not {await step(NODE) for _ in range(3)} & {True, "off"}
             assert bmc.requests.count(("POST", RESET)) == sent
             with monkeypatch.context() as later:
-                later.setattr("oos_operator.fencing.redfish._PATIENCE_SECONDS", 0)
+                later.setattr("oos_operator.fencing.redfish._TIMEOUT_SECONDS", 0)
                 with pytest.raises(OutboundError, match=f"{how}, but has not carried it out"):
                     await step(NODE)
 

@@ -112,7 +112,7 @@ async def test_a_machine_is_powered_off_tainted_and_switched_on_once_it_holds_no
     assert AUTHORIZATION.split()[1] not in output
 
 
-async def test_a_wrong_entry_shows_ahead_of_need_fences_nothing_and_is_mended_without_a_restart(
+async def test_a_wrong_entry_shows_ahead_of_need_fences_nothing_and_is_corrected_without_a_restart(
     sandbox, tmp_path
 ):
     nodes = await add(sandbox, "right", "swapped", "unlisted")

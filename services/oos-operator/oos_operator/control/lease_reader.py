@@ -14,7 +14,7 @@ from nodekeeper_common.nodes.node import Node
 from oos_operator.resources.heartbeats import NAMESPACE, Heartbeat
 
 # A kubelet renews this often, so a slower answer would be out of date on arrival.
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 class LeaseReader:
@@ -69,7 +69,7 @@ class LeaseReader:
     async def _get(self, name: str) -> Heartbeat:
         asked_at = self._clock()
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 lease = await self._client.find(LEASES, name, namespace=NAMESPACE)
         except TimeoutError:
             raise UnreachableError("the API server did not answer in time") from None

@@ -13,16 +13,16 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator import announcements
 from oos_operator.control.lease_reader import LeaseReader
-from oos_operator.control.load_reader import read_load
+from oos_operator.control.workload_reader import read_workloads
 from oos_operator.control.writer import Writer
 from oos_operator.fencing.fencer import Fencer
 from oos_operator.policy.decision import decide
-from oos_operator.policy.dry_run import Rehearse, applied, unless_paused
+from oos_operator.policy.dry_run import DryRun, applied, unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
 from oos_operator.policy.recovery import LEASE_INTERVAL
 from oos_operator.policy.situation import Situation
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator.policy.verdicts import (
     AddTaint,
     Fence,
@@ -31,7 +31,7 @@ from oos_operator.policy.verdicts import (
     NotePowerOn,
     PowerOn,
     ReadLease,
-    ReadLoad,
+    ReadWorkloads,
     Verdict,
     Wait,
     Withhold,
@@ -39,7 +39,7 @@ from oos_operator.policy.verdicts import (
 from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
-from oos_operator.resources.load import Load
+from oos_operator.resources.workloads import Workloads
 from oos_operator.settings import Settings
 
 
@@ -49,7 +49,7 @@ class Reconciler:
     nodes: Informer[Node]
     pauses: Informer[Pause]
     leases: LeaseReader
-    spells: Spells
+    transitions: Transitions
     outages: Outages
     limits: Limits
     withheld: Withheld
@@ -80,17 +80,17 @@ class Reconciler:
         heartbeat = None
         if node and isinstance(verdict, ReadLease):
             node, verdict = self._decide(name, heartbeat := await self._read_lease(node))
-        if node and isinstance(verdict, ReadLoad):
-            node, verdict = self._decide(name, heartbeat, await read_load(self.client, node))
+        if node and isinstance(verdict, ReadWorkloads):
+            node, verdict = self._decide(name, heartbeat, await read_workloads(self.client, node))
             if node and isinstance(verdict, Fence) and not out_of_service.is_being_fenced(node):
                 # The API server's cache may still show the pods of a node that has been drained.
-                load = await read_load(self.client, node, cached=False)
-                node, verdict = self._decide(name, heartbeat, load)
+                workloads = await read_workloads(self.client, node, cached=False)
+                node, verdict = self._decide(name, heartbeat, workloads)
         # No await from here to the write or the fence request: that is what upholds the limits.
         effect = applied(verdict, self.settings)
         self._track(name, node, effect)
         wake = await self._carry_out(node, effect) if node else None
-        return earliest(wake, self.writer.doubt_ends(name))
+        return earliest(wake, self.writer.unconfirmed_until(name))
 
     async def _read_lease(self, node: Node) -> Heartbeat | None:
         heartbeat = await self.leases.read(node)
@@ -98,12 +98,12 @@ class Reconciler:
             heartbeat = heartbeat.following(self._heartbeats.get(node.name))
             if not out_of_service.is_out_of_service(node):
                 # Renewals from before the taint are no recovery.
-                heartbeat = replace(heartbeat, unbroken_for=timedelta())
+                heartbeat = replace(heartbeat, renewed_for=timedelta())
             self._heartbeats[node.name] = heartbeat
         return heartbeat
 
     def _decide(
-        self, name: str, heartbeat: Heartbeat | None = None, load: Load | None = None
+        self, name: str, heartbeat: Heartbeat | None = None, workloads: Workloads | None = None
     ) -> tuple[Node | None, Verdict]:
         now = self.clock()
         self.writer.settle(name, now)
@@ -113,14 +113,14 @@ class Reconciler:
         recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
         running = node.ready or bool(heartbeat and heartbeat.live)
         situation = Situation(
-            spell=self.spells.of(node, now),
-            out_of_touch=bool(self.nodes.problem or self.leases.problem or self.pauses.problem),
-            back_in_touch=max(recoveries, default=None),
+            transition=self.transitions.of(node, now),
+            disconnected=bool(self.nodes.problem or self.leases.problem or self.pauses.problem),
+            reconnected_at=max(recoveries, default=None),
             heartbeat=heartbeat,
             outages=self.outages.around(node),
             other_control_plane=self.limits.other_control_plane(node, self.writer.presumed()),
-            pace_slots=self.limits.pace_slots(node, now, self.writer.presumed()),
-            load=load,
+            rate_limit_slots=self.limits.rate_limit_slots(node, now, self.writer.presumed()),
+            workloads=workloads,
             has_bmc=self.fencer.bmcs.get(name) is not None,
             fenced=self.fencer.confirms(node, now),
             powered_on=self.fencer.has_powered_on(node, running=running),
@@ -129,10 +129,10 @@ class Reconciler:
         return node, unless_paused(verdict, pause_among(self.pauses, now))
 
     def _may_taint(self, node: Node, verdict: Verdict) -> bool:
-        due = isinstance(verdict, ReadLease | ReadLoad | Fence | AddTaint)
+        due = isinstance(verdict, ReadLease | ReadWorkloads | Fence | AddTaint)
         return due and not out_of_service.our_taint(node)
 
-    def _track(self, name: str, node: Node | None, verdict: Verdict | Rehearse) -> None:
+    def _track(self, name: str, node: Node | None, verdict: Verdict | DryRun) -> None:
         guard = verdict.reason if isinstance(verdict, Withhold) else None
         self.withheld.note(name, Guard.FENCING if isinstance(verdict, Fence) else guard)
         if isinstance(verdict, AddTaint | Withhold) and guard is not Guard.LIVE_LEASE:
@@ -144,11 +144,11 @@ class Reconciler:
         if not node or (node.ready and not out_of_service.is_marked(node)):
             self._heartbeats.pop(name, None)
 
-    async def _carry_out(self, node: Node, verdict: Verdict | Rehearse) -> datetime | None:
+    async def _carry_out(self, node: Node, verdict: Verdict | DryRun) -> datetime | None:
         match verdict:
             case Leave():
                 pass
-            case ReadLease() | ReadLoad():
+            case ReadLease() | ReadWorkloads():
                 return self.clock()
             case Wait(reason, until):
                 # A tainted node is looked at every few seconds, and its Event has said why.
@@ -158,8 +158,8 @@ class Reconciler:
             case Withhold():
                 announcements.withheld(self.events, node, verdict)
                 return verdict.until
-            case Rehearse(intended):
-                announcements.rehearsed(self.events, node, intended)
+            case DryRun(intended):
+                announcements.dry_run(self.events, node, intended)
             case Fence() if out_of_service.is_being_fenced(node):
                 # Else it is stored first, below, so that the next leader knows of it.
                 self.fencer.power_off(node)

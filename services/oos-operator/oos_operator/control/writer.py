@@ -23,7 +23,7 @@ from oos_operator.policy.verdicts import (
 from oos_operator.resources import out_of_service
 
 # The API server gives up on a request after a minute, and a dead watch is noticed sooner.
-_LONGEST_DOUBT = timedelta(minutes=2)
+_LONGEST_UNCONFIRMED = timedelta(minutes=2)
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,22 @@ class _Write:
 class Writer:
     """A write can land only on the version that it names. Any later version settles it."""
 
-    def __init__(self, nodes: Informer[Node], events: Events, on_void: Callable[[], None]) -> None:
-        self._nodes, self._events, self._on_void = nodes, events, on_void
+    def __init__(
+        self, nodes: Informer[Node], events: Events, on_failure: Callable[[], None]
+    ) -> None:
+        self._nodes, self._events, self._on_failure = nodes, events, on_failure
         self._open: dict[str, _Write] = {}
         self._last_marked: dict[str, Node] = {}  # Those that may have lost the mark alone.
 
     async def write(self, node: Node, verdict: Change | Fence, now: datetime) -> None:
-        change, in_doubt = _change(node, verdict, now), node.name in self._open
+        change, unconfirmed = _change(node, verdict, now), node.name in self._open
         # Noted before the first await, so that the next worker to decide counts it.
-        self._open[node.name] = _Write(verdict, change.applied_to(node), now + _LONGEST_DOUBT)
+        self._open[node.name] = _Write(verdict, change.applied_to(node), now + _LONGEST_UNCONFIRMED)
         try:
             await write_node(self._nodes, node, change)
         except ApiError as cause:
-            if (cause.refused or cause.status == 401) and not in_doubt:
-                self._void(node.name)
+            if (cause.refused or cause.status == 401) and not unconfirmed:
+                self._discard(node.name)
             if isinstance(cause, UndoneError) and isinstance(verdict, RemoveTaint):
                 self._last_marked[node.name] = node
                 await self.keep_mark(node.name)
@@ -70,12 +72,12 @@ class Writer:
         if node and _outcome(node) == _outcome(write.result):
             self._announce(self._open.pop(name))
         else:
-            self._void(name)
+            self._discard(name)
 
-    def doubt_ends(self, name: str) -> datetime | None:
+    def unconfirmed_until(self, name: str) -> datetime | None:
         return write.expires if (write := self._open.get(name)) else None
 
-    def unsettled(self) -> list[str]:
+    def unconfirmed(self) -> list[str]:
         return list(self._open)
 
     async def keep_mark(self, name: str) -> None:
@@ -95,9 +97,9 @@ class Writer:
         node = self._nodes.get(write.result.name)
         return node is not None and node.resource_version == write.result.resource_version
 
-    def _void(self, name: str) -> None:
+    def _discard(self, name: str) -> None:
         if isinstance(self._open.pop(name).verdict, AddTaint | Fence):
-            self._on_void()
+            self._on_failure()
 
     def _announce(self, write: _Write) -> None:
         announcements.done(self._events, write.result, write.verdict)

@@ -6,7 +6,7 @@ from nodekeeper_common.clock import format_duration, parse_time
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.service.diagnosis import Cluster, Explanation
-from oos_operator.diagnosis.survey import Survey, take_survey
+from oos_operator.diagnosis.snapshot import Snapshot, take_snapshot
 from oos_operator.policy.verdicts import (
     BY_HAND,
     AddTaint,
@@ -32,8 +32,8 @@ async def explain(
     nodes = [node for node in cluster.nodes if (node.name == only if only else _is_notable(node))]
     if not nodes:
         return []
-    survey = await take_survey(cluster, settings, nodes, in_full=only is not None)
-    explanations = (_explanation(node, survey.verdict(node), survey) for node in nodes)
+    snapshot = await take_snapshot(cluster, settings, nodes, in_full=only is not None)
+    explanations = (_explanation(node, snapshot.verdict(node), snapshot) for node in nodes)
     return [each for each in explanations if only or each.state != "ok"]
 
 
@@ -41,13 +41,13 @@ def _is_notable(node: Node) -> bool:
     return not node.ready or out_of_service.is_marked(node) or node.has_taint(OUT_OF_SERVICE_TAINT)
 
 
-def _explanation(node: Node, verdict: Verdict, survey: Survey) -> Explanation:
-    say = partial(Explanation, node=node.name, sees=tuple(survey.facts(node)))
+def _explanation(node: Node, verdict: Verdict, snapshot: Snapshot) -> Explanation:
+    say = partial(Explanation, node=node.name, sees=tuple(snapshot.facts(node)))
     if node.has_taint(OUT_OF_SERVICE_TAINT):
-        return _explain_tainted(node, verdict, survey, say)
-    say = partial(say, since=survey.since(node))
+        return _explain_tainted(node, verdict, snapshot, say)
+    say = partial(say, since=snapshot.since(node))
     will = "add the out-of-service taint"
-    if survey.settings.dry_run:
+    if snapshot.settings.dry_run:
         will = f"say, as a dry run, that it would {will}"
     match verdict:
         case Wait(reason, until):
@@ -68,12 +68,12 @@ def _explanation(node: Node, verdict: Verdict, survey: Survey) -> Explanation:
                 way_out=_advice(way_out, node),
             )
         case Fence(reason):
-            hold = Guard.FENCING.holds("nothing has confirmed yet that it is off")
+            blocker = Guard.FENCING.withholds("nothing has confirmed yet that it is off")
             return say(
                 state="fencing",
                 will=f"{will} once the machine is powered off: {reason}",
-                held_by=f"{hold.reason}: {hold.message}",
-                way_out=_advice(hold.way_out, node),
+                held_by=f"{blocker.reason}: {blocker.message}",
+                way_out=_advice(blocker.way_out, node),
             )
         case AddTaint(_, reason):
             return say(state="due", will=f"{will} now: {reason}")
@@ -90,7 +90,7 @@ def _explanation(node: Node, verdict: Verdict, survey: Survey) -> Explanation:
 
 
 def _explain_tainted(
-    node: Node, verdict: Verdict, survey: Survey, say: "partial[Explanation]"
+    node: Node, verdict: Verdict, snapshot: Snapshot, say: "partial[Explanation]"
 ) -> Explanation:
     taint = next(taint for taint in node.taints if taint.key == OUT_OF_SERVICE_TAINT)
     say = partial(say, since=parse_time(taint.time_added))
@@ -102,14 +102,14 @@ def _explain_tainted(
             return say(
                 state="recovering",
                 will=will,
-                at=survey.since(node) + survey.settings.recovery_threshold,
+                at=snapshot.since(node) + snapshot.settings.recovery_threshold,
                 held_by=reason,
                 way_out="wait: any break starts the count again",
             )
         case PowerOn(reason):
             return say(state="out-of-service", will=f"switch the machine on now: {reason}")
         case Wait(reason) | Adopt(reason):
-            back = format_duration(survey.settings.recovery_threshold)
+            back = format_duration(snapshot.settings.recovery_threshold)
             return say(
                 state="out-of-service",
                 will=f"{will} once the node has been back for {back}",

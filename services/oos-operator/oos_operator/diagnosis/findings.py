@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.service.diagnosis import Cluster, Finding, Note
 from oos_operator.diagnosis.explanations import explain, untaint_command
-from oos_operator.diagnosis.survey import bmc_problems, stored_outages
+from oos_operator.diagnosis.snapshot import bmc_problems, stored_outages
 from oos_operator.policy.dry_run import stores_config_maps
 from oos_operator.resources import out_of_service
 from oos_operator.resources.bmc_report import Problems

@@ -116,7 +116,7 @@ class Fencer:
             progress = await means.power_off(node)
         except OutboundError as cause:
             metrics.FENCE_REQUESTS.labels("error").inc()
-            announcements.withheld(self.events, node, Guard.FENCING.holds(str(cause)))
+            announcements.withheld(self.events, node, Guard.FENCING.withholds(str(cause)))
             attempt.failures += 1
             return backoff(attempt.failures, first=1, longest=_LONGEST_PAUSE_SECONDS)
         if progress is Progress.CHECKED:

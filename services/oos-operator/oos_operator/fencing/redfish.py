@@ -18,7 +18,7 @@ from oos_operator.resources.bmcs import Bmc
 
 _MOST_REDIRECTS = 3
 # A check is good for this long. A BMC that took a request also gets this long before the next.
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 # What firmware reports when nobody has set a UUID. Many machines share each.
 _PLACEHOLDERS = {UUID(int=0), UUID(int=2**128 - 1), UUID("03000200-0400-0500-0006-000700080009")}
 
@@ -102,7 +102,7 @@ class Redfish:
     async def power_off(self, node: Node) -> Progress:
         """Either reads or sends, so that the guards are asked between the check and the deed."""
         checked, self._checked = self._checked, None
-        if checked and time.monotonic() < checked[1] + _PATIENCE_SECONDS:
+        if checked and time.monotonic() < checked[1] + _TIMEOUT_SECONDS:
             await self._reset(node, checked[0], "ForceOff", needless_in={"Off", "PoweringOff"})
             return Progress.PENDING
         system = await self.read(node)
@@ -126,7 +126,7 @@ class Redfish:
         """Raises once for a request that has had its time. The next step sends it again."""
         if how not in self._asked_at:
             return False
-        if time.monotonic() < self._asked_at[how] + _PATIENCE_SECONDS:
+        if time.monotonic() < self._asked_at[how] + _TIMEOUT_SECONDS:
             return True
         del self._asked_at[how]
         raise OutboundError(f"its BMC took the request {how}, but has not carried it out")

@@ -19,7 +19,7 @@ from oos_operator.policy.verdicts import (
     Guard,
     Leave,
     ReadLease,
-    ReadLoad,
+    ReadWorkloads,
     Verdict,
     Wait,
     Withhold,
@@ -31,7 +31,7 @@ from oos_operator.settings import Settings
 # A kubelet's Lease lasts this long, so by then every living one has been heard again.
 SETTLING_TIME = timedelta(seconds=40)
 # No watch shows a pod that is bound to a cordoned node by name.
-_LOAD_INTERVAL = timedelta(minutes=5)
+_PODS_INTERVAL = timedelta(minutes=5)
 UNLISTED = "FENCE_REDFISH_FILE does not list it, and there is no FENCE_URL"
 
 
@@ -44,7 +44,7 @@ def decide(node: Node, situation: Situation, now: datetime, settings: Settings) 
     if alive and out_of_service.is_being_fenced(node):
         return DropFence("its kubelet is back")
     # If admission strips the taint, clearing the mark between two tries would end the backoff.
-    due = isinstance(verdict, ReadLease | ReadLoad | Fence | AddTaint)
+    due = isinstance(verdict, ReadLease | ReadWorkloads | Fence | AddTaint)
     if out_of_service.is_marked(node) and not due:
         return ClearMark("its taint was removed or replaced by someone else")
     return verdict
@@ -66,11 +66,11 @@ def _decide_untainted(
     if (deadline := action_deadline(node, now)) and now < deadline:
         return Wait("node-refresh's action on it has not reached its deadline", deadline)
 
-    timers = Timers.of(node, situation.spell, situation.heartbeat, settings)
+    timers = Timers.of(node, situation.transition, situation.heartbeat, settings)
     # Every joining node is not Ready for a while: that is worth neither a read nor a warning.
     if now >= min(timers.ends):
         verdict = _decide_failure(node, situation, timers, now, settings)
-    elif timers.need_lease and not situation.out_of_touch:
+    elif timers.need_lease and not situation.disconnected:
         verdict = ReadLease()
     else:
         verdict = timers.wait(now)
@@ -99,11 +99,11 @@ def _decide_failure(
         return ReadLease()
     alive_until = heartbeat.expires if heartbeat and heartbeat.live else None
     if alive_until and settings.require_stale_lease:
-        return Guard.LIVE_LEASE.holds("its kubelet still renews its Lease", alive_until)
+        return Guard.LIVE_LEASE.withholds("its kubelet still renews its Lease", alive_until)
 
     if node.is_control_plane and (other := situation.other_control_plane):
         reason = f"only one control-plane node may be out of service, and that is {other}"
-        return Guard.CONTROL_PLANE.holds(reason)
+        return Guard.CONTROL_PLANE.withholds(reason)
 
     if reported_off and not alive_until and now >= reported_off.end:
         return AddTaint(Grounds.CLOUD, "the cloud reports it shut down, and its Lease is stale")
@@ -124,21 +124,21 @@ def _decide_without_the_cloud(
         return outage
     overdue = f"it has been not Ready for at least {format_duration(timers.failure.length)}"
     if not settings.needs_proof:
-        return _pace(situation, now, settings) or AddTaint(Grounds.UNFENCED, overdue)
+        return _rate_limit(situation, now, settings) or AddTaint(Grounds.UNFENCED, overdue)
     if situation.fenced:
         witness = "its BMC" if situation.has_bmc else "the fence endpoint"
         return AddTaint(Grounds.FENCED, f"{overdue}, and {witness} confirms that it is off")
     return _spared(node, situation, now) or _no_means(situation, settings) or Fence(overdue)
 
 
-def _spared(node: Node, situation: Situation, now: datetime) -> Wait | ReadLoad | None:
+def _spared(node: Node, situation: Situation, now: datetime) -> Wait | ReadWorkloads | None:
     """Someone drained it, perhaps to flash its firmware, which a power cut would ruin."""
     if not node.cordoned:
         return None
-    if situation.load is None:
-        return ReadLoad()
-    if situation.load.empty:
-        return Wait("it is cordoned, and has nothing to fail over", now + _LOAD_INTERVAL)
+    if situation.workloads is None:
+        return ReadWorkloads()
+    if situation.workloads.empty:
+        return Wait("it is cordoned, and has nothing to fail over", now + _PODS_INTERVAL)
     return None
 
 
@@ -146,16 +146,18 @@ def _no_means(situation: Situation, settings: Settings) -> Withhold | None:
     if situation.has_bmc or settings.fence_url:
         return None
     if settings.fence_redfish_file:
-        return Guard.FENCING.holds(UNLISTED)
-    return Guard.NO_PROOF.holds("REQUIRE_PROOF is set, and nothing shows that the machine is off")
+        return Guard.FENCING.withholds(UNLISTED)
+    return Guard.NO_PROOF.withholds(
+        "REQUIRE_PROOF is set, and nothing shows that the machine is off"
+    )
 
 
 def _stale_view(situation: Situation, now: datetime) -> Withhold | None:
-    if situation.out_of_touch:
-        return Guard.STALE_VIEW.holds("the operator cannot watch Nodes or read their Leases")
-    if situation.back_in_touch and now < (settled := situation.back_in_touch + SETTLING_TIME):
+    if situation.disconnected:
+        return Guard.STALE_VIEW.withholds("the operator cannot watch Nodes or read their Leases")
+    if situation.reconnected_at and now < (settled := situation.reconnected_at + SETTLING_TIME):
         reason = "the API server was out of reach just now, and kubelets need time to be heard"
-        return Guard.STALE_VIEW.holds(reason, settled)
+        return Guard.STALE_VIEW.withholds(reason, settled)
     return None
 
 
@@ -167,21 +169,21 @@ def _mass_outage(situation: Situation, now: datetime, settings: Settings) -> Wit
                 f"a mass outage: more than {settings.max_unhealthy} of the nodes in "
                 f"{outage.place} are not Ready"
             )
-            return Guard.MASS_OUTAGE.holds(reason)
+            return Guard.MASS_OUTAGE.withholds(reason)
         if now < outage.ended + settings.cooldown:
             cooling.append((outage.ended + settings.cooldown, outage.place))
     if not cooling:
         return None
     until, place = max(cooling)
     reason = f"nodes get {format_duration(settings.cooldown)} to return after the mass outage in"
-    return Guard.COOLDOWN.holds(f"{reason} {place}", until)
+    return Guard.COOLDOWN.withholds(f"{reason} {place}", until)
 
 
-def _pace(situation: Situation, now: datetime, settings: Settings) -> Withhold | None:
+def _rate_limit(situation: Situation, now: datetime, settings: Settings) -> Withhold | None:
     limit = settings.max_unfenced
-    taken = sorted(slot for slot in situation.pace_slots if slot > now)
+    taken = sorted(slot for slot in situation.rate_limit_slots if slot > now)
     if not limit or len(taken) < limit:
         return None
     window = format_duration(settings.not_ready_threshold)
     reason = f"the limit of {limit} in {window} is reached for nodes not proven to be off"
-    return Guard.PACE.holds(reason, taken[-limit])
+    return Guard.RATE_LIMIT.withholds(reason, taken[-limit])

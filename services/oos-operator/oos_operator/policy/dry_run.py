@@ -16,23 +16,23 @@ from oos_operator.settings import Settings
 
 
 @dataclass(frozen=True)
-class Rehearse:
+class DryRun:
     verdict: Fence | PowerOn | Change
 
 
 def unless_paused(verdict: Verdict, pause: Blocker | None) -> Verdict:
     """Recoveries go on."""
     if pause and isinstance(verdict, Fence | AddTaint):
-        return Guard.PAUSED.holds(pause.message, pause.until)
+        return Guard.PAUSED.withholds(pause.message, pause.until)
     return verdict
 
 
-def applied(verdict: Verdict, settings: Settings) -> Verdict | Rehearse:
+def applied(verdict: Verdict, settings: Settings) -> Verdict | DryRun:
     """A removal goes through: even a dry run must not strand a taint that an earlier run added."""
     if isinstance(verdict, RemoveTaint):
         return verdict
     if settings.dry_run and isinstance(verdict, Fence | PowerOn | Change):
-        return Rehearse(verdict)
+        return DryRun(verdict)
     return verdict
 
 

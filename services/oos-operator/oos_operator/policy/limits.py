@@ -16,7 +16,7 @@ class Limits:
     """`presumed` are nodes as they will be, or may be already, though no cache shows it yet."""
 
     def __init__(self, settings: Settings) -> None:
-        self._paced = settings.max_unfenced > 0 and not settings.needs_proof
+        self._rate_limited = settings.max_unfenced > 0 and not settings.needs_proof
         self._window = settings.not_ready_threshold + _TIMESTAMP_STEP
         self._control_plane: set[str] = set()
         self._slots: dict[str, datetime] = {}
@@ -25,7 +25,7 @@ class Limits:
         if old:
             self._control_plane.discard(old.name)
             self._slots.pop(old.name, None)
-        if new and holds_control_plane(new):
+        if new and uses_control_plane_slot(new):
             self._control_plane.add(new.name)
         if new and (slot := self.slot_of(new)):
             self._slots[new.name] = slot
@@ -33,13 +33,13 @@ class Limits:
     def other_control_plane(self, node: Node, presumed: Iterable[Node] = ()) -> str | None:
         if not node.is_control_plane:
             return None
-        holders = {each.name for each in presumed if holds_control_plane(each)}
+        holders = {each.name for each in presumed if uses_control_plane_slot(each)}
         return min((holders | self._control_plane) - {node.name}, default=None)
 
-    def pace_slots(
+    def rate_limit_slots(
         self, node: Node, now: datetime, presumed: Iterable[Node] = ()
     ) -> tuple[datetime, ...]:
-        if node.ready or out_of_service.our_taint(node) or not self._paced:
+        if node.ready or out_of_service.our_taint(node) or not self._rate_limited:
             return ()
         self._slots = {name: slot for name, slot in self._slots.items() if slot > now}
         slots = self._slots | {each.name: slot for each in presumed if (slot := self.slot_of(each))}
@@ -50,12 +50,12 @@ class Limits:
     def slot_of(self, node: Node) -> datetime | None:
         """Until when this node counts against the pace."""
         taint = out_of_service.our_taint(node)
-        if not (taint and self._paced) or out_of_service.is_proven_off(node):
+        if not (taint and self._rate_limited) or out_of_service.is_proven_off(node):
             return None
         added = parse_time(taint.time_added)
         return added + self._window if added else None
 
 
-def holds_control_plane(node: Node) -> bool:
+def uses_control_plane_slot(node: Node) -> bool:
     taken = out_of_service.our_taint(node) is not None or out_of_service.is_being_fenced(node)
     return node.is_control_plane and taken

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodekeeper_common.nodes.node import Node
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator.resources.out_of_service import is_reported_off
 from oos_operator.settings import Settings
 
@@ -35,8 +35,8 @@ def zones_of(node: Node) -> tuple[str, ...]:
 
 
 class Outages:
-    def __init__(self, settings: Settings, spells: Spells) -> None:
-        self._spells = spells
+    def __init__(self, settings: Settings, transitions: Transitions) -> None:
+        self._transitions = transitions
         self.total, self.not_ready = Counter[str](), Counter[str]()
         self._limit, self._cooldown = settings.max_unhealthy, settings.cooldown
         self._latest: dict[str, Outage] = {}
@@ -98,13 +98,13 @@ class Outages:
         """Assume the worst of the nodes that turned Ready lately: that they were down together."""
         returns = defaultdict[str, list[datetime]](list)
         for node in nodes:
-            spell = self._spells.of(node, now)
+            transition = self._transitions.of(node, now)
             # A young node has more likely just joined than come back.
-            recent = spell.since > max(node.created + self._cooldown, now - self._cooldown)
+            recent = transition.since > max(node.created + self._cooldown, now - self._cooldown)
             # A date that is still to come would look recent at every restart.
-            if node.ready and recent and spell.plausible:
+            if node.ready and recent and transition.plausible:
                 for zone in zones_of(node):
-                    returns[zone].append(spell.since)
+                    returns[zone].append(transition.since)
         for zone, moments in returns.items():
             for returned, moment in enumerate(sorted(moments, reverse=True), start=1):
                 if self._is_outage(zone, self.not_ready[zone] + returned):

@@ -10,7 +10,7 @@ from oos_operator.policy.verdicts import (
     NotePowerOn,
     PowerOn,
     ReadLease,
-    ReadLoad,
+    ReadWorkloads,
     RemoveTaint,
     Verdict,
     Wait,
@@ -51,19 +51,19 @@ def _decide_power_on(node: Node, situation: Situation, wait: Wait, now: datetime
             reason = f"it stays off until {format_time(due)}, a day after it was last switched on"
             return Wait(reason, earliest(wait.until, due))
     soon = earliest(wait.until, now + LEASE_INTERVAL)
-    if situation.out_of_touch:
+    if situation.disconnected:
         return Wait(wait.reason, soon)
-    if situation.load is None:
-        return ReadLoad()
-    if left := situation.load.pods or situation.load.volumes:
-        kind = "pods" if situation.load.pods else "volume attachments"
+    if situation.workloads is None:
+        return ReadWorkloads()
+    if left := situation.workloads.pods or situation.workloads.volumes:
+        kind = "pods" if situation.workloads.pods else "volume attachments"
         return Wait(f"it stays off until these {kind} are gone: {listing(left)}", soon)
     return PowerOn("its pods and volumes have left")
 
 
 def _decide_release(node: Node, situation: Situation, now: datetime, settings: Settings) -> Verdict:
     threshold = format_duration(settings.recovery_threshold)
-    recovered = situation.spell.since + settings.recovery_threshold if node.ready else None
+    recovered = situation.transition.since + settings.recovery_threshold if node.ready else None
     if recovered and now >= recovered:
         return RemoveTaint(f"it has been Ready for {threshold}")
     reason = f"it has been Ready for less than {threshold}" if node.ready else "it is not Ready"
@@ -72,10 +72,10 @@ def _decide_release(node: Node, situation: Situation, now: datetime, settings: S
 
     # The taint can keep the network plug-in off a node, which then never turns Ready.
     heartbeat, interval = situation.heartbeat, LEASE_INTERVAL
-    if heartbeat is None and not situation.out_of_touch:
+    if heartbeat is None and not situation.disconnected:
         return ReadLease()
     if heartbeat and heartbeat.live:
-        if heartbeat.unbroken_for >= settings.recovery_threshold:
+        if heartbeat.renewed_for >= settings.recovery_threshold:
             return RemoveTaint(f"its kubelet has renewed its Lease for {threshold}")
         interval = min(interval, heartbeat.term / 2)
         if not node.ready:

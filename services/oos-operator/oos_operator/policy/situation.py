@@ -4,28 +4,28 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from oos_operator.policy.outages import Outage
-from oos_operator.policy.spells import Spell
+from oos_operator.policy.transitions import Transition
 from oos_operator.resources.heartbeats import Heartbeat
-from oos_operator.resources.load import Load
+from oos_operator.resources.workloads import Workloads
 
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
     """All that bears on one node, beyond the Node itself."""
 
-    spell: Spell
-    out_of_touch: bool = False
+    transition: Transition
+    disconnected: bool = False
     """The watch on Nodes is down, or the API server does not answer."""
-    back_in_touch: datetime | None = None
+    reconnected_at: datetime | None = None
     heartbeat: Heartbeat | None = None
     """None until the Lease has been read."""
     outages: tuple[Outage, ...] = ()
     """The last mass outage of the cluster, and that of the node's zone."""
     other_control_plane: str | None = None
     """A control-plane node that has our taint, or is about to."""
-    pace_slots: tuple[datetime, ...] = ()
+    rate_limit_slots: tuple[datetime, ...] = ()
     """For each other node that was tainted without proof, when it stops counting."""
-    load: Load | None = None
+    workloads: Workloads | None = None
     """None until the node's pods and volumes have been read."""
     has_bmc: bool = False
     fenced: bool = False

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from nodekeeper_common.clock import format_duration
 from nodekeeper_common.nodes.node import Node
-from oos_operator.policy.spells import Spell
+from oos_operator.policy.transitions import Transition
 from oos_operator.policy.verdicts import Wait
 from oos_operator.resources import out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
@@ -31,13 +31,15 @@ class Timers:
 
     @classmethod
     def of(
-        cls, node: Node, spell: Spell, heartbeat: Heartbeat | None, settings: Settings
+        cls, node: Node, transition: Transition, heartbeat: Heartbeat | None, settings: Settings
     ) -> "Timers":
         guarded = settings.require_stale_lease
         stale = heartbeat if guarded and heartbeat and not heartbeat.live else None
 
         def timer(length: timedelta) -> Timer:
-            end = _end_of_silence(length, spell, stale) if stale else spell.stated + length
+            end = (
+                _end_of_silence(length, transition, stale) if stale else transition.stated + length
+            )
             return Timer(length, end)
 
         usual, grace = settings.not_ready_threshold, settings.planned_reboot_grace
@@ -48,7 +50,7 @@ class Timers:
             shutdown=timer(settings.shutdown_threshold) if reported_off else None,
             planned=planned,
             silent=stale is not None,
-            need_lease=guarded and not heartbeat and not spell.known,
+            need_lease=guarded and not heartbeat and not transition.known,
         )
 
     @property
@@ -64,11 +66,11 @@ class Timers:
         return Wait(f"it {down} {format_duration(self.failure.length)}{planned}", self.failure.end)
 
 
-def _end_of_silence(length: timedelta, spell: Spell, stale: Heartbeat) -> datetime:
+def _end_of_silence(length: timedelta, transition: Transition, stale: Heartbeat) -> datetime:
     renewed = None if stale.assumed else stale.renewed
-    end = max(filter(None, (spell.known, renewed)), default=spell.stated) + length
-    if spell.known or not spell.first_seen:
+    end = max(filter(None, (transition.known, renewed)), default=transition.stated) + length
+    if transition.known or not transition.first_seen:
         return end
     # We have just started, and the control plane hasn't called the node silent. Its Lease may be
     # stale only because the API server was down as well, so its kubelet gets time to be heard.
-    return max(end, spell.first_seen + min(length, stale.term))
+    return max(end, transition.first_seen + min(length, stale.term))

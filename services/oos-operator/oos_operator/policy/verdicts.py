@@ -18,10 +18,10 @@ class Guard(StrEnum):
     COOLDOWN = "storm-cooldown"
     FENCING = "fencing"
     NO_PROOF = "no-proof"
-    PACE = "pace"
+    RATE_LIMIT = "pace"
     PAUSED = "Paused"
 
-    def holds(self, message: str, until: datetime | None = None) -> "Withhold":
+    def withholds(self, message: str, until: datetime | None = None) -> "Withhold":
         return Withhold(self, message, _WAYS_OUT[self], until)
 
 
@@ -34,7 +34,7 @@ _WAYS_OUT = {
     Guard.COOLDOWN: f"wait; or, {BY_HAND}",
     Guard.FENCING: f"mend its BMC or the fence endpoint; or, {BY_HAND}",
     Guard.NO_PROOF: f"set up fencing; or, {BY_HAND}",
-    Guard.PACE: f"wait, or set up fencing; or, {BY_HAND}",
+    Guard.RATE_LIMIT: f"wait, or set up fencing; or, {BY_HAND}",
     Guard.PAUSED: f"nodekeeper resume; or, {BY_HAND}",
 }
 
@@ -65,7 +65,7 @@ class ReadLease:
 
 
 @dataclass(frozen=True)
-class ReadLoad:
+class ReadWorkloads:
     """The answer depends on the node's pods and volumes: read them, and decide again."""
 
 
@@ -111,4 +111,4 @@ class ClearMark:
 
 
 Change = AddTaint | RemoveTaint | Adopt | ClearMark | DropFence | NotePowerOn
-Verdict = Leave | Wait | Withhold | ReadLease | ReadLoad | Fence | PowerOn | Change
+Verdict = Leave | Wait | Withhold | ReadLease | ReadWorkloads | Fence | PowerOn | Change

@@ -23,7 +23,7 @@ class Heartbeat:
     renew_time: str | None = None
     """The kubelet's own stamp, which serves only to tell one renewal from the next."""
     term: timedelta = timedelta(seconds=_USUAL_SECONDS)
-    unbroken_for: timedelta = timedelta()
+    renewed_for: timedelta = timedelta()
     """From the first renewal that we saw to this one, with no lapse in between."""
 
     @classmethod
@@ -55,8 +55,8 @@ class Heartbeat:
             return self
         if self.renew_time == last.renew_time:
             known = replace(last, read_at=self.read_at) if self.assumed else self
-            return replace(known, unbroken_for=last.unbroken_for)
+            return replace(known, renewed_for=last.renewed_for)
         gained = self.renewed - last.renewed
         unbroken = last.live and self.live and timedelta() <= gained <= last.term
-        run = last.unbroken_for + gained if unbroken else timedelta()
-        return replace(self, assumed=False, unbroken_for=run)
+        run = last.renewed_for + gained if unbroken else timedelta()
+        return replace(self, assumed=False, renewed_for=run)

@@ -17,26 +17,26 @@ from nodekeeper_common.on_call.pause import read_pause
 from nodekeeper_common.runtime.events import blocker_in
 from nodekeeper_common.service.diagnosis import Cluster
 from oos_operator.control import outage_store
-from oos_operator.control.load_reader import read_load
 from oos_operator.control.outage_store import STORED_OUTAGES, StoredOutages
+from oos_operator.control.workload_reader import read_workloads
 from oos_operator.policy.decision import decide
 from oos_operator.policy.dry_run import unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages, place_of, zones_of
 from oos_operator.policy.situation import Situation
-from oos_operator.policy.spells import Spell, Spells
+from oos_operator.policy.transitions import Transition, Transitions
 from oos_operator.policy.verdicts import (
     AddTaint,
     Fence,
     Guard,
     ReadLease,
-    ReadLoad,
+    ReadWorkloads,
     Verdict,
     Withhold,
 )
 from oos_operator.resources import bmc_report, heartbeats, out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
-from oos_operator.resources.load import Load
+from oos_operator.resources.workloads import Workloads
 from oos_operator.settings import Settings
 
 # Beyond this many, one list of all Leases is quicker than a read of each.
@@ -72,7 +72,7 @@ class _Status(Wire):
 class _Node(Wire):
     status: _Status = _Status()
 
-    def complaint(self) -> str:
+    def ready_message(self) -> str:
         ready = next(
             (each for each in self.status.conditions if each.type == "Ready"), _Condition()
         )
@@ -80,34 +80,34 @@ class _Node(Wire):
 
 
 # No cache keeps these words, which are long and change often.
-_COMPLAINTS = resources.NODES.decoded(_Node, _Node.complaint)
+_READY_MESSAGES = resources.NODES.decoded(_Node, _Node.ready_message)
 
 
 @dataclass
-class Survey:
+class Snapshot:
     cluster: Cluster
     settings: Settings
     outages: Outages
     limits: Limits
     heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
-    loads: dict[str, Load] = field(default_factory=dict)
+    workloads: dict[str, Workloads] = field(default_factory=dict)
     bmc_problems: dict[str, str] = field(default_factory=dict)
     events: dict[str, _Event] = field(default_factory=dict)
     pause: Blocker | None = None
-    complaint: str | None = None
-    """Why the one node of a full survey is not Ready."""
+    ready_message: str | None = None
+    """Why the one node of a full snapshot is not Ready."""
 
     def since(self, node: Node) -> datetime:
-        return Spell.of(node, self.cluster.now).since
+        return Transition.of(node, self.cluster.now).since
 
     def verdict(self, node: Node) -> Verdict:
         situation = Situation(
-            spell=Spell.of(node, self.cluster.now),
+            transition=Transition.of(node, self.cluster.now),
             heartbeat=self.heartbeats.get(node.name),
             outages=self.outages.around(node),
             other_control_plane=self.limits.other_control_plane(node),
-            pace_slots=self.limits.pace_slots(node, self.cluster.now),
-            load=self.loads.get(node.name),
+            rate_limit_slots=self.limits.rate_limit_slots(node, self.cluster.now),
+            workloads=self.workloads.get(node.name),
             # Only the operator can read the file. It reports a node that is not in it.
             has_bmc=self.settings.fence_redfish_file is not None,
         )
@@ -120,15 +120,15 @@ class Survey:
         """Only the operator knows about its own view and about fencing. Its Events tell."""
         event = self.events.get(node.uid)
         if event and event.last_timestamp and event.last_timestamp >= self.since(node):
-            hold = blocker_in(event.metadata.annotations)
-            if hold and hold.reason in {Guard.STALE_VIEW, Guard.FENCING}:
-                return Guard(hold.reason).holds(hold.message)
+            blocker = blocker_in(event.metadata.annotations)
+            if blocker and blocker.reason in {Guard.STALE_VIEW, Guard.FENCING}:
+                return Guard(blocker.reason).withholds(blocker.message)
         return None
 
     def facts(self, node: Node) -> Iterator[str]:
         yield f"Ready is {node.ready_status or 'missing'} since {format_time(node.status_since)}"
-        if self.complaint:
-            yield f"its Ready condition says {self.complaint}"
+        if self.ready_message:
+            yield f"its Ready condition says {self.ready_message}"
         if heartbeat := self.heartbeats.get(node.name):
             renewed = heartbeat.renewed and min(heartbeat.renewed, self.cluster.now)
             when = f"last renewed by {format_time(renewed)}" if renewed else "never renewed"
@@ -146,29 +146,31 @@ class Survey:
             yield f"{down} of {total} nodes in {place_of(zone)} are not Ready"
 
 
-async def take_survey(
+async def take_snapshot(
     cluster: Cluster, settings: Settings, nodes: list[Node], *, in_full: bool
-) -> Survey:
+) -> Snapshot:
     """`in_full` is for one node, and also reads what no verdict depends on."""
-    survey = Survey(cluster, settings, Outages(settings, Spells()), Limits(settings))
+    snapshot = Snapshot(cluster, settings, Outages(settings, Transitions()), Limits(settings))
     for node in cluster.nodes:
-        survey.outages.count(None, node)
-        survey.limits.count(None, node)
-    survey.pause = await read_pause(cluster.client, settings.pod_namespace, cluster.now)
+        snapshot.outages.count(None, node)
+        snapshot.limits.count(None, node)
+    snapshot.pause = await read_pause(cluster.client, settings.pod_namespace, cluster.now)
     stored = await stored_outages(cluster, settings)
-    survey.outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
-    unread = [node.name for node in nodes if in_full or survey.verdict(node) == ReadLease()]
-    survey.heartbeats = await _heartbeats(cluster, unread)
-    loaded = {node.name: node for node in nodes if survey.verdict(node) == ReadLoad()}
-    survey.loads = await read_each(loaded, lambda name: read_load(cluster.client, loaded[name]))
+    snapshot.outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
+    unread = [node.name for node in nodes if in_full or snapshot.verdict(node) == ReadLease()]
+    snapshot.heartbeats = await _heartbeats(cluster, unread)
+    loaded = {node.name: node for node in nodes if snapshot.verdict(node) == ReadWorkloads()}
+    snapshot.workloads = await read_each(
+        loaded, lambda name: read_workloads(cluster.client, loaded[name])
+    )
     if problems := await bmc_problems(cluster, settings):
-        survey.bmc_problems = problems.nodes
+        snapshot.bmc_problems = problems.nodes
     only = nodes[0].name if in_full else None
-    if any(isinstance(survey.verdict(node), Fence | AddTaint) for node in nodes):
-        survey.events = await _last_events(cluster, only)
+    if any(isinstance(snapshot.verdict(node), Fence | AddTaint) for node in nodes):
+        snapshot.events = await _last_events(cluster, only)
     if only and not nodes[0].ready:
-        survey.complaint = await cluster.client.find(_COMPLAINTS, only)
-    return survey
+        snapshot.ready_message = await cluster.client.find(_READY_MESSAGES, only)
+    return snapshot
 
 
 async def stored_outages(cluster: Cluster, settings: Settings) -> StoredOutages | None:

@@ -10,7 +10,7 @@ _DRIFT = timedelta(seconds=30)
 
 
 @dataclass(frozen=True, slots=True)
-class Spell:
+class Transition:
     stated: datetime
     """What the Node says, but no later than when we first saw it."""
     known: datetime | None = None
@@ -21,7 +21,7 @@ class Spell:
     """False if what the Node says was still to come when we first saw it."""
 
     @classmethod
-    def of(cls, node: Node, now: datetime, *, first_seen: datetime | None = None) -> "Spell":
+    def of(cls, node: Node, now: datetime, *, first_seen: datetime | None = None) -> "Transition":
         stated, plausible = min(node.status_since, now), node.status_since <= now + _DRIFT
         # The kubelet stamps True and False. The control plane stamps Unknown, and the creation.
         trusted = plausible and node.ready_status in {"Unknown", None}
@@ -32,24 +32,24 @@ class Spell:
         return self.known or self.stated
 
 
-class Spells:
+class Transitions:
     """Every replica keeps them, so that a new leader knows what the last one saw."""
 
     def __init__(self) -> None:
-        self._spells: dict[str, Spell] = {}
+        self._transitions: dict[str, Transition] = {}
 
     def note(self, old: Node | None, new: Node | None, now: datetime, *, watching: bool) -> None:
         """Without `watching`, this is the first list, which shows states and no changes."""
         if new is None:
-            self._spells.pop(old.uid if old else "", None)
+            self._transitions.pop(old.uid if old else "", None)
         elif not old or _condition(old) != _condition(new):
-            spell = Spell.of(new, now, first_seen=now)
-            if watching and not spell.known:
-                spell = Spell(spell.stated, known=now, first_seen=now)
-            self._spells[new.uid] = spell
+            transition = Transition.of(new, now, first_seen=now)
+            if watching and not transition.known:
+                transition = Transition(transition.stated, known=now, first_seen=now)
+            self._transitions[new.uid] = transition
 
-    def of(self, node: Node, now: datetime) -> Spell:
-        return self._spells.get(node.uid) or Spell.of(node, now)
+    def of(self, node: Node, now: datetime) -> Transition:
+        return self._transitions.get(node.uid) or Transition.of(node, now)
 
 
 def _condition(node: Node) -> tuple[str | None, datetime]:

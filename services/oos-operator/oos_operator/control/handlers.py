@@ -8,18 +8,18 @@ from nodekeeper_common.clock import Clock, format_time
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.runtime.controller import Controller
 from nodekeeper_common.runtime.informer import Informer
-from oos_operator.policy.limits import Limits, holds_control_plane
+from oos_operator.policy.limits import Limits, uses_control_plane_slot
 from oos_operator.policy.outages import Outage, Outages, zones_of
-from oos_operator.policy.spells import Spells
+from oos_operator.policy.transitions import Transitions
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 
 
 @dataclass(frozen=True)
-class Wakeups:
+class Handlers:
     controller: Controller
     nodes: Informer[Node]
-    spells: Spells
+    transitions: Transitions
     outages: Outages
     limits: Limits
     withheld: Callable[[], Withheld]
@@ -32,18 +32,18 @@ class Wakeups:
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         now, watching = self.clock(), self.nodes.synced.is_set()
-        self.spells.note(old, new, now, watching=watching)
+        self.transitions.note(old, new, now, watching=watching)
         self.outages.count(old, new)
         self.limits.count(old, new)
         self.controller.enqueue_changed(old, new)
         # Half of a first list can look like any outage.
         if watching:
             self.outages.review({z for node in (old, new) if node for z in zones_of(node)}, now)
-        if old and holds_control_plane(old) and not (new and holds_control_plane(new)):
+        if old and uses_control_plane_slot(old) and not (new and uses_control_plane_slot(new)):
             self.guard_lifted(Guard.CONTROL_PLANE)
         slot = old and self.limits.slot_of(old)
         if slot and slot > now and not (new and self.limits.slot_of(new) == slot):
-            self.guard_lifted(Guard.PACE)
+            self.guard_lifted(Guard.RATE_LIMIT)
 
     def outage_changed(self, outage: Outage) -> None:
         if not outage.ended:

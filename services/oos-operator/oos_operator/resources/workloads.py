@@ -9,7 +9,7 @@ from oos_operator.resources.out_of_service import TAINT
 
 
 @dataclass(frozen=True, kw_only=True)
-class Load:
+class Workloads:
     pods: tuple[str, ...] = ()
     volumes: tuple[str, ...] = ()
     """Looked for only once no pod is left."""
