@@ -22,7 +22,7 @@ from nodekeeper_sandbox.waiting import eventually
 # Guards that would stop a burst on purpose, and waits that aren't work.
 ENV = {
     "ds-taint-manager": {"WAIT_FOR_RESTORE": "false", "INHERITED_POD_GRACE": "0s"},
-    "oos-operator": {"MAX_UNFENCED": "0", "RECOVERY_THRESHOLD": "0s"},
+    "oos-operator": {"REQUIRE_PROOF": "false", "MAX_UNFENCED": "0", "RECOVERY_THRESHOLD": "0s"},
     "myapp-operator": {"WEBHOOK_ENABLED": "false"},
 }
 

@@ -11,7 +11,7 @@ from nodekeeper_sandbox.sandbox import open_sandbox
 from nodekeeper_sandbox.waiting import eventually
 
 ENV = {
-    "oos-operator": {"NOT_READY_THRESHOLD": "1s", "MAX_UNFENCED": "0"},
+    "oos-operator": {"REQUIRE_PROOF": "false", "NOT_READY_THRESHOLD": "1s", "MAX_UNFENCED": "0"},
     "myapp-operator": {"WEBHOOK_ENABLED": "false"},
 }
 

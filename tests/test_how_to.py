@@ -28,7 +28,7 @@ RUNNING = ("node-refresh", "oos-operator", "myapp-operator")
 VALUES = {
     "taint-preserver": {"enabled": False},
     "ds-taint-manager": {"enabled": False},
-    "oos-operator": {"replicas": 0, "config": {"requireProof": True}},
+    "oos-operator": {"replicas": 0},
     "node-refresh": {"replicas": 0},
     # The sandbox has no Service network.
     "myapp-operator": {"replicas": 0, "config": {"webhookEnabled": False}},

@@ -109,7 +109,7 @@ async def test_the_guide_loses_no_object_and_no_record(helm):
         await returned.until(lambda node: node.has_taint("gpu"))
         await workers[1].until(lambda node: not node.has_taint(marks.STARTUP_TAINT))
         await workers[0].until(lambda node: "nodekeeper.io/out-of-service" in node.annotations)
-        await workers[0].revive()
+        await workers[0].reboot()
         await workers[0].until(lambda node: not node.has_taint(marks.OUT_OF_SERVICE_TAINT))
 
         async def taken_over():

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import aiohttp
@@ -56,6 +57,19 @@ async def test_every_query_refers_to_series_that_exist(
     await stage.node("gated-1")
     await eventually(lambda: sandbox.kubelets.find(app="cni"))
     await sandbox.kubelets.nodes["gated-1"].taint(f"{marks.STARTUP_TAINT}:NoSchedule")
+    # oos-operator has a series for a node only while that node waits for a person.
+    for name in ("dead", "held"):
+        await sandbox.kubelets.add(name)
+        pod = objects.bare_pod(name, nodeName=name)
+        pod["metadata"]["labels"] = {"nodekeeper.io/node": name} if name == "held" else {}
+        await sandbox.apply(pod)
+        await sandbox.kubelets.nodes[name].die(ago=timedelta(hours=1))
+    await sandbox.apply(objects.node_maintenance("held", "held"))
+    back = await sandbox.kubelets.add("back")
+    await back.die()
+    await back.taint(f"{marks.OUT_OF_SERVICE_TAINT}=shutdown:NoExecute")
+    await sandbox.event("back", "OutOfServiceTaintAdopted")
+    await back.revive()
 
     jobs = [
         {"job_name": each.service, "static_configs": [{"targets": [f"127.0.0.1:{each.port}"]}]}

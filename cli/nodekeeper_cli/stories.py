@@ -13,11 +13,12 @@ from nodekeeper_sandbox.admin import Admin
 from nodekeeper_sandbox.kubelets import Fate, Kubelets, Pod
 from nodekeeper_sandbox.simulated_node import SimulatedNode
 from nodekeeper_sandbox.waiting import eventually
+from oos_operator.resources.out_of_service import CLOUD_SHUTDOWN_TAINT
 
 NODE_GRACE_SECONDS = 12
 _REBOOT = {"enabled": True, "templates": {"reboot": objects.pod_template("reboot")}}
 SETTINGS: Json = {
-    "oos-operator": {"config": {"notReadyThreshold": "5s", "recoveryThreshold": "3s"}},
+    "oos-operator": {"config": {"shutdownThreshold": "2s", "recoveryThreshold": "3s"}},
     "node-refresh": {"actions": {"job": _REBOOT}},
 }
 """Chart values that shorten the waits from minutes to seconds, and allow a reboot."""
@@ -100,6 +101,8 @@ async def a_dead_node_fails_over(stage: Stage) -> None:
     stage.say(f"{pod.name} runs on {pod.node}, which now loses power")
     await machine.until(lambda node: not node.ready)
     stage.say(f"Kubernetes marks {pod.node} not Ready; by itself it would never move the pod")
+    await machine.taint(f"{CLOUD_SHUTDOWN_TAINT}:NoSchedule")
+    stage.say("The cloud reports the instance as stopped, which proves that the pod is not running")
     await machine.until(lambda node: node.has_taint(marks.OUT_OF_SERVICE_TAINT))
     stage.say(f"Event: {(await stage.admin.event(pod.node, 'OutOfServiceTaintAdded'))['message']}")
     (moved,) = await eventually(
@@ -109,6 +112,7 @@ async def a_dead_node_fails_over(stage: Stage) -> None:
     )
     stage.say(f"{moved.name} runs on {moved.node}")
     await machine.reboot()
+    await machine.taint(remove=[CLOUD_SHUTDOWN_TAINT])
     await machine.until(lambda node: not node.has_taint(marks.OUT_OF_SERVICE_TAINT))
     stage.say(f"{pod.node} boots, stays Ready, and the taint is gone")
 

@@ -16,7 +16,7 @@ async def test_a_healthy_installation_has_no_findings(sandbox, nodekeeper):
     await machine.until(lambda node: node.restored)
     report = (await nodekeeper("doctor")).stdout
     assert "Nothing found" in report
-    assert "oos-operator: note: it runs without proof" in report
+    assert "oos-operator: note: nothing here can give proof" in report
 
 
 async def test_each_thing_that_will_bite_is_found_with_its_fix(sandbox, nodekeeper):

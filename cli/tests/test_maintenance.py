@@ -57,7 +57,8 @@ async def test_a_node_is_held_through_everything_until_the_last_request_goes(san
     (pod,) = sandbox.kubelets.find(app="web")
     await sandbox.declare("node-refresh")
     replica = await start(sandbox)
-    await sandbox.start("oos-operator", env={"LEADER_ELECT": "false", "MAX_UNHEALTHY": "100%"})
+    on_timer = {"LEADER_ELECT": "false", "MAX_UNHEALTHY": "100%", "REQUIRE_PROOF": "false"}
+    await sandbox.start("oos-operator", env=on_timer)
     done = await nodekeeper("hold", "a", "--reason", "disk swap", "--for", "2h", "--wait")
     assert "a is drained and held" in done.stdout
     assert not sandbox.kubelets.find(node="a")

@@ -114,6 +114,8 @@ async def test_a_plain_config_map_stops_fences_and_taints_but_no_recovery(sandbo
 
     async with scripted_endpoint(off) as fence, chat_server(answers=False) as (url, posted):
         env = {**ALONE, "FENCE_URL": fence.url, "NOTIFY_URL": url, "MAX_UNHEALTHY": "100%"}
+        await sandbox.install({"oos-operator": {"config": {"fenceUrl": fence.url}}})
+        await sandbox.declare("oos-operator")
         replica = await sandbox.start("oos-operator", env=env)
         # Neither a history that can't be written nor a chat that never answers holds anything up.
         refusal = replica.proxy.inject(Fail(500), path="nodekeeper-history")
@@ -125,7 +127,7 @@ async def test_a_plain_config_map_stops_fences_and_taints_but_no_recovery(sandbo
         await eventually(lambda: replica.logs("Paused"))
         await dead.die(ago=timedelta(hours=1))
         await withheld(sandbox, dead, "Paused")
-        await back.revive()
+        await back.reboot()
         await back.until(lambda node: node.ready)
         forks.move_clock(replica, minutes=2)
         await back.until(lambda node: not is_tainted(node))

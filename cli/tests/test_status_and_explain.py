@@ -13,6 +13,7 @@ from nodekeeper_sandbox import chart, objects, processes
 from nodekeeper_sandbox.chart import NAMESPACE
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
+from oos_operator_builders import CLOUD
 
 STARTUP = f"{marks.STARTUP_TAINT}:NoSchedule"
 HOUR = timedelta(hours=1)
@@ -28,7 +29,7 @@ async def troubled_cluster(sandbox):
     )
     await kubelets.add("gated", labels={"new": ""}, taints=[STARTUP])
     await (await kubelets.add("sick")).set_ready(False, ago=HOUR)
-    await (await kubelets.add("dead")).die(ago=HOUR)
+    await (await kubelets.add("dead", taints=[CLOUD])).die(ago=HOUR)
     await kubelets.add("draining", labels={"pool": "a"})
     await sandbox.apply(objects.deployment("web", nodeSelector={"pool": "a"}))
     await sandbox.apply(objects.disruption_budget("web", minAvailable=1))
@@ -83,7 +84,8 @@ async def test_status_and_explain_name_each_wait_also_while_the_controllers_are_
 
 async def test_settings_come_from_the_deployment(sandbox, nodekeeper):
     await (await sandbox.kubelets.add("dead")).die(ago=HOUR)
-    await sandbox.install({"oos-operator": {"config": {"notReadyThreshold": "3h"}}})
+    config = {"notReadyThreshold": "3h", "requireProof": False}
+    await sandbox.install({"oos-operator": {"config": config}})
     await sandbox.declare("oos-operator")
     assert "(in 1h59m)" in (await nodekeeper("explain", "dead")).stdout.replace("in 2h", "in 1h59m")
 

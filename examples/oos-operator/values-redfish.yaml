@@ -3,7 +3,6 @@
 #   kubectl -n nodekeeper create secret generic bmcs --from-file=redfish.yaml --from-file=ca.crt
 oos-operator:
   config:
-    requireProof: true
     fencePowerOn: true
     notReadyThreshold: 2m
     # Servers take their time to boot.

@@ -16,7 +16,6 @@ spec:
         global: {imageRegistry: registry.example.com/nodekeeper}
         cleanup: {hooks: always}
         admissionPolicies: {enabled: true}
-        oos-operator: {config: {requireProof: true}}
   destination: {server: https://kubernetes.default.svc, namespace: nodekeeper}
   syncPolicy:
     syncOptions: [CreateNamespace=true]

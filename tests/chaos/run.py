@@ -17,7 +17,12 @@ from tests.chaos.world import BUDGET, World, insist
 
 SETTLE_SECONDS = 60
 ENV = {service: {} for service in SERVICES} | {
-    "oos-operator": {"NOT_READY_THRESHOLD": "2s", "RECOVERY_THRESHOLD": "1s", "MAX_UNFENCED": "0"},
+    "oos-operator": {
+        "REQUIRE_PROOF": "false",
+        "NOT_READY_THRESHOLD": "2s",
+        "RECOVERY_THRESHOLD": "1s",
+        "MAX_UNFENCED": "0",
+    },
     # A replica of its own serves the webhooks: the sandbox has no Service to spread requests.
     "myapp-operator": {"WEBHOOK_ENABLED": "false"},
 }

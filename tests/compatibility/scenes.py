@@ -135,7 +135,7 @@ async def out_of_service(sandbox):
     """`dead` is marked. `late` died in a mass outage, which ended when two Nodes were deleted."""
     names = ["dead", "late", "lost-1", "lost-2", "up-1", "up-2", "up-3"]
     machines = {name: await sandbox.kubelets.add(name) for name in names}
-    await start(sandbox, "oos-operator")
+    await start(sandbox, "oos-operator", REQUIRE_PROOF="false")
     await machines["dead"].die(ago=timedelta(hours=1))
     await sandbox.event("dead", "OutOfServiceTaintAdded")
     for name in ("lost-1", "lost-2"):

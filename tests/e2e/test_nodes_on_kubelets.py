@@ -13,10 +13,10 @@ from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.processes import free_port
-from nodekeeper_sandbox.waiting import eventually
+from nodekeeper_sandbox.waiting import consistently, eventually
 from tests.e2e.cluster import APPS, NAMESPACE, NODE_CONTROL, PATIENCE, ROOT, sh, web_pod
 
-QUICK = {"notReadyThreshold": "10s", "recoveryThreshold": "5s"}
+QUICK = {"requireProof": False, "notReadyThreshold": "10s", "recoveryThreshold": "5s"}
 
 
 def gated(node):
@@ -119,6 +119,38 @@ async def test_a_dead_node_gives_up_its_stateful_pod_even_if_the_leader_died_wit
 
     await cluster.power(name, "on")
     assert not out_of_service(await cluster.open(name))
+
+
+async def test_a_partition_is_not_failed_over_by_default_and_heals_only_by_a_reboot(cluster):
+    home, _, name = cluster.workers
+    config = {key: value for key, value in QUICK.items() if key != "requireProof"}
+    at_home = {"replicas": 1, "nodeSelector": {"kubernetes.io/hostname": home}}
+    await cluster.install({"oos-operator": at_home | {"config": config}})
+    await database_on(cluster, name)
+    before = await cluster.node(name)
+
+    async def blocked_by(guard):
+        verdict = await explained(name, "oos-operator")
+        return (verdict["heldBy"] or "").startswith(guard) and verdict
+
+    await cluster.power(name, "cut")
+    verdict = await eventually(lambda: blocked_by("no-proof"), within=PATIENCE)
+    assert not out_of_service(await cluster.client.get(NODES, name))
+
+    # A person mistakes the machine for dead.
+    await sh("kubectl", *verdict["wayOut"].partition("kubectl ")[2].split())
+    await cluster.ready_pods("database", check=lambda pod: pod.node != name)
+    await cluster.power(name, "mend")
+    await eventually(lambda: blocked_by("old-boot"), within=PATIENCE)
+
+    async def stays_tainted():
+        node = await cluster.client.get(NODES, name)
+        return out_of_service(node) and node.boot_id == before.boot_id
+
+    await cluster.node(name)
+    await consistently(stays_tainted, seconds=20)
+    await cluster.power(name, "reboot")
+    assert (await cluster.open(name)).boot_id != before.boot_id
 
 
 @pytest.fixture

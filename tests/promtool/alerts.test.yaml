@@ -62,6 +62,31 @@ tests:
           - {value: 1, labels: '{alertname="NodekeeperNodeStaysSick",job="node-refresh"}'}
           - {value: 1, labels: '{alertname="NodekeeperCertificateExpiring",job="myapp-operator"}'}
 
+  - name: a node that waits for a person is named, and fires one alert
+    interval: 1m
+    input_series:
+      - {series: 'nodehealth_nodes_withheld{job="oos-operator",reason="no-proof"}', values: 1+0x10}
+      - {series: 'nodehealth_node_blocked{job="oos-operator",node="a",reason="no-proof"}', values: 1+0x10}
+      - {series: 'nodehealth_node_blocked{job="oos-operator",node="b",reason="maintenance"}', values: 1+0x10}
+      - {series: 'nodehealth_node_blocked{job="oos-operator",node="c",reason="old-boot"}', values: 1+0x10}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing", alertname!="NodekeeperNoLeader"})
+        eval_time: 8m
+        exp_samples:
+          - {value: 1, labels: '{alertname="NodekeeperFailoverNeedsProof",node="a"}'}
+          - {value: 1, labels: '{alertname="NodekeeperNodeDownInMaintenance",node="b"}'}
+          - {value: 1, labels: '{alertname="NodekeeperNodeNeedsReboot",node="c"}'}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NodekeeperFailoverNeedsProof
+        exp_alerts:
+          - exp_labels: {job: oos-operator, namespace: nodekeeper, severity: critical, node: a}
+            exp_annotations:
+              summary: >-
+                a is down, and its pods can't fail over. Once you know that the machine is off:
+                kubectl taint node a node.kubernetes.io/out-of-service=shutdown:NoExecute
+              runbook_url: docs/runbooks.md#nodekeeperfailoverneedsproof
+
   - name: a pause is forgotten after four hours
     interval: 1m
     input_series:

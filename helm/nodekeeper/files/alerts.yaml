@@ -23,11 +23,29 @@ ds-taint-manager:
     annotations: {summary: A node has been behind the startup taint for over 10 minutes.}
 oos-operator:
   - alert: NodekeeperOutOfServiceWithheld
-    # A node with a live Lease is running, so there is nothing to fail over.
-    expr: max by (reason) (nodehealth_nodes_withheld{job="SERVICE", reason!="live-lease"}) > 0
+    # A node with a live Lease is running. The other three have alerts of their own.
+    expr: max by (reason) (nodehealth_nodes_withheld{job="SERVICE", reason!~"live-lease|no-proof|maintenance|old-boot"}) > 0
     for: 5m
     labels: {severity: critical}
     annotations: {summary: "Nodes are down, and their stateful pods can't fail over ({{ $labels.reason }})."}
+  - alert: NodekeeperFailoverNeedsProof
+    expr: max by (node) (nodehealth_node_blocked{job="SERVICE", reason="no-proof"}) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: >-
+        {{ $labels.node }} is down, and its pods can't fail over. Once you know that the machine is off:
+        kubectl taint node {{ $labels.node }} node.kubernetes.io/out-of-service=shutdown:NoExecute
+  - alert: NodekeeperNodeDownInMaintenance
+    expr: max by (node) (nodehealth_node_blocked{job="SERVICE", reason="maintenance"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "{{ $labels.node }} is down in maintenance with pods still on it, and is left alone."}
+  - alert: NodekeeperNodeNeedsReboot
+    expr: max by (node) (nodehealth_node_blocked{job="SERVICE", reason="old-boot"}) > 0
+    for: 1m
+    labels: {severity: warning}
+    annotations: {summary: "{{ $labels.node }} came back without a reboot, and stays out of service until it has one."}
   - alert: NodekeeperBmcCheckFailing
     # Longer than two checks, so that a BMC that restarts doesn't set it off.
     expr: max(nodehealth_bmc_problems{job="SERVICE"}) > 0

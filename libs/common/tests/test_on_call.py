@@ -149,6 +149,13 @@ def test_any_batch_is_a_few_requests_of_a_size_that_slack_takes(said):
     assert body["text"].count("\n") <= messages.MOST_AT_ONCE + 1
 
 
+def test_a_taint_command_can_be_pasted_from_a_chat():
+    command = "kubectl taint node a.b node.kubernetes.io/out-of-service=shutdown:NoExecute"
+    entries = [entry(1, message=command)]
+    assert command in messages.bodies(entries, "slack")[0]["text"]
+    assert command in messages.plain_text(entries, 2000)
+
+
 def test_text_from_the_cluster_is_no_mention_and_no_link():
     text = "<!channel> @here <@U1> #ops ~town [a](b) https://a.example www.b mailto:c\n```"
     (body,) = messages.bodies([entry(1, message=text)], "slack")

@@ -10,10 +10,11 @@ from oos_operator.policy.verdicts import (
     ClearMark,
     DropFence,
     Fence,
-    NotePowerOn,
+    Guard,
     PowerOn,
     RemoveTaint,
     Withhold,
+    way_out_for,
 )
 from oos_operator.resources.out_of_service import ANNOTATION
 
@@ -24,13 +25,14 @@ _WORDS = {
     Adopt: ("OutOfServiceTaintAdopted", "Adopted", "adopt", _TAINT),
     ClearMark: ("OutOfServiceMarkCleared", "Cleared", "clear", f"the annotation {ANNOTATION}"),
     DropFence: ("FencingStopped", "Stopped", "stop", "fencing the machine"),
-    NotePowerOn: ("PoweredOn", "Switched", "switch", "the machine on"),
 }
 
 
-def done(events: Events, node: Node, change: Change | Fence) -> None:
-    if isinstance(change, Fence):
-        log.info("fencing the machine", node=node.name, reason=change.reason)
+def done(events: Events, node: Node, change: Change | Fence | PowerOn) -> None:
+    if isinstance(change, Fence | PowerOn):
+        # Only the intent is stored so far. The Event follows once the machine responds.
+        what = "fencing the machine" if isinstance(change, Fence) else "switching the machine on"
+        log.info(what, node=node.name, reason=change.reason)
         return
     reason, did, _, subject = _WORDS[type(change)]
     events.emit(NODES, node, reason, f"{did} {subject}: {change.reason}")
@@ -38,16 +40,22 @@ def done(events: Events, node: Node, change: Change | Fence) -> None:
 
 def dry_run(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> None:
     if isinstance(verdict, Fence):
-        deed = f"fence the machine and add {_TAINT}"
+        action = f"fence the machine and add {_TAINT}"
     elif isinstance(verdict, PowerOn):
-        deed = "switch the machine on"
+        action = "switch the machine on"
     else:
-        deed = " ".join(_WORDS[type(verdict)][2:])
-    events.would(NODES, node, f"{deed}: {verdict.reason}")
+        action = " ".join(_WORDS[type(verdict)][2:])
+    events.would(NODES, node, f"{action}: {verdict.reason}")
+
+
+def powered_on(events: Events, node: Node) -> None:
+    events.emit(NODES, node, "PoweredOn", "Switched the machine on: its pods and volumes have left")
 
 
 def withheld(events: Events, node: Node, blocker: Withhold) -> None:
-    message = f"Withheld ({blocker.reason}): {blocker.message}"
-    events.emit(
-        NODES, node, "OutOfServiceWithheld", message, warning=True, once=True, blocker=blocker
-    )
+    reason, verb = "OutOfServiceWithheld", "Withheld"
+    if blocker.reason is Guard.OLD_BOOT:
+        reason, verb = "OutOfServiceTaintKept", f"Kept {_TAINT}"
+    way_out = way_out_for(node, blocker.way_out)
+    message = f"{verb} ({blocker.reason}): {blocker.message}. What to do: {way_out}"
+    events.emit(NODES, node, reason, message, warning=True, once=True, blocker=blocker)

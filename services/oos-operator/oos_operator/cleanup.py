@@ -1,6 +1,5 @@
 """`oos-operator cleanup`. The service holds no finalizer or cordon, so it only reports."""
 
-from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.service.cleanup import Cleanup
 from oos_operator.resources import out_of_service
@@ -8,7 +7,7 @@ from oos_operator.settings import Settings
 
 
 async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
-    # Nothing here knows that a machine is back, and its volumes may be in use elsewhere.
+    # Taints stay, because the machine may not have rebooted and its volumes may be used elsewhere.
     for node in await cleanup.client.list(NODES):
         if out_of_service.is_being_fenced(node):
             key = out_of_service.FENCING_ANNOTATION
@@ -21,5 +20,5 @@ async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
             cleanup.left(
                 "out-of-service taint",
                 node=node.name,
-                once_it_is_back=f"kubectl taint node {node.name} {OUT_OF_SERVICE_TAINT}-",
+                once_it_has_rebooted=out_of_service.untaint_command(node),
             )

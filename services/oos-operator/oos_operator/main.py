@@ -14,6 +14,7 @@ from oos_operator.cleanup import clean_up
 from oos_operator.control.bmc_checks import BmcChecks
 from oos_operator.control.handlers import Handlers
 from oos_operator.control.lease_reader import LeaseReader
+from oos_operator.control.maintenance_watch import MaintenanceWatch
 from oos_operator.control.outage_store import NAME, STORED_OUTAGES, OutageStore
 from oos_operator.control.reconciler import Reconciler
 from oos_operator.control.writer import Writer
@@ -28,6 +29,7 @@ from oos_operator.policy.transitions import Transitions
 from oos_operator.policy.verdicts import Guard
 from oos_operator.policy.withheld import Withheld
 from oos_operator.resources import bmc_report
+from oos_operator.resources.maintenances import OPEN_MAINTENANCES
 from oos_operator.settings import Settings
 
 
@@ -41,11 +43,13 @@ def build(host: Host, settings: Settings) -> None:
     controller = host.controller(SERVICE.name, keys=lambda: [*nodes.keys(), *writer.unconfirmed()])
     handlers = Handlers(controller, nodes, transitions, outages, limits, withheld, host.clock)
     lifted = handlers.guard_lifted
-    # These two outlive a term: so does a write without an answer, and an outage of the API server.
+    # These two outlive a term as leader, because an unanswered write or an API outage may too.
     writer: Writer = Writer(
         nodes, host.events, partial(lifted, Guard.CONTROL_PLANE, Guard.RATE_LIMIT)
     )
     leases = LeaseReader(host.client, host.clock, partial(lifted, Guard.STALE_VIEW))
+    watched = host.watch(OPEN_MAINTENANCES, optional=True)
+    maintenances = MaintenanceWatch(host.client, watched, nodes, host.clock, controller.enqueue)
     store = _store_outages(host, settings, outages)
 
     def catch_up() -> None:
@@ -67,6 +71,7 @@ def build(host: Host, settings: Settings) -> None:
             client=host.client,
             nodes=nodes,
             pauses=pauses,
+            maintenances=maintenances,
             leases=leases,
             transitions=transitions,
             outages=outages,
@@ -87,6 +92,7 @@ def build(host: Host, settings: Settings) -> None:
     nodes.on_recovery(catch_up)
     pauses.on_change(lambda *_: lifted(Guard.PAUSED, Guard.FENCING))
     pauses.on_recovery(partial(lifted, Guard.STALE_VIEW))
+    watched.on_recovery(controller.enqueue_all)
     outages.on_change(handlers.outage_changed)
     REGISTRY.register(NodeHealth(nodes, transitions, withheld, host.clock))
     bmcs.on_change(controller.enqueue_all)

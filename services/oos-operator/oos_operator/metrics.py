@@ -45,7 +45,7 @@ class NodeHealth(Collector):
         withheld: Callable[[], Withheld],
         clock: Clock,
     ) -> None:
-        """`transitions` must hear of each change first."""
+        """The change handler that updates `transitions` must be added before this one."""
         self._nodes, self._transitions, self._withheld, self._clock = (
             nodes,
             transitions,
@@ -90,11 +90,20 @@ class NodeHealth(Collector):
             lambda node: out_of_service.our_taint(node) is not None,
         )
         withheld = GaugeMetricFamily(
-            "nodehealth_nodes_withheld", "Nodes whose taint a guard holds back.", labels=["reason"]
+            "nodehealth_nodes_withheld", "Nodes that a guard blocks.", labels=["reason"]
         )
         for guard in Guard:
             withheld.add_metric([guard], len(self._withheld()[guard]))
         yield withheld
+        blocked = GaugeMetricFamily(
+            "nodehealth_node_blocked",
+            "1 for a node that waits for a person.",
+            labels=["node", "reason"],
+        )
+        for guard in (Guard.NO_PROOF, Guard.MAINTENANCE, Guard.OLD_BOOT):
+            for name in self._withheld()[guard]:
+                blocked.add_metric([name, guard], 1)
+        yield blocked
 
     def _by_node(
         self,

@@ -50,7 +50,10 @@ class Settings(NodeSettings):
         setting_types.SWITCH, "true", "Never taint a node whose kubelet still renews its Lease."
     )
     require_proof: bool = setting(
-        setting_types.SWITCH, "false", "Taint only on fencing or the cloud's report."
+        setting_types.SWITCH,
+        "true",
+        "Taint only on fencing or the cloud's report, and remove the taint only after a reboot. "
+        "With `false` and no fencing, the thresholds alone decide.",
     )
     max_unhealthy: Limit = setting(
         _LIMIT,
@@ -76,7 +79,8 @@ class Settings(NodeSettings):
     planned_reboot_grace: timedelta = setting(
         setting_types.DURATION,
         "15m",
-        "The threshold during a planned reboot, if it is the longer one.",
+        "The threshold during a planned reboot, if it is the longer one. Also how long a machine "
+        "may take to boot after its maintenance.",
     )
     fence_redfish_file: Path | None = setting(
         setting_types.optional(setting_types.PATH),
@@ -114,7 +118,7 @@ class Settings(NodeSettings):
 
     @property
     def needs_proof(self) -> bool:
-        """No node is tainted unless it is known to be off."""
+        """Whether a taint needs proof that the machine is off, and its removal a new boot."""
         return self.require_proof or self.fences
 
     @property

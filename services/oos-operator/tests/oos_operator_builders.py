@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples/oos-operator"
 KEY = "node.kubernetes.io/out-of-service"
 TAINT = f"{KEY}=shutdown:NoExecute"
 MARK = "nodekeeper.io/out-of-service"
+BOOT = "nodekeeper.io/fenced-boot"
 CLOUD = "node.cloudprovider.kubernetes.io/shutdown:NoSchedule"
 ZONE = "topology.kubernetes.io/zone"
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
@@ -22,6 +23,7 @@ EXCLUDED = {"remediation.medik8s.io/exclude-from-remediation": "true"}
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 LONG = timedelta(hours=1)
+TIMER = {"REQUIRE_PROOF": "false"}
 UNGUARDED = {"MAX_UNHEALTHY": "100%", "MAX_UNFENCED": "0"}
 
 
@@ -54,6 +56,11 @@ async def start(sandbox, *, proxy=None, wait=True, **env):
     return await sandbox.start("oos-operator", env=env, proxy=proxy, wait=wait)
 
 
+async def start_on_timer(sandbox, **options):
+    """Without proof, so that a node is tainted as soon as the other guards allow it."""
+    return await start(sandbox, **TIMER, **options)
+
+
 async def add(sandbox, *names, **options):
     return await asyncio.gather(*(sandbox.kubelets.add(name, **options) for name in names))
 
@@ -73,7 +80,7 @@ def is_tainted(node):
 
 
 def is_released(node):
-    return not node.has_taint(KEY) and MARK not in node.annotations
+    return not node.has_taint(KEY) and not {MARK, BOOT} & node.annotations.keys()
 
 
 def taint_of(node):

@@ -21,6 +21,7 @@ from oos_operator_builders import (
     LONG,
     MARK,
     TAINT,
+    TIMER,
     UNGUARDED,
     a_node,
     add,
@@ -28,7 +29,7 @@ from oos_operator_builders import (
     at,
     configured,
     is_tainted,
-    start,
+    start_on_timer,
     stay_untainted,
     withheld,
 )
@@ -51,7 +52,7 @@ def a_lease(received, *, skew=0, dated=True):
 
 def first_change(node, lease_at, *, begin=0, watching=True, **env):
     """Follow the verdicts from `begin`, as the reconciler does. When does one write, if ever?"""
-    transitions, now, last, settings = Transitions(), at(begin), None, configured(**env)
+    transitions, now, last, settings = Transitions(), at(begin), None, configured(**TIMER, **env)
     transitions.note(None, node, now, watching=watching)
     while now < at(3000):
         transition = transitions.of(node, now)
@@ -110,7 +111,7 @@ def test_a_recovery_counts_from_when_it_was_seen(skew):
 
 async def test_wrong_clocks_and_absurd_dates_taint_no_live_node_and_spare_no_dead_one(sandbox):
     behind, ahead, year_0, year_9999 = await add(sandbox, "behind", "ahead", "year-0", "year-9999")
-    replica = await start(sandbox, **UNGUARDED)
+    replica = await start_on_timer(sandbox, **UNGUARDED)
     behind.clock_skew, ahead.clock_skew = -LONG, LONG
 
     await behind.revive(ready=False)

@@ -89,12 +89,9 @@ async def test_a_missing_token_ends_the_process_with_one_line_and_no_change(sand
 
 
 async def test_the_examples_give_the_settings_and_mounts_that_they_describe(sandbox):
-    cloud, metal = [
-        await render(sandbox, yaml.safe_load((EXAMPLES / name).read_text())["oos-operator"])
-        for name in ("values-cloud.yaml", "values-bare-metal.yaml")
-    ]
-    assert configured(**chart.env_of(cloud, "oos-operator")).max_unfenced == 1
-    assert fence_sources(cloud) == []
+    values = yaml.safe_load((EXAMPLES / "values-bare-metal.yaml").read_text())["oos-operator"]
+    metal = await render(sandbox, values)
+    assert fence_sources(await render(sandbox, {})) == []
 
     settings = configured(**chart.env_of(metal, "oos-operator"))
     mounts = chart.container_of(metal, "oos-operator")["volumeMounts"]

@@ -1,4 +1,4 @@
-"""The decision, in virtual time. `at(0)` is now."""
+"""The timers and guards, in virtual time and without the need for proof. `at(0)` is now."""
 
 import json
 from dataclasses import replace
@@ -30,6 +30,7 @@ from oos_operator.policy.verdicts import (
 from oos_operator.resources import out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
 from oos_operator.resources.out_of_service import Grounds
+from oos_operator.resources.workloads import Pod, Workloads
 from oos_operator_builders import (
     CLOUD,
     CONTROL_PLANE,
@@ -38,6 +39,7 @@ from oos_operator_builders import (
     MARK,
     NOW,
     TAINT,
+    TIMER,
     a_heartbeat,
     a_node,
     at,
@@ -45,14 +47,17 @@ from oos_operator_builders import (
 )
 
 STALE, LIVE = a_heartbeat(-9999), a_heartbeat(-5)
+A_POD = Workloads(pods=(Pod("default/db-0"),))
 STORM = (Outage(began=at(-500)),)
 FENCE = {"FENCE_URL": "http://127.0.0.1/"}
 OURS = {"taints": [TAINT], "annotations": {MARK: "unfenced"}}
 
 
 def verdict(node, env=None, *, now=NOW, heartbeat=STALE, **situation):
-    situation = Situation(transition=witnessed(node), heartbeat=heartbeat, **situation)
-    return decide(node, situation, now, configured(**env or {}))
+    situation = Situation(
+        transition=witnessed(node), heartbeat=heartbeat, workloads=A_POD, **situation
+    )
+    return decide(node, situation, now, configured(**TIMER, **env or {}))
 
 
 def witnessed(node):
@@ -184,7 +189,7 @@ def test_only_our_recent_taints_without_proof_count_against_the_rate_limit():
     def taint(added, value="shutdown"):
         return [Taint(key=KEY, value=value, effect="NoExecute", time_added=added)]
 
-    recent, limits = "2030-01-01T11:59:00Z", Limits(configured())
+    recent, limits = "2030-01-01T11:59:00Z", Limits(configured(**TIMER))
     for node in [
         a_node("unfenced", taints=taint(recent), annotations={MARK: "unfenced"}),
         a_node("unknown-grounds", taints=taint(recent), annotations={MARK: "true"}),
@@ -290,7 +295,7 @@ environments = subsets(
 @settings(max_examples=600)
 @given(nodes, situations, environments)
 def test_no_input_gets_a_taint_or_a_fence_past_a_guard(node, situation, env):
-    check_that_no_guard_is_passed(node, situation, configured(**env))
+    check_that_no_guard_is_passed(node, situation, configured(**TIMER, **env))
 
 
 def test_no_combination_of_objections_gets_a_taint_or_a_fence_past_a_guard():
@@ -316,7 +321,7 @@ def test_no_combination_of_objections_gets_a_taint_or_a_fence_past_a_guard():
         )
     ]
     envs = combinations(FENCE_URL=["", FENCE["FENCE_URL"]], REQUIRE_STALE_LEASE=["true", "false"])
-    for case in product(down, around, [configured(**env) for env in envs]):
+    for case in product(down, around, [configured(**TIMER, **env) for env in envs]):
         check_that_no_guard_is_passed(*case)
 
 
@@ -325,7 +330,9 @@ def combinations(**choices):
 
 
 def check_that_no_guard_is_passed(node, situation, config):
-    outcome = decide(node, replace(situation, transition=witnessed(node)), NOW, config)
+    outcome = decide(
+        node, replace(situation, transition=witnessed(node), workloads=A_POD), NOW, config
+    )
     if not isinstance(outcome, AddTaint | Fence):
         return
     stale = situation.heartbeat is not None and situation.heartbeat != LIVE
@@ -342,7 +349,7 @@ def check_that_no_guard_is_passed(node, situation, config):
     if stale and Taint.parse(CLOUD) in node.taints and down_for >= timedelta(seconds=10):
         assert outcome.grounds is Grounds.CLOUD
         return
-    planned = out_of_service.is_rebooting(node)
+    planned = "nodekeeper.io/refreshing" in node.annotations
     assert down_for >= (timedelta(minutes=15) if planned else config.not_ready_threshold)
     assert all(each.ended and each.ended + config.cooldown <= NOW for each in situation.outages)
     if config.fence_url:
@@ -354,7 +361,10 @@ def check_that_no_guard_is_passed(node, situation, config):
 @settings(max_examples=300)
 @given(nodes, situations, environments, st.integers(1, 1000))
 def test_no_wait_sleeps_past_the_moment_at_which_something_could_be_done(node, seen, env, later):
-    config, seen = configured(**env), replace(seen, transition=witnessed(node))
+    config, seen = (
+        configured(**TIMER, **env),
+        replace(seen, transition=witnessed(node), workloads=A_POD),
+    )
     first = decide(node, seen, NOW, config)
     if not isinstance(first, Wait | Withhold) or (first.until and first.until <= at(later)):
         return

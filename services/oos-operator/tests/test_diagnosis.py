@@ -4,7 +4,7 @@ import sys
 from datetime import timedelta
 
 from nodekeeper_common.api import resources
-from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_common.clock import format_time, parse_time, utc_now
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
@@ -20,6 +20,7 @@ from oos_operator_builders import (
     LONG,
     MARK,
     TAINT,
+    TIMER,
     ZONE,
     add,
     add_dead,
@@ -60,7 +61,10 @@ async def test_every_kind_of_wait_is_explained_while_the_operator_is_down(sandbo
     await add(sandbox, "back", **OURS)
     await add(sandbox, "foreign", **FOREIGN)
     await add(sandbox, "bare-mark", annotations={MARK: "fenced"})
-    cluster, settings = await look(sandbox), configured(MAX_UNFENCED="1", POD_NAMESPACE="default")
+    cluster, settings = (
+        await look(sandbox),
+        configured(**TIMER, MAX_UNFENCED="1", POD_NAMESPACE="default"),
+    )
 
     told = {each.node: each for each in await explain(cluster, settings)}
 
@@ -83,7 +87,8 @@ async def test_every_kind_of_wait_is_explained_while_the_operator_is_down(sandbo
     for name, (state, cause) in expected.items():
         assert told[name].state == state, told[name]
         assert not cause or (cause in told[name].held_by and told[name].way_out), told[name]
-    assert told["recent"].at == told["recent"].since + timedelta(minutes=5)
+    # Its threshold ends sooner, but the taint of cp-1 uses up the rate limit until then.
+    assert told["recent"].at == parse_time(taint.time_added) + timedelta(seconds=301)
     assert f"kubectl taint node paced {TAINT}" in told["paced"].way_out
     assert "2 of 2 nodes in zone a are not Ready" in told["dark-1"].sees
 
@@ -128,7 +133,7 @@ async def test_a_failing_fence_is_explained_in_the_operators_own_words(sandbox):
     assert (after.state, after.held_by) == ("withheld", "fencing: the fence endpoint answered 503")
 
 
-async def test_the_checkup_finds_what_will_bite(sandbox):
+async def test_the_checkup_finds_each_problem(sandbox):
     async def subjects(*, running=True, **env):
         settings = configured(POD_NAMESPACE="default", **env)
         findings = await checkup(await look(sandbox), settings, running=running)
@@ -136,7 +141,7 @@ async def test_the_checkup_finds_what_will_bite(sandbox):
 
     await add_dead(sandbox, "ours", **OURS)
     assert await subjects() == []
-    for env, notes in [({}, 1), ({"REQUIRE_PROOF": "true"}, 0), ({"FENCE_REDFISH_FILE": "/f"}, 0)]:
+    for env, notes in [({}, 1), (TIMER, 1), ({"FENCE_REDFISH_FILE": "/f"}, 0)]:
         findings = await checkup(await look(sandbox), configured(**env), running=True)
         assert sum(isinstance(each, Note) for each in findings) == notes
     assert await subjects(FENCE_REDFISH_FILE="/f") == ["oos-operator"]
@@ -144,7 +149,7 @@ async def test_the_checkup_finds_what_will_bite(sandbox):
     assert await subjects(running=False) == ["node/ours"]
     assert await subjects(DRY_RUN="true") == []
     assert await subjects(FENCE_TOKEN_FILE="/etc/fence/token") == ["oos-operator"]
-    assert await subjects(REQUIRE_STALE_LEASE="false") == ["oos-operator"]
+    assert await subjects(REQUIRE_STALE_LEASE="false", **TIMER) == ["oos-operator"]
     assert await subjects(REQUIRE_STALE_LEASE="false", FENCE_URL="http://127.0.0.1/") == []
 
     await add(sandbox, "foreign", **FOREIGN)

@@ -50,7 +50,9 @@ async def test_the_taint_waits_for_the_endpoint_and_no_proxy_sees_the_token(sand
         return statuses.get(node, 204)
 
     slow = await add_dead(sandbox, "slow")
-    quick = await add(sandbox, *(f"quick-{i}" for i in range(4)))  # More than the pace allows.
+    quick = await add(
+        sandbox, *(f"quick-{i}" for i in range(4))
+    )  # More than the rate limit allows.
     await kill(quick)
     cloud = await add_dead(sandbox, "cloud", taints=[CLOUD])
     (alive,) = await add(sandbox, "alive")
@@ -160,7 +162,7 @@ async def test_a_confirmation_is_not_used_for_the_next_failure(sandbox):
     async with scripted_endpoint(answer) as endpoint:
         await start(sandbox, FENCE_URL=endpoint.url, RECOVERY_THRESHOLD="0")
         await machine.until(is_tainted)
-        await machine.revive()
+        await machine.reboot()
         await sandbox.event("twice", "OutOfServiceTaintRemoved")
         statuses.append(500)
         await machine.die(ago=LONG)

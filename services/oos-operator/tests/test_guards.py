@@ -31,7 +31,7 @@ from oos_operator_builders import (
     is_tainted,
     kill,
     lease_reads,
-    start,
+    start_on_timer,
     stay_untainted,
     tainted,
     until_withheld,
@@ -53,7 +53,7 @@ async def test_a_dark_zone_withholds_there_alone_unless_the_cloud_proves_a_shutd
     await a[0].die(ago=LONG)
     await a[2].die()  # Far from its threshold and not selected, and it counts all the same.
     await a[2].edit(NodeChange(labels={"nodekeeper.io/ignore": "true"}))
-    replica = await start(sandbox)
+    replica = await start_on_timer(sandbox)
 
     event = await withheld(sandbox, a[0], "mass-outage")
     assert "more than 49% of the nodes in zone a" in event["message"]
@@ -75,7 +75,7 @@ async def test_eight_of_ten_return_one_by_one_across_restarts_and_only_the_dead_
     machines = await add(sandbox, *(f"n{i}" for i in range(10)))
     dead, *returning = machines[:8]
     await kill(machines[:8])
-    replica = await start(sandbox, STORM_COOLDOWN="1h")
+    replica = await start_on_timer(sandbox, STORM_COOLDOWN="1h")
     await until_withheld(replica, "mass-outage", 8)
     await eventually(lambda: stored_outages(sandbox))
 
@@ -85,7 +85,7 @@ async def test_eight_of_ten_return_one_by_one_across_restarts_and_only_the_dead_
             replica.kill()
         await machine.revive()
         if restarts:
-            replica = await start(sandbox, STORM_COOLDOWN="1h")
+            replica = await start_on_timer(sandbox, STORM_COOLDOWN="1h")
         await until_withheld(replica, "mass-outage" if number < 3 else "storm-cooldown", 7 - number)
         assert not await tainted(machines)
 
@@ -95,7 +95,7 @@ async def test_eight_of_ten_return_one_by_one_across_restarts_and_only_the_dead_
     ended = datetime.fromisoformat(await eventually(end_stored))
     replica.kill()
     cooldown = int((utc_now() - ended).total_seconds()) + 5
-    await start(sandbox, STORM_COOLDOWN=str(cooldown))
+    await start_on_timer(sandbox, STORM_COOLDOWN=str(cooldown))
     node = await dead.until(is_tainted)
     assert added_at(node) >= ended.replace(microsecond=0) + timedelta(seconds=cooldown)
     assert await tainted(machines) == {dead.name}
@@ -104,14 +104,14 @@ async def test_eight_of_ten_return_one_by_one_across_restarts_and_only_the_dead_
 async def test_the_cooldown_outlives_a_failover_when_the_outage_ended_by_deletion(sandbox):
     machines = await add(sandbox, *"abcde")
     await kill(machines[:3])
-    leader = await start(sandbox, LEADER_ELECT="true")
+    leader = await start_on_timer(sandbox, LEADER_ELECT="true")
     await until_withheld(leader, "mass-outage", 3)
     await eventually(lambda: stored_outages(sandbox))
     await machines[1].delete()
     await machines[2].delete()
     await until_withheld(leader, "storm-cooldown", 1)
 
-    standby = await start(sandbox, LEADER_ELECT="true")
+    standby = await start_on_timer(sandbox, LEADER_ELECT="true")
     assert await standby.metric("nodehealth_nodes_withheld") == 0
     await leader.terminate()
     await until_withheld(standby, "storm-cooldown", 1)
@@ -125,7 +125,7 @@ async def test_an_unreadable_record_is_replaced_and_stops_nothing(sandbox):
     proxy = await sandbox.proxy()
     undo = Rewrite(lambda asked: asked | {"data": body["data"]})
     proxy.inject(undo, method="PATCH", path=RECORD, times=1)
-    replica = await start(sandbox, proxy=proxy)
+    replica = await start_on_timer(sandbox, proxy=proxy)
 
     await machine.until(is_tainted)
     await eventually(lambda: [each.status for each in proxy.writes(RECORD)] == [200, 200])
@@ -139,7 +139,7 @@ async def test_the_rate_limit_holds_among_concurrent_workers_and_across_a_restar
     await kill(machines)
     proxy, gate = await sandbox.proxy(), asyncio.Event()
     proxy.inject(Before(gate.wait), method="PATCH", path="/nodes/")
-    replica = await start(sandbox, proxy=proxy, MAX_UNHEALTHY="100%")
+    replica = await start_on_timer(sandbox, proxy=proxy, MAX_UNHEALTHY="100%")
 
     await until_withheld(replica, "pace", 5)  # While no write has landed yet.
     gate.set()
@@ -149,7 +149,7 @@ async def test_the_rate_limit_holds_among_concurrent_workers_and_across_a_restar
 
     first = await eventually(lambda: exactly(3))
     replica.kill()
-    replica = await start(sandbox, MAX_UNHEALTHY="100%")
+    replica = await start_on_timer(sandbox, MAX_UNHEALTHY="100%")
     await until_withheld(replica, "pace", 5)
     assert await tainted(machines) == first
 
@@ -162,7 +162,7 @@ async def test_the_rate_limit_holds_among_concurrent_workers_and_across_a_restar
 async def test_the_rate_limit_lets_the_next_node_through_after_one_threshold(sandbox):
     machines = await add(sandbox, "a", "b")
     await kill(machines)
-    await start(sandbox, NOT_READY_THRESHOLD="2s", MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
+    await start_on_timer(sandbox, NOT_READY_THRESHOLD="2s", MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
 
     first, second = sorted([added_at(await each.until(is_tainted)) for each in machines])
     assert second - first > timedelta(seconds=2)
@@ -179,7 +179,9 @@ async def test_a_write_without_an_answer_keeps_its_place_while_the_cache_lags(sa
     # The control plane's own taints would turn the write into a mere conflict.
     for machine in (lost, peer, worker):
         await machine.until(lambda node: list(map(str, node.taints)) == [UNREACHABLE])
-    replica = await start(sandbox, proxy=proxy, wait=False, MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
+    replica = await start_on_timer(
+        sandbox, proxy=proxy, wait=False, MAX_UNHEALTHY="100%", MAX_UNFENCED="1"
+    )
 
     await lost.until(is_tainted)
     await eventually(lambda: replica.logs("reconcile failed; retrying"))
@@ -192,7 +194,7 @@ async def test_a_write_without_an_answer_keeps_its_place_while_the_cache_lags(sa
 
 async def test_a_refused_write_gives_its_place_to_the_next_node(sandbox):
     refused, other = await add(sandbox, "refused", "other")
-    replica = await start(sandbox, MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
+    replica = await start_on_timer(sandbox, MAX_UNHEALTHY="100%", MAX_UNFENCED="1")
     rule = replica.proxy.inject(Fail(403), method="PATCH", path="/nodes/refused")
     await refused.die(ago=LONG)
     await eventually(lambda: rule.hits)
@@ -204,7 +206,9 @@ async def test_a_refused_write_gives_its_place_to_the_next_node(sandbox):
 
 async def test_what_admission_undoes_is_not_announced_takes_no_place_and_is_not_stranded(sandbox):
     stripped, other = await add(sandbox, "stripped", "other")
-    replica = await start(sandbox, MAX_UNHEALTHY="100%", MAX_UNFENCED="1", RECOVERY_THRESHOLD="0")
+    replica = await start_on_timer(
+        sandbox, MAX_UNHEALTHY="100%", MAX_UNFENCED="1", RECOVERY_THRESHOLD="0"
+    )
 
     def keep_the_taints_of(name):
         async def admit():
@@ -245,7 +249,7 @@ async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandb
         await add_dead(sandbox, "cp-2", labels=etcd_only, taints=[CLOUD]),
     ]
     worker = await add_dead(sandbox, "worker")
-    replica = await start(sandbox, RECOVERY_THRESHOLD="0", **UNGUARDED)
+    replica = await start_on_timer(sandbox, RECOVERY_THRESHOLD="0", **UNGUARDED)
 
     await worker.until(is_tainted)
     await until_withheld(replica, "control-plane", 1)
@@ -261,7 +265,7 @@ async def test_one_control_plane_node_at_a_time_is_tainted_even_with_proof(sandb
 @pytest.mark.parametrize("cause", ["watch", "lease"])
 async def test_nothing_is_added_while_disconnected_nor_for_forty_seconds_after(sandbox, cause):
     machine = await sandbox.kubelets.add("dead")
-    replica = await start(sandbox, **UNGUARDED)
+    replica = await start_on_timer(sandbox, **UNGUARDED)
     if cause == "watch":
         rule = replica.proxy.inject(Fail(503), method="WATCH", path="/nodes")
         replica.proxy.close_watches("/nodes")
@@ -298,7 +302,7 @@ async def test_a_refused_lease_read_is_not_a_stale_lease_nor_an_absent_api_serve
     machine = await add_dead(sandbox, "dead")
     proxy = await sandbox.proxy()
     rule = proxy.inject(Fail(403), path="/kube-node-lease/")
-    replica = await start(sandbox, proxy=proxy, wait=False)
+    replica = await start_on_timer(sandbox, proxy=proxy, wait=False)
 
     await withheld(sandbox, machine, "stale-view")
     await stay_untainted([machine])
@@ -313,7 +317,7 @@ async def test_a_dry_run_says_what_it_would_do_and_only_frees_a_recovered_node(s
     in_the_storm = await add_dead(sandbox, "in-the-storm")
     (back,) = await add(sandbox, "back", taints=[TAINT], annotations={MARK: "unfenced"})
     await back.set_ready(True, ago=LONG)
-    replica = await start(sandbox, DRY_RUN="true")
+    replica = await start_on_timer(sandbox, DRY_RUN="true")
 
     await sandbox.event("due", "DryRun", "Would add the out-of-service taint")
     await sandbox.event("original", "DryRun", "Would adopt")

@@ -54,6 +54,20 @@ nodes:
     }
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_quotes_aliases_and_windows_line_ends_leave_a_password_whole(encoding):
+    text = """
+defaults:
+  username: fence
+  password: &shared pass#word  # A comment.
+nodes:
+  a: {address: "http://a", password: "!x &y #z"}
+  b: {address: "http://b", password: *shared}
+"""
+    bmcs = parse(text.replace("\n", "\r\n").encode(encoding))
+    assert [bmc.password for bmc in bmcs.values()] == ["!x &y #z", "pass#word"]
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
@@ -70,6 +84,16 @@ nodes:
         ("nodes:\n  a: {address: 'http://h', username: 'a:hush'}", "colon"),
         ("nodes:\n  a: {address: 'http://h', password: [hush]}", "one line"),
         ("nodes:\n  a: {address: 'http://h', insecureSkipVerify: hush}", "true or false"),
+        ("nodes:\n  a: {address: 'http://h'}", "line 2: .* no `password`"),
+        ("nodes:\n  a: {address: 'http://h', username: u}", "line 2: .* no `password`"),
+        ("defaults: {username: u, password: #hush}\nnodes:\n  a:\n", "line 1 to .* quote it"),
+        *(
+            (
+                f"nodes:\n  a:\n    address: http://h\n    password: {password}\n    username: u",
+                "line 4: .* quotes",
+            )
+            for password in ("!hush", "&hush", "#hush", "", "''", "!!hush", "!hush x", "&hush x")
+        ),
         ("nodes:\n  a: {address: 'http://h'}\n  a: {address: 'http://h'}", "line 3: .* twice"),
         pytest.param("- " * 1000, "not valid YAML", id="deep"),
         pytest.param("#" * (2**20 + 1), "larger than 1 MiB", id="large"),
@@ -89,7 +113,9 @@ def test_no_content_crashes_the_parser(data):
 
 
 async def test_a_bad_edit_leaves_the_last_good_content_in_force(tmp_path):
-    (path := tmp_path / "bmcs").write_text("nodes: {a: {address: 'http://127.0.0.1:1'}}")
+    (path := tmp_path / "bmcs").write_text(
+        "nodes: {a: {address: 'http://127.0.0.1:1', username: u, password: p}}"
+    )
     bmcs, good = BmcFile(path), path.read_text()
     for spoil in (partial(path.write_text, "nodes: {"), path.unlink):
         spoil()
@@ -150,7 +176,8 @@ async def test_swapped_bytes_a_redirect_within_the_bmc_and_a_needless_request_do
     ("nodes", "bmcs", "complaint"),
     [
         (OURS, OURS.replace("32", "33"), "but the Node's systemUUID is"),
-        (OURS, None, "no system with a UUID"),
+        (OURS, None, "system reports no UUID"),
+        (OURS, "0" * 32, "not set or not unique"),
         ("", "", "no systemUUID"),
         ("0" * 32, "0" * 32, "no systemUUID"),
     ],
@@ -187,6 +214,7 @@ async def test_odd_answers_are_errors_and_the_password_goes_to_no_other_host():
             (("GET", SYSTEMS), json({"Members": []}), "has 0 systems"),
             (system, json(bmc.system("1") | {"PowerState": None}), "no PowerState"),
             (system, json(bmc.system("1") | {"Actions": {}}), "no ComputerSystem.Reset"),
+            (system, json({}), "no system there"),
             (system, json([PASSWORD]), "not Redfish"),
             (system, partial(web.Response, text="<html>"), "not Redfish"),
             (system, partial(web.Response, body=b" " * 3 * 2**20), "over 2 MiB"),

@@ -115,9 +115,12 @@ async def test_a_machine_is_powered_off_tainted_and_switched_on_once_it_holds_no
 async def test_a_wrong_entry_shows_ahead_of_need_fences_nothing_and_is_corrected_without_a_restart(
     sandbox, tmp_path
 ):
-    nodes = await add(sandbox, "right", "swapped", "unlisted")
-    right, swapped, unlisted = nodes
-    machines = machines_of(right) | {"swapped": Machine(unlisted.system_uuid)}
+    nodes = await add(sandbox, "right", "swapped", "unlisted", "blank")
+    right, swapped, unlisted, _ = nodes
+    machines = machines_of(right) | {
+        "swapped": Machine(unlisted.system_uuid),
+        "blank": Machine(None),
+    }
 
     async def found(**expected):
         findings = await ask(checkup, sandbox, file, running=True)
@@ -130,16 +133,16 @@ async def test_a_wrong_entry_shows_ahead_of_need_fences_nothing_and_is_corrected
     async with scripted_bmc(machines) as bmc:
         file = listing(tmp_path, bmc, password="stale-s3cret")
         replica = await start(sandbox, FENCE_REDFISH_FILE=file, **NO_OUTAGES)
-        await eventually(lambda: found(right="401", swapped="401", unlisted="does not list"))
+        await eventually(lambda: found(**dict.fromkeys(machines, "401"), unlisted="does not list"))
         assert (await sandbox.event("right", "BmcCheckFailed", "password"))["type"] == "Warning"
 
         listing(tmp_path, bmc)
-        wrong = {"swapped": "systemUUID", "unlisted": "does not list"}
+        wrong = {"swapped": "systemUUID", "unlisted": "does not list", "blank": "no UUID"}
         await eventually(lambda: found(**wrong))
         assert await replica.metric("nodehealth_bmc_ok", node="right") == 1
         reads = len(bmc.requests)
         move_clock(replica, minutes=10)
-        await eventually(lambda: len(bmc.requests) == reads + 2)
+        await eventually(lambda: len(bmc.requests) == reads + 3)
         move_clock(replica, minutes=-10)
 
         (tmp_path / "redfish.yaml").write_text("nodes: {")
@@ -263,9 +266,33 @@ async def test_a_power_on_is_announced_only_once_it_shows(sandbox, tmp_path):
         bmc.odd[reset] = lambda: web.Response(status=204)
         await start(sandbox, FENCE_REDFISH_FILE=listing(tmp_path, bmc), FENCE_POWER_ON="true")
         await eventually(lambda: reset in bmc.requests[:-1])
-        assert POWERED_ON_ANNOTATION not in (await node.get()).annotations
+        assert not await sandbox.events("dead", "PoweredOn")
         await node.reboot()
         await sandbox.event("dead", "PoweredOn")
+
+
+async def test_a_power_on_is_stored_before_it_is_sent_and_the_next_leader_sends_no_second(
+    sandbox, tmp_path
+):
+    def stores_it(request):
+        return POWERED_ON_ANNOTATION.encode() in request.body
+
+    node, proxy = await add_dead(sandbox, "dead"), await sandbox.proxy()
+    refusal = proxy.inject(Fail(403), method="PATCH", path="/nodes/", when=stores_it)
+    async with scripted_bmc(machines_of(node, power="Off")) as bmc:
+        machine = bmc.machines["dead"]
+        env = {"FENCE_REDFISH_FILE": listing(tmp_path, bmc), "FENCE_POWER_ON": "true"}
+        replica = await start(sandbox, proxy=proxy, wait=False, **env)
+        await eventually(lambda: refusal.hits > 1)
+        assert machine.resets == []
+        refusal.lift()
+        await eventually(lambda: machine.resets)
+        replica.kill()
+
+        machine.power = "Off"  # A technician has switched it off again.
+        replica = await start(sandbox, LOG_LEVEL="debug", **env)
+        await eventually(lambda: replica.logs("waiting"))
+        await consistently(lambda: machine.resets == ["On"], seconds=0.3)
 
 
 async def test_a_dry_run_reads_the_bmc_and_neither_sends_nor_stores_anything(sandbox, tmp_path):

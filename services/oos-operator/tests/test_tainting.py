@@ -9,6 +9,7 @@ from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.proxy import Before, Drop
 from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator_builders import (
+    BOOT,
     CLOUD,
     EXCLUDED,
     KEY,
@@ -22,7 +23,7 @@ from oos_operator_builders import (
     is_released,
     is_tainted,
     lease_reads,
-    start,
+    start_on_timer,
     stay_untainted,
     taint_of,
     withheld,
@@ -34,7 +35,7 @@ async def test_a_dead_node_gives_up_its_stateful_pod_and_is_released_when_it_is_
     await sandbox.apply(objects.stateful_set("db"))
     await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(node="victim")))
     await add(sandbox, "spare-1", "spare-2")
-    replica = await start(sandbox, RECOVERY_THRESHOLD="2s")
+    replica = await start_on_timer(sandbox, RECOVERY_THRESHOLD="2s")
 
     await victim.die(ago=LONG)
     node = await victim.until(is_tainted)
@@ -43,7 +44,9 @@ async def test_a_dead_node_gives_up_its_stateful_pod_and_is_released_when_it_is_
     # The taint can be seen before the proxy has the answer.
     await eventually(lambda: replica.logs("OutOfServiceTaintAdded"))
     landed = [write.json() for write in replica.proxy.writes("/nodes/") if write.status == 200]
-    assert [patch["metadata"]["annotations"] for patch in landed] == [{MARK: "unfenced"}]
+    assert [patch["metadata"]["annotations"] for patch in landed] == [
+        {MARK: "unfenced", BOOT: victim.boot_id}
+    ]
     assert (await sandbox.event("victim", "OutOfServiceTaintAdded", "5m"))["type"] == "Normal"
     await eventually(
         lambda: any(pod.node[:5] == "spare" for pod in sandbox.kubelets.find(app="db"))
@@ -56,11 +59,11 @@ async def test_a_dead_node_gives_up_its_stateful_pod_and_is_released_when_it_is_
 
 
 async def test_a_restart_just_before_the_threshold_does_not_move_the_deadline(sandbox):
-    first = await start(sandbox)
+    first = await start_on_timer(sandbox)
     machine = await add_dead(sandbox, "dead", ago=timedelta(seconds=296))
     await eventually(lambda: first.logs("waiting") or first.logs("OutOfServiceTaintAdded"))
     first.kill()
-    await start(sandbox)
+    await start_on_timer(sandbox)
 
     # Counted from the restart it would take five minutes, and this would give up.
     node = await machine.until(is_tainted)
@@ -69,7 +72,7 @@ async def test_a_restart_just_before_the_threshold_does_not_move_the_deadline(sa
 
 async def test_a_rival_write_between_our_read_and_our_write_is_kept(sandbox):
     (machine,) = await add(sandbox, "dead", taints=["y:NoSchedule"])
-    replica = await start(sandbox)
+    replica = await start_on_timer(sandbox)
     rival = Before(lambda: machine.taint("x:NoSchedule", remove=["y"]))
     replica.proxy.inject(rival, method="PATCH", path="/nodes/dead", times=1)
     await machine.die(ago=LONG)
@@ -81,7 +84,7 @@ async def test_a_rival_write_between_our_read_and_our_write_is_kept(sandbox):
 
 async def test_a_node_that_returns_while_the_write_is_on_its_way_is_not_tainted(sandbox):
     (machine,) = await add(sandbox, "back")
-    replica = await start(sandbox)
+    replica = await start_on_timer(sandbox)
     replica.proxy.inject(Before(machine.revive), method="PATCH", path="/nodes/back", times=1)
     await machine.die(ago=LONG)
 
@@ -92,7 +95,7 @@ async def test_a_node_that_returns_while_the_write_is_on_its_way_is_not_tainted(
 
 async def test_a_write_whose_answer_is_lost_still_gets_its_one_event(sandbox):
     (machine,) = await add(sandbox, "dead")
-    replica = await start(sandbox, RECOVERY_THRESHOLD="0")
+    replica = await start_on_timer(sandbox, RECOVERY_THRESHOLD="0")
     replica.proxy.inject(Drop(applied=True), method="PATCH", path="/nodes/")
     await machine.die(ago=LONG)
     await sandbox.event("dead", "OutOfServiceTaintAdded")
@@ -113,7 +116,7 @@ async def test_the_originals_taint_is_adopted_and_other_peoples_are_left_alone(s
     replaced = await add_dead(
         sandbox, "replaced", taints=[f"{KEY}=nodeshutdown:NoExecute"], annotations={MARK: "fenced"}
     )
-    replica = await start(sandbox, RECOVERY_THRESHOLD="0", **UNGUARDED)
+    replica = await start_on_timer(sandbox, RECOVERY_THRESHOLD="0", **UNGUARDED)
 
     await original.until(lambda node: node.annotations.get(MARK) == "adopted")
     await bare.until(is_released)
@@ -131,7 +134,9 @@ async def test_excluded_nodes_are_left_alone_but_a_taint_of_ours_is_never_strand
     exclusions = [{"pool": "web"}, pool | EXCLUDED, pool | {"nodekeeper.io/ignore": "true"}]
     left = [await add_dead(sandbox, f"left-{i}", labels=each) for i, each in enumerate(exclusions)]
     ours = [await add_dead(sandbox, f"ours-{i}", labels=pool) for i in range(3)]
-    replica = await start(sandbox, NODE_SELECTOR="pool=db", RECOVERY_THRESHOLD="0", **UNGUARDED)
+    replica = await start_on_timer(
+        sandbox, NODE_SELECTOR="pool=db", RECOVERY_THRESHOLD="0", **UNGUARDED
+    )
 
     for machine, labels in zip(ours, exclusions, strict=True):
         await machine.until(is_tainted)
@@ -151,7 +156,7 @@ async def test_each_kind_of_node_has_its_own_threshold(sandbox):
         await add_dead(sandbox, "kured", ago=ten_minutes, annotations=kured),
     ]
     overdue = await add_dead(sandbox, "overdue", ago=timedelta(minutes=16), annotations=kured)
-    replica = await start(sandbox, SHUTDOWN_THRESHOLD="2s", **UNGUARDED)
+    replica = await start_on_timer(sandbox, SHUTDOWN_THRESHOLD="2s", **UNGUARDED)
     off = await add_dead(sandbox, "off", ago=timedelta(), taints=[CLOUD])
 
     await overdue.until(is_tainted)
@@ -163,7 +168,7 @@ async def test_each_kind_of_node_has_its_own_threshold(sandbox):
 
 
 async def test_a_node_without_a_ready_condition_or_a_lease_counts_from_its_creation(sandbox):
-    await start(sandbox, NOT_READY_THRESHOLD="2s")
+    await start_on_timer(sandbox, NOT_READY_THRESHOLD="2s")
     await sandbox.client.create(resources.NODES, {"metadata": {"name": "ghost"}})
 
     event = await sandbox.event("ghost", "OutOfServiceTaintAdded")
@@ -175,7 +180,7 @@ async def test_a_node_without_a_ready_condition_or_a_lease_counts_from_its_creat
 async def test_a_live_lease_withholds_the_taint_until_it_runs_out(sandbox):
     machine = await sandbox.kubelets.add("sick", lease_seconds=6, taints=[CLOUD])
     await machine.set_ready(False, ago=LONG)
-    replica = await start(sandbox, SHUTDOWN_THRESHOLD="1s")
+    replica = await start_on_timer(sandbox, SHUTDOWN_THRESHOLD="1s")
 
     assert (await withheld(sandbox, machine, "live-lease"))["type"] == "Warning"
     assert await replica.metric("nodehealth_nodes_withheld", reason="live-lease") == 1
@@ -193,7 +198,7 @@ async def test_a_live_lease_withholds_the_taint_until_it_runs_out(sandbox):
 async def test_without_the_lease_guard_only_ready_counts(sandbox):
     (machine,) = await add(sandbox, "sick", lease_seconds=4)
     await machine.set_ready(False, ago=LONG)
-    replica = await start(sandbox, REQUIRE_STALE_LEASE="false", RECOVERY_THRESHOLD="0")
+    replica = await start_on_timer(sandbox, REQUIRE_STALE_LEASE="false", RECOVERY_THRESHOLD="0")
     await machine.until(is_tainted)
 
     await machine.die()
@@ -211,7 +216,7 @@ async def test_without_the_lease_guard_only_ready_counts(sandbox):
 async def test_a_node_that_cannot_turn_ready_is_released_once_its_kubelet_keeps_renewing(sandbox):
     stuck = await add_dead(sandbox, "stuck", lease_seconds=6)
     blip = await add_dead(sandbox, "blip")
-    await start(sandbox, RECOVERY_THRESHOLD="2s", **UNGUARDED)
+    await start_on_timer(sandbox, RECOVERY_THRESHOLD="2s", **UNGUARDED)
     await stuck.until(is_tainted)
     await blip.until(is_tainted)
 
@@ -229,7 +234,7 @@ async def test_a_node_that_cannot_turn_ready_is_released_once_its_kubelet_keeps_
 async def test_metrics_follow_each_node_and_an_idle_cluster_costs_no_writes(sandbox):
     await add(sandbox, "well")
     machine = await add_dead(sandbox, "dead")
-    replica = await start(sandbox, RECOVERY_THRESHOLD="0")
+    replica = await start_on_timer(sandbox, RECOVERY_THRESHOLD="0")
     await sandbox.event("dead", "OutOfServiceTaintAdded")
     writes = len(replica.proxy.writes())
 

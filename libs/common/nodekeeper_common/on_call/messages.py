@@ -13,8 +13,11 @@ from nodekeeper_common.text import listing, printable
 MOST_AT_ONCE = 5
 # Five such lines stay within the 3,000 characters of a Slack block.
 _LONGEST_LINE = 580
-# Where a zero-width space keeps a chat from seeing a mention, a channel or a link.
-_LIVE = re.compile(r"(?<=[@#~])|(?<=:)(?=\S)(?!\d)|(?<=\])(?=[(\[])|(?<=www)(?=\.)", re.IGNORECASE)
+# Where a zero-width space keeps a chat from seeing a mention, a channel or a link. A taint's effect
+# is left whole, so that a `kubectl taint` command can be pasted from a message.
+_LIVE = re.compile(
+    r"(?<=[@#~])|(?<=:)(?=\S)(?!\d|NoExecute\b)|(?<=\])(?=[(\[])|(?<=www)(?=\.)", re.IGNORECASE
+)
 # Apprise sends Mattermost the text as it is, where `<!channel>` or `&commat;all` may ping.
 _MARKUP = re.compile(r"(?<=[<&])(?=\S)")
 

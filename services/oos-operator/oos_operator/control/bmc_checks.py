@@ -1,4 +1,4 @@
-"""Reads each node's BMC ahead of need, so that a wrong password doesn't show on the night."""
+"""Reads each node's BMC regularly, so that a wrong password shows before the node fails."""
 
 import asyncio
 import random
@@ -23,7 +23,7 @@ from oos_operator.resources.bmc_report import BmcReport, Problems
 from oos_operator.resources.bmcs import Bmc
 from oos_operator.settings import Settings
 
-# Far enough apart that a wrong password doesn't make the BMC lock its user out.
+# Checks are far apart, so that a wrong password doesn't make the BMC lock its user out.
 _INTERVAL = timedelta(minutes=10)
 _SECONDS_BETWEEN_REPORTS = 1
 
@@ -44,7 +44,7 @@ class BmcChecks:
     """By node: what was checked, and when to do so again."""
 
     def __post_init__(self) -> None:
-        # What the last leader found holds until we have looked ourselves.
+        # The last leader's results stand until this one has checked each BMC.
         self.results |= {
             name: why for name, why in self._stored().nodes.items() if self.nodes.get(name)
         }

@@ -1,4 +1,4 @@
-"""Which change wakes which nodes, and keeps which count."""
+"""Change handlers, which update the counts and enqueue the nodes that a change affects."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Handlers:
         self.outages.count(old, new)
         self.limits.count(old, new)
         self.controller.enqueue_changed(old, new)
-        # Half of a first list can look like any outage.
+        # During the first list the counts are incomplete, and could look like a mass outage.
         if watching:
             self.outages.review({z for node in (old, new) if node for z in zones_of(node)}, now)
         if old and uses_control_plane_slot(old) and not (new and uses_control_plane_slot(new)):

@@ -18,7 +18,7 @@ _TIMEOUT_SECONDS = 10
 
 
 class LeaseReader:
-    """After a failed read only `run` tries again, so that an ailing server isn't flooded.
+    """After a failed read only `run` tries again, so that a failing server isn't flooded.
 
     A watch can stay up while etcd is down, when no kubelet can renew. Only a read shows that.
     """
@@ -26,7 +26,7 @@ class LeaseReader:
     def __init__(self, client: Client, clock: Clock, on_recovery: Callable[[], None]) -> None:
         self.problem: str | None = None
         self.recovered_at: datetime | None = None
-        """When the API server last came back. A refusal is no absence, and doesn't count."""
+        """When the API server last came back. A denied request doesn't count as its being down."""
         self._client, self._clock, self._on_recovery = client, clock, on_recovery
         self._failed = asyncio.Queue[str]()
         self._unreachable = False

@@ -13,11 +13,12 @@ from nodekeeper_common.runtime.events import Events
 from nodekeeper_common.runtime.informer import Informer
 from oos_operator import announcements
 from oos_operator.control.lease_reader import LeaseReader
+from oos_operator.control.maintenance_watch import MaintenanceWatch
 from oos_operator.control.workload_reader import read_workloads
 from oos_operator.control.writer import Writer
 from oos_operator.fencing.fencer import Fencer
 from oos_operator.policy.decision import decide
-from oos_operator.policy.dry_run import DryRun, applied, unless_paused
+from oos_operator.policy.dry_run import DryRun, unless_dry_run, unless_paused
 from oos_operator.policy.limits import Limits
 from oos_operator.policy.outages import Outages
 from oos_operator.policy.recovery import LEASE_INTERVAL
@@ -28,7 +29,6 @@ from oos_operator.policy.verdicts import (
     Fence,
     Guard,
     Leave,
-    NotePowerOn,
     PowerOn,
     ReadLease,
     ReadWorkloads,
@@ -48,6 +48,7 @@ class Reconciler:
     client: Client
     nodes: Informer[Node]
     pauses: Informer[Pause]
+    maintenances: MaintenanceWatch
     leases: LeaseReader
     transitions: Transitions
     outages: Outages
@@ -59,7 +60,7 @@ class Reconciler:
     clock: Clock
     settings: Settings
     _heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
-    """The last one of each node that is down or out of service."""
+    """The last Lease that was read for each node that is down or out of service."""
 
     async def reconcile(self, name: str) -> datetime | None:
         await self.writer.keep_mark(name)
@@ -77,19 +78,27 @@ class Reconciler:
                 return self.clock() + LEASE_INTERVAL
             node, verdict = self._decide(name)
         # Anything may change during a read, so everything is gathered again after each.
-        heartbeat = None
+        heartbeat = workloads = None
         if node and isinstance(verdict, ReadLease):
             node, verdict = self._decide(name, heartbeat := await self._read_lease(node))
         if node and isinstance(verdict, ReadWorkloads):
-            node, verdict = self._decide(name, heartbeat, await read_workloads(self.client, node))
-            if node and isinstance(verdict, Fence) and not out_of_service.is_being_fenced(node):
-                # The API server's cache may still show the pods of a node that has been drained.
+            workloads = await read_workloads(self.client, node)
+            node, verdict = self._decide(name, heartbeat, workloads)
+        if node and self._begins_to_switch(node, verdict):
+            # A lagging watch may hide a new hold, and the API server's cache may still show the
+            # pods of a node that has been drained.
+            await self.maintenances.refresh()
+            if workloads or self.maintenances.open_for(name):
                 workloads = await read_workloads(self.client, node, cached=False)
-                node, verdict = self._decide(name, heartbeat, workloads)
-        # No await from here to the write or the fence request: that is what upholds the limits.
-        effect = applied(verdict, self.settings)
-        self._track(name, node, effect)
+            node, verdict = self._decide(name, heartbeat, workloads)
+        # There is no await from here to the write or the fence request, so no other worker can
+        # take the same slot of a limit.
+        effect = unless_dry_run(verdict, self.settings)
+        self._track(name, node, effect, heartbeat)
         wake = await self._carry_out(node, effect) if node else None
+        if isinstance(effect, Withhold) and self.maintenances.cache.problem:
+            # No handler is called when that watch recovers by finding that the CRD is absent.
+            wake = earliest(wake, self.clock() + LEASE_INTERVAL)
         return earliest(wake, self.writer.unconfirmed_until(name))
 
     async def _read_lease(self, node: Node) -> Heartbeat | None:
@@ -97,7 +106,7 @@ class Reconciler:
         if heartbeat:
             heartbeat = heartbeat.following(self._heartbeats.get(node.name))
             if not out_of_service.is_out_of_service(node):
-                # Renewals from before the taint are no recovery.
+                # Renewals from before the taint don't count towards the recovery.
                 heartbeat = replace(heartbeat, renewed_for=timedelta())
             self._heartbeats[node.name] = heartbeat
         return heartbeat
@@ -111,19 +120,21 @@ class Reconciler:
         if node is None:
             return None, Leave("it is gone")
         recoveries = filter(None, (self.nodes.recovered_at, self.leases.recovered_at))
-        running = node.ready or bool(heartbeat and heartbeat.live)
+        sources = (self.nodes, self.leases, self.pauses, self.maintenances.cache)
         situation = Situation(
             transition=self.transitions.of(node, now),
-            disconnected=bool(self.nodes.problem or self.leases.problem or self.pauses.problem),
+            disconnected=any(source.problem for source in sources),
             reconnected_at=max(recoveries, default=None),
             heartbeat=heartbeat,
             outages=self.outages.around(node),
             other_control_plane=self.limits.other_control_plane(node, self.writer.presumed()),
             rate_limit_slots=self.limits.rate_limit_slots(node, now, self.writer.presumed()),
             workloads=workloads,
+            maintenances=self.maintenances.open_for(name),
+            maintenance_closed=self.maintenances.closed_at(name),
             has_bmc=self.fencer.bmcs.get(name) is not None,
             fenced=self.fencer.confirms(node, now),
-            powered_on=self.fencer.has_powered_on(node, running=running),
+            powering_on=self.fencer.is_powering_on(node),
         )
         verdict = decide(node, situation, now, self.settings)
         return node, unless_paused(verdict, pause_among(self.pauses, now))
@@ -132,15 +143,23 @@ class Reconciler:
         due = isinstance(verdict, ReadLease | ReadWorkloads | Fence | AddTaint)
         return due and not out_of_service.our_taint(node)
 
-    def _track(self, name: str, node: Node | None, verdict: Verdict | DryRun) -> None:
+    def _begins_to_switch(self, node: Node, verdict: Verdict) -> bool:
+        if isinstance(verdict, PowerOn):
+            return not self.fencer.is_powering_on(node)
+        return isinstance(verdict, Fence) and not out_of_service.is_being_fenced(node)
+
+    def _track(
+        self, name: str, node: Node | None, verdict: Verdict | DryRun, heartbeat: Heartbeat | None
+    ) -> None:
         guard = verdict.reason if isinstance(verdict, Withhold) else None
         self.withheld.note(name, Guard.FENCING if isinstance(verdict, Fence) else guard)
         if isinstance(verdict, AddTaint | Withhold) and guard is not Guard.LIVE_LEASE:
             self.fencer.halt(name)
         elif not isinstance(verdict, Fence | PowerOn):
             self.fencer.forget(name)
-        if not (node and out_of_service.is_out_of_service(node)):
-            self.fencer.noted(name)
+        running = node and (node.ready or (heartbeat and heartbeat.live))
+        if running or not (node and out_of_service.is_out_of_service(node)):
+            self.fencer.end_power_on(name, node if running else None)
         if not node or (node.ready and not out_of_service.is_marked(node)):
             self._heartbeats.pop(name, None)
 
@@ -152,7 +171,8 @@ class Reconciler:
                 return self.clock()
             case Wait(reason, until):
                 # A tainted node is looked at every few seconds, and its Event has said why.
-                say = log.debug if out_of_service.is_marked(node) and not node.ready else log.info
+                quiet = out_of_service.is_marked(node) and not node.ready
+                say = log.debug if quiet else log.info
                 say("waiting", node=node.name, reason=reason, until=until and format_time(until))
                 return until
             case Withhold():
@@ -161,13 +181,14 @@ class Reconciler:
             case DryRun(intended):
                 announcements.dry_run(self.events, node, intended)
             case Fence() if out_of_service.is_being_fenced(node):
-                # Else it is stored first, below, so that the next leader knows of it.
                 self.fencer.power_off(node)
-            case PowerOn():
+            case PowerOn() if self.fencer.is_powering_on(node):
                 self.fencer.power_on(node)
-            case NotePowerOn():
-                await self.writer.write(node, verdict, self.clock())
-                self.fencer.noted(node.name)
+            case PowerOn():
+                # A fence and a power-on are stored before they are sent, so that the next leader
+                # knows of them. The write wakes the node, and one of the cases above sends it.
+                self.fencer.begin_power_on(node, now := self.clock())
+                await self.writer.write(node, verdict, now)
             case _:
                 await self.writer.write(node, verdict, self.clock())
         return None

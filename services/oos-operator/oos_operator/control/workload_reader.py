@@ -1,14 +1,17 @@
-"""Reads what one node holds. No pod is cached: few nodes are ever asked about."""
+"""Reads one node's pods and volume attachments. They are seldom needed, so none is cached."""
 
+from dataclasses import replace
 from functools import partial
 
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.nodes.node import Node
-from oos_operator.resources.workloads import MOVING_PODS, Workloads, attachments_of
+from oos_operator.resources.workloads import PODS, Workloads, attachments_of
 
 
 async def read_workloads(client: Client, node: Node, *, cached: bool = True) -> Workloads:
     read = partial(client.list, cached=cached, complete=True)
-    if pods := await read(MOVING_PODS, fields=f"spec.nodeName={node.name}"):
-        return Workloads(pods=tuple(sorted(pods)))
-    return Workloads(volumes=tuple(sorted(await read(attachments_of(node.name)))))
+    pods = await read(PODS, fields=f"spec.nodeName={node.name}")
+    workloads = Workloads(pods=tuple(sorted(pods, key=lambda pod: pod.key)))
+    if workloads.applications:
+        return workloads
+    return replace(workloads, volumes=tuple(sorted(await read(attachments_of(node.name)))))

@@ -17,7 +17,7 @@ from oos_operator.policy.verdicts import (
     ClearMark,
     DropFence,
     Fence,
-    NotePowerOn,
+    PowerOn,
     RemoveTaint,
 )
 from oos_operator.resources import out_of_service
@@ -28,25 +28,25 @@ _LONGEST_UNCONFIRMED = timedelta(minutes=2)
 
 @dataclass(frozen=True)
 class _Write:
-    verdict: Change | Fence
+    verdict: Change | Fence | PowerOn
     result: Node
     """As the write would leave it, but with the resourceVersion that it was made against."""
     expires: datetime
 
 
 class Writer:
-    """A write can land only on the version that it names. Any later version settles it."""
+    """A write applies only to the resourceVersion that it names, so a newer one settles it."""
 
     def __init__(
         self, nodes: Informer[Node], events: Events, on_failure: Callable[[], None]
     ) -> None:
         self._nodes, self._events, self._on_failure = nodes, events, on_failure
         self._open: dict[str, _Write] = {}
-        self._last_marked: dict[str, Node] = {}  # Those that may have lost the mark alone.
+        self._last_marked: dict[str, Node] = {}  # Nodes as they were before such a removal.
 
-    async def write(self, node: Node, verdict: Change | Fence, now: datetime) -> None:
+    async def write(self, node: Node, verdict: Change | Fence | PowerOn, now: datetime) -> None:
         change, unconfirmed = _change(node, verdict, now), node.name in self._open
-        # Noted before the first await, so that the next worker to decide counts it.
+        # This is recorded before the first await, so that other workers' limits count it.
         self._open[node.name] = _Write(verdict, change.applied_to(node), now + _LONGEST_UNCONFIRMED)
         try:
             await write_node(self._nodes, node, change)
@@ -81,7 +81,7 @@ class Writer:
         return list(self._open)
 
     async def keep_mark(self, name: str) -> None:
-        """Admission kept the taint and let the mark go. Unmarked, the taint would stay for ever."""
+        """Put the mark back if admission kept the taint. Without it, we'd never remove that."""
         before, node = self._last_marked.get(name), self._nodes.get(name)
         if (
             before
@@ -89,8 +89,7 @@ class Writer:
             and out_of_service.shutdown_taint(node) == out_of_service.shutdown_taint(before)
             and not out_of_service.is_marked(node)
         ):
-            mark = before.annotations[out_of_service.ANNOTATION]
-            await write_node(self._nodes, node, out_of_service.marking(node, mark))
+            await write_node(self._nodes, node, out_of_service.restoring_mark(before))
         self._last_marked.pop(name, None)
 
     def _may_land(self, write: _Write) -> bool:
@@ -115,7 +114,7 @@ def _outcome(node: Node) -> tuple[object, ...]:
     )
 
 
-def _change(node: Node, verdict: Change | Fence, now: datetime) -> NodeChange:
+def _change(node: Node, verdict: Change | Fence | PowerOn, now: datetime) -> NodeChange:
     match verdict:
         case AddTaint(grounds):
             return out_of_service.tainting(node, grounds, now)
@@ -129,5 +128,5 @@ def _change(node: Node, verdict: Change | Fence, now: datetime) -> NodeChange:
             return out_of_service.dating(out_of_service.FENCING_ANNOTATION, now)
         case DropFence():
             return out_of_service.DROPPING_FENCE
-        case NotePowerOn():
+        case PowerOn():
             return out_of_service.dating(out_of_service.POWERED_ON_ANNOTATION, now)

@@ -16,6 +16,7 @@ from oos_operator.settings import Settings
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.LEASES, "get", heartbeats.NAMESPACE)
     yield pause_permission(settings.pod_namespace)
+    yield Permission(resources.NODE_MAINTENANCES, "list watch")
     yield Permission(resources.PODS, "list")
     yield Permission(resources.VOLUME_ATTACHMENTS, "list")
     for name in (outage_store.NAME, bmc_report.NAME):

@@ -7,6 +7,7 @@ from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.service.diagnosis import Cluster, Explanation
 from oos_operator.diagnosis.snapshot import Snapshot, take_snapshot
+from oos_operator.policy.recovery import awaits_reboot
 from oos_operator.policy.verdicts import (
     BY_HAND,
     AddTaint,
@@ -21,6 +22,7 @@ from oos_operator.policy.verdicts import (
     Verdict,
     Wait,
     Withhold,
+    way_out_for,
 )
 from oos_operator.resources import out_of_service
 from oos_operator.settings import Settings
@@ -46,37 +48,22 @@ def _explanation(node: Node, verdict: Verdict, snapshot: Snapshot) -> Explanatio
     if node.has_taint(OUT_OF_SERVICE_TAINT):
         return _explain_tainted(node, verdict, snapshot, say)
     say = partial(say, since=snapshot.since(node))
-    will = "add the out-of-service taint"
-    if snapshot.settings.dry_run:
-        will = f"say, as a dry run, that it would {will}"
     match verdict:
-        case Wait(reason, until):
-            way_out = f"bring it back; or, {BY_HAND}"
-            return say(
-                state="not-ready",
-                will=f"{will}, if no guard objects",
-                at=until,
-                held_by=reason,
-                way_out=_advice(way_out, node),
-            )
-        case Withhold(guard, message, way_out, until):
-            return say(
-                state="withheld",
-                will=f"{will} once nothing holds it back",
-                at=None if guard is Guard.LIVE_LEASE else until,
-                held_by=f"{guard}: {message}",
-                way_out=_advice(way_out, node),
-            )
+        case Wait(reason):
+            return _explain_wait(node, snapshot, partial(say, state="not-ready", held_by=reason))
+        case Withhold(guard, message):
+            say = partial(say, state="withheld", held_by=f"{guard}: {message}")
+            return _explain_wait(node, snapshot, say)
         case Fence(reason):
             blocker = Guard.FENCING.withholds("nothing has confirmed yet that it is off")
             return say(
                 state="fencing",
-                will=f"{will} once the machine is powered off: {reason}",
+                will=f"{_adding(snapshot)} once the machine is powered off: {reason}",
                 held_by=f"{blocker.reason}: {blocker.message}",
-                way_out=_advice(blocker.way_out, node),
+                way_out=way_out_for(node, blocker.way_out),
             )
         case AddTaint(_, reason):
-            return say(state="due", will=f"{will} now: {reason}")
+            return say(state="due", will=f"{_adding(snapshot)} now: {reason}")
         case ClearMark(reason) | DropFence(reason):
             return say(state="stale-mark", will=f"clear the annotation: {reason}")
         case Leave(reason) if not node.ready:
@@ -84,9 +71,32 @@ def _explanation(node: Node, verdict: Verdict, snapshot: Snapshot) -> Explanatio
                 state="excluded",
                 will="do nothing",
                 held_by=reason,
-                way_out=_advice(f"change its labels; or, {BY_HAND}", node),
+                way_out=way_out_for(node, f"change its labels; or, {BY_HAND}"),
             )
     return say(state="ok", since=None, will="do nothing while it is Ready")
+
+
+def _explain_wait(node: Node, snapshot: Snapshot, say: "partial[Explanation]") -> Explanation:
+    """Promise the taint only if no guard will withhold it when the wait is over."""
+    current, (outcome, moment) = snapshot.verdict(node), snapshot.forecast(node)
+    blocker = next((each for each in (outcome, current) if isinstance(each, Withhold)), None)
+    way_out = blocker.way_out if blocker else f"bring it back; or, {BY_HAND}"
+    say = partial(say, way_out=way_out_for(node, way_out))
+    match outcome:
+        case AddTaint():
+            return say(will=_adding(snapshot), at=moment)
+        case Fence():
+            return say(will=f"{_adding(snapshot)} once the machine is powered off", at=moment)
+        case Withhold(guard, message) if outcome != current:
+            return say(will=f"withhold the out-of-service taint ({guard}: {message})")
+        case Withhold():
+            return say(will="withhold the out-of-service taint")
+    return say(will="do nothing while it has nothing to fail over", way_out=None)
+
+
+def _adding(snapshot: Snapshot) -> str:
+    will = "add the out-of-service taint"
+    return f"say, as a dry run, that it would {will}" if snapshot.settings.dry_run else will
 
 
 def _explain_tainted(
@@ -98,6 +108,13 @@ def _explain_tainted(
     match verdict:
         case RemoveTaint(reason):
             return say(state="recovering", will=f"{will} now: {reason}")
+        case Withhold(guard, message, way_out):
+            return say(
+                state="needs-reboot",
+                will="keep the out-of-service taint until the node reports a new boot",
+                held_by=f"{guard}: {message}",
+                way_out=way_out,
+            )
         case Wait(reason) if node.ready:
             return say(
                 state="recovering",
@@ -110,9 +127,11 @@ def _explain_tainted(
             return say(state="out-of-service", will=f"switch the machine on now: {reason}")
         case Wait(reason) | Adopt(reason):
             back = format_duration(snapshot.settings.recovery_threshold)
+            adopting = isinstance(verdict, Adopt) and snapshot.settings.needs_proof
+            boot = "rebooted and " if adopting or awaits_reboot(node, snapshot.settings) else ""
             return say(
                 state="out-of-service",
-                will=f"{will} once the node has been back for {back}",
+                will=f"{will} once the node has {boot}been back for {back}",
                 held_by=reason if isinstance(verdict, Wait) else "it is not Ready",
                 way_out="reboot the machine, so that no old pod survives, or delete the Node",
             )
@@ -120,13 +139,5 @@ def _explain_tainted(
         state="foreign-taint",
         will="leave the taint alone",
         held_by=f"{taint} was not added by oos-operator",
-        way_out=f"once the machine is back: {untaint_command(node)}",
+        way_out=f"once the machine has rebooted: {out_of_service.untaint_command(node)}",
     )
-
-
-def _advice(text: str, node: Node) -> str:
-    return text.format(node=node.name, taint=f"{OUT_OF_SERVICE_TAINT}=shutdown:NoExecute")
-
-
-def untaint_command(node: Node) -> str:
-    return f"kubectl taint node {node.name} {OUT_OF_SERVICE_TAINT}-"

@@ -16,6 +16,7 @@ from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.on_call.pause import read_pause
 from nodekeeper_common.runtime.events import blocker_in
 from nodekeeper_common.service.diagnosis import Cluster
+from nodekeeper_common.text import listing
 from oos_operator.control import outage_store
 from oos_operator.control.outage_store import STORED_OUTAGES, StoredOutages
 from oos_operator.control.workload_reader import read_workloads
@@ -29,20 +30,26 @@ from oos_operator.policy.verdicts import (
     AddTaint,
     Fence,
     Guard,
+    NothingToFailOver,
     ReadLease,
     ReadWorkloads,
     Verdict,
+    Wait,
     Withhold,
 )
 from oos_operator.resources import bmc_report, heartbeats, out_of_service
 from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.resources.maintenances import Maintenance, list_open_maintenances
 from oos_operator.resources.workloads import Workloads
 from oos_operator.settings import Settings
 
 # Beyond this many, one list of all Leases is quicker than a read of each.
 _MOST_READS = 25
+# These guards lift by themselves, at a time that they know.
+_PASSING = {Guard.COOLDOWN, Guard.RATE_LIMIT, Guard.PAUSED}
 _ANNOTATIONS = (
     out_of_service.ANNOTATION,
+    out_of_service.BOOT_ANNOTATION,
     out_of_service.FENCING_ANNOTATION,
     out_of_service.POWERED_ON_ANNOTATION,
 )
@@ -79,7 +86,7 @@ class _Node(Wire):
         return ": ".join(filter(None, (ready.reason, ready.message)))
 
 
-# No cache keeps these words, which are long and change often.
+# The slim Node leaves out the condition's message, which is long and changes often.
 _READY_MESSAGES = resources.NODES.decoded(_Node, _Node.ready_message)
 
 
@@ -91,16 +98,28 @@ class Snapshot:
     limits: Limits
     heartbeats: dict[str, Heartbeat] = field(default_factory=dict)
     workloads: dict[str, Workloads] = field(default_factory=dict)
+    maintenances: dict[str, list[Maintenance]] = field(default_factory=dict)
     bmc_problems: dict[str, str] = field(default_factory=dict)
     events: dict[str, _Event] = field(default_factory=dict)
     pause: Blocker | None = None
     ready_message: str | None = None
-    """Why the one node of a full snapshot is not Ready."""
+    """Why the node is not Ready. It is read only when a single node is explained."""
 
     def since(self, node: Node) -> datetime:
         return Transition.of(node, self.cluster.now).since
 
-    def verdict(self, node: Node) -> Verdict:
+    def forecast(self, node: Node) -> tuple[Verdict, datetime]:
+        """The verdict that waiting will lead to if nothing else changes, and when."""
+        moment = self.cluster.now
+        verdict = self.verdict(node)
+        while not out_of_service.is_out_of_service(node) and (end := _end_of_wait(verdict)):
+            if end <= moment:
+                break
+            moment, verdict = end, self.verdict(node, end)
+        return verdict, moment
+
+    def verdict(self, node: Node, moment: datetime | None = None) -> Verdict:
+        now = moment or self.cluster.now
         situation = Situation(
             transition=Transition.of(node, self.cluster.now),
             heartbeat=self.heartbeats.get(node.name),
@@ -108,16 +127,21 @@ class Snapshot:
             other_control_plane=self.limits.other_control_plane(node),
             rate_limit_slots=self.limits.rate_limit_slots(node, self.cluster.now),
             workloads=self.workloads.get(node.name),
+            maintenances=tuple(self.maintenances.get(node.name, ())),
             # Only the operator can read the file. It reports a node that is not in it.
             has_bmc=self.settings.fence_redfish_file is not None,
         )
-        verdict = unless_paused(
-            decide(node, situation, self.cluster.now, self.settings), self.pause
-        )
-        return self._reported(node) or verdict if isinstance(verdict, Fence | AddTaint) else verdict
+        ended = self.pause and self.pause.until and self.pause.until <= now
+        verdict = decide(node, situation, now, self.settings)
+        verdict = unless_paused(verdict, None if ended else self.pause)
+        if isinstance(verdict, Fence | AddTaint) and (reported := self._reported(node)):
+            return reported
+        if isinstance(verdict, Fence) and (problem := self.bmc_problems.get(node.name)):
+            return Guard.FENCING.withholds(problem)
+        return verdict
 
     def _reported(self, node: Node) -> Withhold | None:
-        """Only the operator knows about its own view and about fencing. Its Events tell."""
+        """Only the operator's Events show whether its watches work and how its fence is going."""
         event = self.events.get(node.uid)
         if event and event.last_timestamp and event.last_timestamp >= self.since(node):
             blocker = blocker_in(event.metadata.annotations)
@@ -139,11 +163,23 @@ class Snapshot:
         for key in _ANNOTATIONS:
             if key in node.annotations:
                 yield f"it is annotated {key}={node.annotations[key]}"
+        for maintenance in self.maintenances.get(node.name, ()):
+            yield f"the NodeMaintenance {maintenance.name} is open"
+        if pods := self.workloads.get(node.name, Workloads()).applications:
+            yield f"it has the pods {listing(pod.key for pod in pods)}"
         if problem := self.bmc_problems.get(node.name):
             yield f"it could not be fenced: {problem}"
         for zone in zones_of(node):
             down, total = self.outages.not_ready[zone], self.outages.total[zone]
             yield f"{down} of {total} nodes in {place_of(zone)} are not Ready"
+
+
+def _end_of_wait(verdict: Verdict) -> datetime | None:
+    if isinstance(verdict, Withhold):
+        return verdict.until if verdict.reason in _PASSING else None
+    if isinstance(verdict, NothingToFailOver):
+        return None
+    return verdict.until if isinstance(verdict, Wait) else None
 
 
 async def take_snapshot(
@@ -157,11 +193,17 @@ async def take_snapshot(
     snapshot.pause = await read_pause(cluster.client, settings.pod_namespace, cluster.now)
     stored = await stored_outages(cluster, settings)
     snapshot.outages.catch_up(list(cluster.nodes), stored.outages if stored else (), cluster.now)
-    unread = [node.name for node in nodes if in_full or snapshot.verdict(node) == ReadLease()]
+    for maintenance in await list_open_maintenances(cluster.client):
+        snapshot.maintenances.setdefault(maintenance.node, []).append(maintenance)
+
+    def needing(read: Verdict) -> dict[str, Node]:
+        return {node.name: node for node in nodes if snapshot.forecast(node)[0] == read}
+
+    unread = [node.name for node in nodes] if in_full else list(needing(ReadLease()))
     snapshot.heartbeats = await _heartbeats(cluster, unread)
-    loaded = {node.name: node for node in nodes if snapshot.verdict(node) == ReadWorkloads()}
+    due = needing(ReadWorkloads())
     snapshot.workloads = await read_each(
-        loaded, lambda name: read_workloads(cluster.client, loaded[name])
+        due, lambda name: read_workloads(cluster.client, due[name])
     )
     if problems := await bmc_problems(cluster, settings):
         snapshot.bmc_problems = problems.nodes
@@ -204,6 +246,6 @@ async def _last_events(cluster: Cluster, only: str | None) -> dict[str, _Event]:
     fields += f",involvedObject.name={only}" if only else ""
     dated = resources.EVENTS.decoded(_Event, lambda event: event if event.last_timestamp else None)
     events = await cluster.client.list(dated, namespace="default", fields=fields)
-    # Within one second, a Warning is the one to hear.
+    # Timestamps have whole seconds. Of two Events in one second, the Warning counts as the last.
     events.sort(key=lambda event: (event.last_timestamp, event.type == "Warning"))
     return {event.involved_object.uid: event for event in events}

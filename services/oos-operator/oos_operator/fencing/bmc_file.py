@@ -1,4 +1,4 @@
-"""FENCE_REDFISH_FILE as it is now."""
+"""Reads FENCE_REDFISH_FILE, and reads it again when it changes."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from nodekeeper_common.errors import UsageError
 from oos_operator.resources.bmcs import Bmc, BmcFileError, parse
 
 _POLL_SECONDS = 1
-# As much as a Secret holds.
+# A Secret can't hold more.
 _MOST_BYTES = 2**20
 
 
@@ -39,7 +39,7 @@ class BmcFile:
 
     async def reload(self) -> None:
         try:
-            # Thousands of entries take seconds to parse, and the leader's Lease needs the loop.
+            # Thousands of entries take seconds to parse, which would delay the leader's renewals.
             bmcs = await asyncio.to_thread(self._read_if_changed)
         except BmcFileError as cause:
             if (problem := self._describe(cause)) == self.problem:

@@ -19,6 +19,7 @@ from oos_operator.fencing.endpoint import FenceEndpoint
 from oos_operator.fencing.progress import Progress
 from oos_operator.fencing.redfish import Redfish
 from oos_operator.policy.verdicts import Guard
+from oos_operator.resources import out_of_service
 from oos_operator.settings import Settings
 
 # Anyone may switch the machine on again, so an older confirmation is asked for anew.
@@ -37,6 +38,13 @@ class _Attempt:
     confirmed_at: datetime | None = None
 
 
+@dataclass
+class _PowerOn:
+    uid: str
+    stored_at: datetime
+    sent: bool = False
+
+
 @dataclass(kw_only=True)
 class Fencer:
     """A task takes one step and then wakes the node, so each next step passes the guards again."""
@@ -49,8 +57,8 @@ class Fencer:
     settings: Settings
     wake: Callable[[str], None]
     _attempts: dict[str, _Attempt] = field(default_factory=dict)
-    _powered_on: dict[str, tuple[str, bool]] = field(default_factory=dict)
-    """By name, each power-on that is yet to be noted: the UID, and whether it was read back."""
+    _power_ons: dict[str, _PowerOn] = field(default_factory=dict)
+    """By node name, the power-ons that this leader has begun and not yet seen take effect."""
 
     def power_off(self, node: Node) -> None:
         self._start(node, self._power_off)
@@ -62,13 +70,19 @@ class Fencer:
         attempt = self._attempt(node)
         return bool(attempt and attempt.confirmed_at and now < attempt.confirmed_at + _PROOF_LASTS)
 
-    def has_powered_on(self, node: Node, *, running: bool) -> bool:
-        """Its kubelet may show that before its BMC does."""
-        uid, read_back = self._powered_on.get(node.name, ("", False))
-        return uid == node.uid and (read_back or running)
+    def begin_power_on(self, node: Node, now: datetime) -> None:
+        """Only the leader that stores a power-on sends it, since no other knows if it was sent."""
+        self._power_ons[node.name] = _PowerOn(node.uid, now.replace(microsecond=0))
 
-    def noted(self, name: str) -> None:
-        self._powered_on.pop(name, None)
+    def is_powering_on(self, node: Node) -> bool:
+        begun, stored_at = self._power_ons.get(node.name), out_of_service.powered_on_at(node)
+        return begun is not None and (begun.uid, begun.stored_at) == (node.uid, stored_at)
+
+    def end_power_on(self, name: str, running: Node | None) -> None:
+        """`running` is the node if its BMC or its kubelet has shown that the machine is on."""
+        begun = self._power_ons.pop(name, None)
+        if begun and begun.sent and running and running.uid == begun.uid:
+            announcements.powered_on(self.events, running)
 
     def halt(self, name: str) -> None:
         """Send nothing more for now, and keep what is known."""
@@ -94,7 +108,7 @@ class Fencer:
             redfish = Redfish(bmc, self.settings.fence_timeout.total_seconds()) if bmc else None
             attempt = self._attempts[node.name] = _Attempt(node, redfish)
         attempt.node = node
-        # Started from a worker, it inherits the guard that checks the leader's Lease.
+        # The task inherits the worker's context, which checks the leader's Lease before a request.
         attempt.request = attempt.request or self.term.start(self._run(step, attempt))
 
     async def _run(self, step: Callable[[_Attempt], Awaitable[float]], attempt: _Attempt) -> None:
@@ -141,5 +155,9 @@ class Fencer:
             self.events.emit(NODES, node, "PowerOnFailed", message, warning=True, once=True)
             attempt.failures += 1
             return backoff(attempt.failures, first=1, longest=_LONGEST_PAUSE_SECONDS)
-        self._powered_on[node.name] = node.uid, read_back
-        return 0 if read_back else _ASK_AGAIN_SECONDS
+        if begun := self._power_ons.get(node.name):
+            begun.sent = True
+        if not read_back:
+            return _ASK_AGAIN_SECONDS
+        self.end_power_on(node.name, node)
+        return 0

@@ -1,4 +1,4 @@
-"""What one step of a fence comes to."""
+"""The result of one step of a fence."""
 
 from enum import StrEnum
 

@@ -17,7 +17,7 @@ from oos_operator.fencing.progress import Progress
 from oos_operator.resources.bmcs import Bmc
 
 _MOST_REDIRECTS = 3
-# A check is good for this long. A BMC that took a request also gets this long before the next.
+# An identity check stays valid this long, and a BMC gets this long to carry out a reset.
 _TIMEOUT_SECONDS = 30
 # What firmware reports when nobody has set a UUID. Many machines share each.
 _PLACEHOLDERS = {UUID(int=0), UUID(int=2**128 - 1), UUID("03000200-0400-0500-0006-000700080009")}
@@ -84,7 +84,7 @@ class Redfish:
         self._asked_at: dict[str, float] = {}
 
     async def read(self, node: Node) -> System:
-        """The node's own system. Another machine's power state would prove nothing."""
+        """Read the node's system, and check its UUID: another machine's power proves nothing."""
         url = self._resolve(self.bmc.address)
         url, document = await self._get(url if url.path != "/" else url.with_path("/redfish/v1/"))
         if document.systems:
@@ -93,6 +93,8 @@ class Redfish:
             if (count := len(document.members)) != 1:
                 raise OutboundError(f"its BMC has {count} systems: give the address of one")
             url, document = await self._get(self._resolve(document.members[0].path, url))
+        if not (document.uuid or document.power_state or document.actions):
+            raise OutboundError("its BMC shows no system there: check its address")
         _check_identity(node, document.uuid or "")
         reset = document.actions and document.actions.reset
         if not (document.power_state and reset and reset.target):
@@ -100,7 +102,7 @@ class Redfish:
         return System(document.power_state, self._resolve(reset.target, url))
 
     async def power_off(self, node: Node) -> Progress:
-        """Either reads or sends, so that the guards are asked between the check and the deed."""
+        """One call either reads or sends, so that the guards are asked again before the reset."""
         checked, self._checked = self._checked, None
         if checked and time.monotonic() < checked[1] + _TIMEOUT_SECONDS:
             await self._reset(node, checked[0], "ForceOff", needless_in={"Off", "PoweringOff"})
@@ -114,7 +116,7 @@ class Redfish:
         return Progress.CHECKED
 
     async def power_on(self, node: Node) -> bool:
-        """Whether it was read to be on. If not, its BMC has taken the request."""
+        """Returns whether the machine is on. If it is not, its BMC has accepted the request."""
         on = {"On", "PoweringOn"}
         if (system := await self.read(node)).power_state in on:
             return True
@@ -123,7 +125,7 @@ class Redfish:
         return False
 
     def _is_under_way(self, how: str) -> bool:
-        """Raises once for a request that has had its time. The next step sends it again."""
+        """Raises once if the request has had no effect in time. The next step sends it again."""
         if how not in self._asked_at:
             return False
         if time.monotonic() < self._asked_at[how] + _TIMEOUT_SECONDS:
@@ -133,7 +135,7 @@ class Redfish:
 
     async def _reset(self, node: Node, system: System, how: str, *, needless_in: set[str]) -> None:
         answer = await self._send("POST", system.reset, {"ResetType": how})
-        # That is how some BMCs say that there is nothing to do.
+        # Some BMCs answer 400 or 409 if the machine is in the requested state already.
         if not (answer.status in {400, 409} and (await self.read(node)).power_state in needless_in):
             _expect_success(answer, f" to {how}")
         self._asked_at[how] = time.monotonic()
@@ -179,7 +181,11 @@ def _check_identity(node: Node, reported: str) -> None:
     if ours is None:
         raise OutboundError("the Node has no systemUUID of its own, so its BMC can't be matched")
     if theirs is None:
-        raise OutboundError("its BMC shows no system with a UUID of its own: check its address")
+        lack = "a UUID that is not set or not unique" if reported.strip() else "no UUID"
+        raise OutboundError(
+            f"its BMC's system reports {lack}, so it can't be matched to the Node: set the UUID "
+            "in the firmware, or take the node out of the file and fence it through FENCE_URL"
+        )
     # Firmware disagrees on the byte order of the first three groups.
     if ours.bytes not in {theirs.bytes, theirs.bytes_le}:
         raise OutboundError(

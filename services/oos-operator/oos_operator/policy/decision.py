@@ -4,9 +4,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodekeeper_common.clock import earliest, format_duration
-from nodekeeper_common.nodes.action_deadline import action_deadline, is_parked
+from nodekeeper_common.nodes.action_deadline import action_deadline
 from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
+from oos_operator.policy.maintenance import EMPTY_INTERVAL, PODS_INTERVAL, protect_maintenance
 from oos_operator.policy.recovery import decide_recovery
 from oos_operator.policy.situation import Situation
 from oos_operator.policy.timers import Timers
@@ -18,6 +19,7 @@ from oos_operator.policy.verdicts import (
     Fence,
     Guard,
     Leave,
+    NothingToFailOver,
     ReadLease,
     ReadWorkloads,
     Verdict,
@@ -28,16 +30,14 @@ from oos_operator.resources import out_of_service
 from oos_operator.resources.out_of_service import Grounds
 from oos_operator.settings import Settings
 
-# A kubelet's Lease lasts this long, so by then every living one has been heard again.
+# A node's Lease lasts this long, so by then every running kubelet has renewed it.
 SETTLING_TIME = timedelta(seconds=40)
-# No watch shows a pod that is bound to a cordoned node by name.
-_PODS_INTERVAL = timedelta(minutes=5)
 UNLISTED = "FENCE_REDFISH_FILE does not list it, and there is no FENCE_URL"
 
 
 def decide(node: Node, situation: Situation, now: datetime, settings: Settings) -> Verdict:
     if out_of_service.is_out_of_service(node):
-        # Ahead of the exclusions, which must not strand a taint of ours.
+        # This comes before the exclusions, so that excluding a node doesn't strand our taint.
         return decide_recovery(node, situation, now, settings)
     verdict = _decide_untainted(node, situation, now, settings)
     alive = node.ready or (isinstance(verdict, Withhold) and verdict.reason is Guard.LIVE_LEASE)
@@ -61,13 +61,11 @@ def _decide_untainted(
         return Leave("its out-of-service taint is someone else's")
     if node.ready:
         return Leave("it is Ready")
-    if is_parked(node):
-        return Leave("a NodeMaintenance holds it")
     if (deadline := action_deadline(node, now)) and now < deadline:
         return Wait("node-refresh's action on it has not reached its deadline", deadline)
 
-    timers = Timers.of(node, situation.transition, situation.heartbeat, settings)
-    # Every joining node is not Ready for a while: that is worth neither a read nor a warning.
+    timers = Timers.of(node, situation, settings)
+    # Every joining node is not Ready for a while, so no guard is asked before a timer has ended.
     if now >= min(timers.ends):
         verdict = _decide_failure(node, situation, timers, now, settings)
     elif timers.need_lease and not situation.disconnected:
@@ -101,6 +99,9 @@ def _decide_failure(
     if alive_until and settings.require_stale_lease:
         return Guard.LIVE_LEASE.withholds("its kubelet still renews its Lease", alive_until)
 
+    if maintenance := protect_maintenance(node, situation, now, settings):
+        return _until_the_lease_expires(maintenance, timers, alive_until)
+
     if node.is_control_plane and (other := situation.other_control_plane):
         reason = f"only one control-plane node may be out of service, and that is {other}"
         return Guard.CONTROL_PLANE.withholds(reason)
@@ -109,9 +110,13 @@ def _decide_failure(
         return AddTaint(Grounds.CLOUD, "the cloud reports it shut down, and its Lease is stale")
 
     verdict = _decide_without_the_cloud(node, situation, timers, now, settings)
-    if reported_off and alive_until and isinstance(verdict, Wait | Withhold):
-        # The cloud's report turns into proof when the Lease runs out.
-        return replace(verdict, until=min(verdict.until or alive_until, alive_until))
+    return _until_the_lease_expires(verdict, timers, alive_until)
+
+
+def _until_the_lease_expires(verdict: Verdict, timers: Timers, expiry: datetime | None) -> Verdict:
+    """The cloud's report turns into proof when the Lease expires, so look again then."""
+    if timers.shutdown and expiry and isinstance(verdict, Wait | Withhold):
+        return replace(verdict, until=earliest(verdict.until, expiry))
     return verdict
 
 
@@ -128,28 +133,27 @@ def _decide_without_the_cloud(
     if situation.fenced:
         witness = "its BMC" if situation.has_bmc else "the fence endpoint"
         return AddTaint(Grounds.FENCED, f"{overdue}, and {witness} confirms that it is off")
-    return _spared(node, situation, now) or _no_means(situation, settings) or Fence(overdue)
+    return _decide_fence(node, situation, overdue, now, settings)
 
 
-def _spared(node: Node, situation: Situation, now: datetime) -> Wait | ReadWorkloads | None:
-    """Someone drained it, perhaps to flash its firmware, which a power cut would ruin."""
-    if not node.cordoned:
-        return None
-    if situation.workloads is None:
-        return ReadWorkloads()
-    if situation.workloads.empty:
-        return Wait("it is cordoned, and has nothing to fail over", now + _PODS_INTERVAL)
-    return None
-
-
-def _no_means(situation: Situation, settings: Settings) -> Withhold | None:
+def _decide_fence(
+    node: Node, situation: Situation, overdue: str, now: datetime, settings: Settings
+) -> Verdict:
+    # Someone may have drained a cordoned node to update its firmware, which a power cut would
+    # ruin. And without fencing, a person is called only if some pod is waiting for them.
+    if node.cordoned or not settings.fences:
+        if (workloads := situation.workloads) is None:
+            return ReadWorkloads()
+        if not (workloads.applications or workloads.has_stranded_volumes):
+            state = "cordoned" if node.cordoned else "down"
+            reason = f"it is {state}, and has nothing to fail over"
+            return NothingToFailOver(reason, now + EMPTY_INTERVAL)
     if situation.has_bmc or settings.fence_url:
-        return None
+        return Fence(overdue)
     if settings.fence_redfish_file:
         return Guard.FENCING.withholds(UNLISTED)
-    return Guard.NO_PROOF.withholds(
-        "REQUIRE_PROOF is set, and nothing shows that the machine is off"
-    )
+    reason = "it has pods to fail over, and nothing proves that the machine is off"
+    return Guard.NO_PROOF.withholds(reason, now + PODS_INTERVAL)
 
 
 def _stale_view(situation: Situation, now: datetime) -> Withhold | None:

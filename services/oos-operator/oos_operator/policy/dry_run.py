@@ -21,13 +21,13 @@ class DryRun:
 
 
 def unless_paused(verdict: Verdict, pause: Blocker | None) -> Verdict:
-    """Recoveries go on."""
+    """A pause stops new fences and taints. A node that has failed over may still recover."""
     if pause and isinstance(verdict, Fence | AddTaint):
         return Guard.PAUSED.withholds(pause.message, pause.until)
     return verdict
 
 
-def applied(verdict: Verdict, settings: Settings) -> Verdict | DryRun:
+def unless_dry_run(verdict: Verdict, settings: Settings) -> Verdict | DryRun:
     """A removal goes through: even a dry run must not strand a taint that an earlier run added."""
     if isinstance(verdict, RemoveTaint):
         return verdict

@@ -1,4 +1,4 @@
-"""Who takes up the control plane's one place, and the places that the pace allows."""
+"""Counts nodes against two limits: one control-plane node, and the rate of unproven taints."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -8,12 +8,12 @@ from nodekeeper_common.nodes.node import Node
 from oos_operator.resources import out_of_service
 from oos_operator.settings import Settings
 
-# `timeAdded` is rounded down to this, which must not shorten the window.
+# `timeAdded` is rounded down to whole seconds, so the window is made longer by one.
 _TIMESTAMP_STEP = timedelta(seconds=1)
 
 
 class Limits:
-    """`presumed` are nodes as they will be, or may be already, though no cache shows it yet."""
+    """`presumed` are the nodes as our unconfirmed writes would leave them. They count too."""
 
     def __init__(self, settings: Settings) -> None:
         self._rate_limited = settings.max_unfenced > 0 and not settings.needs_proof
@@ -43,12 +43,12 @@ class Limits:
             return ()
         self._slots = {name: slot for name, slot in self._slots.items() if slot > now}
         slots = self._slots | {each.name: slot for each in presumed if (slot := self.slot_of(each))}
-        # Whoever added a taint dated it. A date far ahead must not hold a place for years.
+        # Anyone can set `timeAdded`, and a date far in the future must not use a slot for years.
         latest = now + 2 * self._window
         return tuple(slot for name, slot in slots.items() if name != node.name and slot <= latest)
 
     def slot_of(self, node: Node) -> datetime | None:
-        """Until when this node counts against the pace."""
+        """Until when this node counts against the rate limit."""
         taint = out_of_service.our_taint(node)
         if not (taint and self._rate_limited) or out_of_service.is_proven_off(node):
             return None

@@ -13,7 +13,7 @@ from oos_operator.resources.out_of_service import is_reported_off
 from oos_operator.settings import Settings
 
 CLUSTER = ""
-"""The zone that every node is in."""
+"""Stands for the whole cluster where a zone is expected."""
 
 
 class Outage(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,7 +49,7 @@ class Outages:
         return tuple(self._latest[zone] for zone in zones_of(node) if zone in self._latest)
 
     def current(self, now: datetime) -> list[Outage]:
-        """Those that are going on, or cooling down."""
+        """The outages that are going on, or are in their cooldown."""
         return self.unexpired((self._latest[zone] for zone in sorted(self._latest)), now)
 
     def unexpired(self, outages: Iterable[Outage], now: datetime) -> list[Outage]:
@@ -80,8 +80,8 @@ class Outages:
     def catch_up(self, nodes: Collection[Node], stored: Iterable[Outage], now: datetime) -> None:
         """Learn what happened while this process was not looking.
 
-        Neither is enough. The ConfigMap misses an outage that took the operator down with it,
-        and the nodes don't show one that ended because dead nodes were deleted.
+        It takes both the ConfigMap and the Nodes. The ConfigMap misses an outage that took the
+        operator down with it, and the Nodes don't show one that ended when dead ones were deleted.
         """
         for outage in stored:
             # An outage that is older than all of its nodes was about other machines.
@@ -101,7 +101,7 @@ class Outages:
             transition = self._transitions.of(node, now)
             # A young node has more likely just joined than come back.
             recent = transition.since > max(node.created + self._cooldown, now - self._cooldown)
-            # A date that is still to come would look recent at every restart.
+            # A date in the future would look recent at every restart.
             if node.ready and recent and transition.plausible:
                 for zone in zones_of(node):
                     returns[zone].append(transition.since)

@@ -6,6 +6,7 @@ from datetime import datetime
 from oos_operator.policy.outages import Outage
 from oos_operator.policy.transitions import Transition
 from oos_operator.resources.heartbeats import Heartbeat
+from oos_operator.resources.maintenances import Maintenance
 from oos_operator.resources.workloads import Workloads
 
 
@@ -15,7 +16,7 @@ class Situation:
 
     transition: Transition
     disconnected: bool = False
-    """The watch on Nodes is down, or the API server does not answer."""
+    """A watch is down, or the API server does not answer."""
     reconnected_at: datetime | None = None
     heartbeat: Heartbeat | None = None
     """None until the Lease has been read."""
@@ -27,7 +28,12 @@ class Situation:
     """For each other node that was tainted without proof, when it stops counting."""
     workloads: Workloads | None = None
     """None until the node's pods and volumes have been read."""
+    maintenances: tuple[Maintenance, ...] = ()
+    """The node's open NodeMaintenances."""
+    maintenance_closed: datetime | None = None
+    """When this process last saw one of them close."""
     has_bmc: bool = False
     fenced: bool = False
-    powered_on: bool = False
-    """We set out to switch it on, and its BMC or its kubelet shows that it is."""
+    """Its BMC or the fence endpoint has just confirmed that the machine is off."""
+    powering_on: bool = False
+    """This leader stored the power-on that is on the Node, and has not seen it take effect."""

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 
 from nodekeeper_common.clock import format_duration
 from nodekeeper_common.nodes.node import Node
+from oos_operator.policy.maintenance import may_be_rebooting
+from oos_operator.policy.situation import Situation
 from oos_operator.policy.transitions import Transition
 from oos_operator.policy.verdicts import Wait
 from oos_operator.resources import out_of_service
@@ -25,14 +27,13 @@ class Timers:
     """Only while the cloud reports the machine as shut down."""
     planned: bool
     silent: bool
-    """They count from the last sign of life."""
+    """The Lease is stale, so the timers count from the kubelet's last sign of life."""
     need_lease: bool
     """Only the node's own clock dates its failure, so its Lease may show that it is overdue."""
 
     @classmethod
-    def of(
-        cls, node: Node, transition: Transition, heartbeat: Heartbeat | None, settings: Settings
-    ) -> "Timers":
+    def of(cls, node: Node, situation: Situation, settings: Settings) -> "Timers":
+        transition, heartbeat = situation.transition, situation.heartbeat
         guarded = settings.require_stale_lease
         stale = heartbeat if guarded and heartbeat and not heartbeat.live else None
 
@@ -43,7 +44,7 @@ class Timers:
             return Timer(length, end)
 
         usual, grace = settings.not_ready_threshold, settings.planned_reboot_grace
-        planned = out_of_service.is_rebooting(node) and grace > usual
+        planned = may_be_rebooting(node, situation) and grace > usual
         reported_off = out_of_service.is_reported_off(node)
         return cls(
             failure=timer(grace if planned else usual),

@@ -1,4 +1,4 @@
-"""Since when each node's Ready condition has had its value, and who says so."""
+"""When each node's Ready condition last changed, and how far that date can be trusted."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,13 +12,13 @@ _DRIFT = timedelta(seconds=30)
 @dataclass(frozen=True, slots=True)
 class Transition:
     stated: datetime
-    """What the Node says, but no later than when we first saw it."""
+    """The condition's `lastTransitionTime`, but no later than when we first saw it."""
     known: datetime | None = None
-    """By the control plane's stamp, or because we saw the change. Never by the node's clock."""
+    """Set if the control plane dated the change, or we saw it. A node's clock may be wrong."""
     first_seen: datetime | None = None
-    """None for a single look at the cluster."""
+    """None for the `nodekeeper` command, which has no watch."""
     plausible: bool = True
-    """False if what the Node says was still to come when we first saw it."""
+    """False if `lastTransitionTime` was in the future when we first saw it."""
 
     @classmethod
     def of(cls, node: Node, now: datetime, *, first_seen: datetime | None = None) -> "Transition":
@@ -52,5 +52,6 @@ class Transitions:
         return self._transitions.get(node.uid) or Transition.of(node, now)
 
 
-def _condition(node: Node) -> tuple[str | None, datetime]:
-    return node.ready_status, node.status_since
+def _condition(node: Node) -> tuple[str | None, datetime, str]:
+    """A quick reboot may leave the condition as it was, and still starts the count again."""
+    return node.ready_status, node.status_since, node.boot_id

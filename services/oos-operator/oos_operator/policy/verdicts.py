@@ -1,11 +1,12 @@
-"""What the decision can come to. Each verdict carries its reason."""
+"""The results of the decision. Each verdict carries its reason."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
 from nodekeeper_common.blockers import Blocker
-from oos_operator.resources.out_of_service import Grounds
+from nodekeeper_common.nodes.node import Node
+from oos_operator.resources.out_of_service import Grounds, taint_command
 
 
 class Guard(StrEnum):
@@ -13,6 +14,7 @@ class Guard(StrEnum):
 
     STALE_VIEW = "stale-view"
     LIVE_LEASE = "live-lease"
+    MAINTENANCE = "maintenance"
     CONTROL_PLANE = "control-plane"
     MASS_OUTAGE = "mass-outage"
     COOLDOWN = "storm-cooldown"
@@ -20,23 +22,32 @@ class Guard(StrEnum):
     NO_PROOF = "no-proof"
     RATE_LIMIT = "pace"
     PAUSED = "Paused"
+    OLD_BOOT = "old-boot"
+    """The only guard that withholds the removal of the taint."""
 
     def withholds(self, message: str, until: datetime | None = None) -> "Withhold":
         return Withhold(self, message, _WAYS_OUT[self], until)
 
 
-BY_HAND = "once you know that the machine is off: kubectl taint node {node} {taint}"
+BY_HAND = "once you know that the machine is off: {taint_command}"
 _WAYS_OUT = {
     Guard.STALE_VIEW: "restore the operator's access to the API server; see its /readyz",
     Guard.LIVE_LEASE: "the machine is running: repair it, drain it, or power it off",
+    Guard.MAINTENANCE: f"bring the machine back; or, {BY_HAND}",
     Guard.CONTROL_PLANE: f"bring the other node back or delete it; or, {BY_HAND}",
     Guard.MASS_OUTAGE: f"look at the network first; or, {BY_HAND}",
     Guard.COOLDOWN: f"wait; or, {BY_HAND}",
-    Guard.FENCING: f"mend its BMC or the fence endpoint; or, {BY_HAND}",
-    Guard.NO_PROOF: f"set up fencing; or, {BY_HAND}",
+    Guard.FENCING: f"repair its BMC or the fence endpoint; or, {BY_HAND}",
+    Guard.NO_PROOF: f"bring the machine back; or, {BY_HAND}",
     Guard.RATE_LIMIT: f"wait, or set up fencing; or, {BY_HAND}",
     Guard.PAUSED: f"nodekeeper resume; or, {BY_HAND}",
+    Guard.OLD_BOOT: "reboot the machine, and the taint is removed once the node is back",
 }
+
+
+def way_out_for(node: Node, way_out: str) -> str:
+    """Fill in the command for this node."""
+    return way_out.format(taint_command=taint_command(node))
 
 
 @dataclass(frozen=True)
@@ -53,8 +64,13 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class NothingToFailOver(Wait):
+    """The node is down, and no pod would gain from the taint. `until` is only the next look."""
+
+
+@dataclass(frozen=True)
 class Withhold(Blocker):
-    """The taint is due, and a guard refuses. The message has no figure that keeps changing."""
+    """A change is due, and a guard refuses it. Each new message is a new Event: keep it stable."""
 
     reason: Guard
 
@@ -85,11 +101,6 @@ class PowerOn:
 
 
 @dataclass(frozen=True)
-class NotePowerOn:
-    reason: str
-
-
-@dataclass(frozen=True)
 class AddTaint:
     grounds: Grounds
     reason: str
@@ -110,5 +121,5 @@ class ClearMark:
     reason: str
 
 
-Change = AddTaint | RemoveTaint | Adopt | ClearMark | DropFence | NotePowerOn
+Change = AddTaint | RemoveTaint | Adopt | ClearMark | DropFence
 Verdict = Leave | Wait | Withhold | ReadLease | ReadWorkloads | Fence | PowerOn | Change

@@ -1,4 +1,4 @@
-"""Which guard holds back which nodes: for the metric, and to wake just those when it lifts."""
+"""The nodes that each guard blocks. Metrics count them, and they are woken when it lifts."""
 
 from oos_operator.policy.verdicts import Guard
 

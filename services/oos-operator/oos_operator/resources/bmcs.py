@@ -9,10 +9,11 @@ import yaml
 from nodekeeper_common.service.setting_types import URL
 
 _SHARED = ("username", "password", "caFile", "insecureSkipVerify")
+_NEEDS_QUOTES = "YAML drops the start of a value that begins with !, & or #: put it in quotes"
 
 
 class BmcFileError(ValueError):
-    """Names a line, and never quotes it: a misplaced comma turns a password into a key."""
+    """Names a line but never quotes it, since after a typo even a key may be part of a password."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +25,35 @@ class Bmc:
     insecure_skip_verify: bool = False
 
 
+class _Loader(yaml.BaseLoader):
+    """Notes each value that has an anchor, until an alias refers to it."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self.unused_anchors: dict[str | None, yaml.Node] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        node = super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):
+            self.unused_anchors.pop(event.anchor, None)
+        elif isinstance(event, yaml.ScalarEvent) and event.anchor and not event.style:
+            self.unused_anchors[event.anchor] = node
+        return node
+
+
 def parse(data: bytes) -> dict[str, Bmc]:
     """Every value is taken as text, so a password such as 0123 or `no` stays what it is."""
     try:
-        root = yaml.compose(data, Loader=yaml.BaseLoader)
+        loader = _Loader(data)
+        root = loader.get_single_node()
     except (yaml.YAMLError, RecursionError) as cause:
-        mark = getattr(cause, "problem_mark", None)
-        place = f"line {mark.line + 1}" if mark else "it"
-        raise BmcFileError(f"{place} is not valid YAML") from None
+        marks = (getattr(cause, each, None) for each in ("context_mark", "problem_mark"))
+        lines = dict.fromkeys(f"line {mark.line + 1}" for mark in marks if mark)
+        place = " to ".join(lines) or "it"
+        raise BmcFileError(f"{place} is not valid YAML. If a password is there, quote it") from None
+    for node in loader.unused_anchors.values():
+        raise _mistake(node, _NEEDS_QUOTES)
     top = _mapping(root, ("defaults", "nodes")) if root else {}
     if "nodes" not in top:
         raise BmcFileError("it has no `nodes`")
@@ -49,14 +71,18 @@ def _bmc(entry: yaml.Node, defaults: dict[str, yaml.Node]) -> Bmc:
         raise _mistake(given.get("address", entry), problem) from None
     if ":" in text.get("username", ""):
         raise _mistake(given["username"], "a `username` can't have a colon")
-    if text.get("password") and not text.get("username"):
-        raise _mistake(entry, "this node has a `password` but no `username`")
     if (insecure := text.get("insecureSkipVerify", "false").lower()) not in {"true", "false"}:
         raise _mistake(given["insecureSkipVerify"], "`insecureSkipVerify` is true or false")
+    if "password" not in given:
+        raise _mistake(entry, "this node has no `password`, and `defaults` gives none")
+    if not text["password"]:
+        raise _mistake(given["password"], f"the `password` is empty. {_NEEDS_QUOTES}")
+    if not text.get("username"):
+        raise _mistake(given.get("username", entry), "there is a `password` but no `username`")
     return Bmc(
         address=address,
-        username=text.get("username", ""),
-        password=text.get("password", ""),
+        username=text["username"],
+        password=text["password"],
         ca_file=Path(text["caFile"]) if text.get("caFile") else None,
         insecure_skip_verify=insecure == "true",
     )
@@ -82,6 +108,8 @@ def _mapping(node: yaml.Node, known: tuple[str, ...] = ()) -> dict[str, yaml.Nod
 def _text(name: str, node: yaml.Node) -> str:
     if not (isinstance(node.value, str) and node.value.isprintable()):
         raise _mistake(node, f"the {name} must be one line of text")
+    if node.tag != yaml.BaseLoader.DEFAULT_SCALAR_TAG:
+        raise _mistake(node, _NEEDS_QUOTES)
     return node.value
 
 

@@ -15,16 +15,16 @@ _STEP = timedelta(seconds=1)
 @dataclass(frozen=True, kw_only=True)
 class Heartbeat:
     read_at: datetime
-    """When the Lease was asked for. It can't have lapsed by an answer's being slow."""
+    """When the request was sent, so that a slow answer can't make a live Lease look expired."""
     renewed: datetime | None = None
-    """The latest that the last renewal can have been, by our clock."""
+    """The latest possible time of the last renewal, by our clock."""
     assumed: bool = False
-    """Nothing dates the renewal, so `renewed` is only when we first read it."""
+    """The API server gave no date for the renewal, so `renewed` is when we first read it."""
     renew_time: str | None = None
     """The kubelet's own stamp, which serves only to tell one renewal from the next."""
     term: timedelta = timedelta(seconds=_USUAL_SECONDS)
     renewed_for: timedelta = timedelta()
-    """From the first renewal that we saw to this one, with no lapse in between."""
+    """How long we have seen the Lease being renewed without its ever expiring."""
 
     @classmethod
     def of(
@@ -50,7 +50,7 @@ class Heartbeat:
         return self.expires is not None and self.read_at <= self.expires
 
     def following(self, last: "Heartbeat | None") -> "Heartbeat":
-        """Add what the read before this one showed."""
+        """Combine this read with the previous one."""
         if not (last and last.renewed and self.renewed):
             return self
         if self.renew_time == last.renew_time:

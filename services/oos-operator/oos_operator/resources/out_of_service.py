@@ -6,23 +6,23 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from nodekeeper_common.clock import format_time, parse_time
-from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT, REFRESHING_ANNOTATION
+from nodekeeper_common.nodes.marks import OUT_OF_SERVICE_TAINT
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.nodes.writes import NodeChange
 
 ANNOTATION = "nodekeeper.io/out-of-service"
+BOOT_ANNOTATION = "nodekeeper.io/fenced-boot"
+"""The boot ID that the node had last reported when we added or adopted the taint."""
 FENCING_ANNOTATION = "nodekeeper.io/fencing-since"
 POWERED_ON_ANNOTATION = "nodekeeper.io/fence-powered-on"
 EXCLUDE_LABEL = "remediation.medik8s.io/exclude-from-remediation"
 CLOUD_SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown"
 TAINT = Taint(key=OUT_OF_SERVICE_TAINT, value="shutdown", effect="NoExecute")
 
-_REBOOT_ANNOTATIONS = (REFRESHING_ANNOTATION, "weave.works/kured-reboot-in-progress")
-
 
 class Grounds(StrEnum):
-    """The annotation's value. One that this release doesn't know counts as no proof."""
+    """Why the taint was added, as stored in the annotation. An unknown value is no proof."""
 
     UNFENCED = "unfenced"
     FENCED = "fenced"
@@ -31,7 +31,7 @@ class Grounds(StrEnum):
 
 
 def shutdown_taint(node: Node) -> Taint | None:
-    """The taint as we write it, whoever did."""
+    """The taint with the value and effect that we use, no matter who added it."""
     wanted = (TAINT.key, TAINT.value, TAINT.effect)
     return next((t for t in node.taints if (t.key, t.value, t.effect) == wanted), None)
 
@@ -46,7 +46,7 @@ def is_out_of_service(node: Node) -> bool:
 
 
 def our_taint(node: Node) -> Taint | None:
-    """Also one that is yet to be adopted, so that the limits count it from the start."""
+    """The taint if it is ours or about to be adopted, so that the limits count it at once."""
     return shutdown_taint(node) if is_marked(node) or not node.ready else None
 
 
@@ -75,8 +75,12 @@ def is_excluded(node: Node) -> bool:
     return node.labels.get(EXCLUDE_LABEL, "").lower() == "true"
 
 
-def is_rebooting(node: Node) -> bool:
-    return any(annotation in node.annotations for annotation in _REBOOT_ANNOTATIONS)
+def is_in_old_boot(node: Node) -> bool:
+    """Whether no new boot was reported since the taint. Earlier releases stored no boot ID."""
+    return BOOT_ANNOTATION in node.annotations and node.boot_id in {
+        node.annotations[BOOT_ANNOTATION],
+        "",
+    }
 
 
 def tainting(node: Node, grounds: Grounds, now: datetime) -> NodeChange:
@@ -87,18 +91,32 @@ def tainting(node: Node, grounds: Grounds, now: datetime) -> NodeChange:
 def untainting(node: Node) -> NodeChange:
     ours = shutdown_taint(node)
     others = tuple(taint for taint in node.taints if taint is not ours)
-    return NodeChange(taints=others, annotations={ANNOTATION: None})
+    return NodeChange(taints=others, annotations=UNMARKING.annotations)
 
 
 def marking(node: Node, grounds: str) -> NodeChange:
-    """The taint takes over from a fence under way."""
+    """Make the taint ours. Any fence is over by then, so its annotation goes in the same write."""
     fence = DROPPING_FENCE.annotations if is_being_fenced(node) else {}
-    return NodeChange(annotations={ANNOTATION: str(grounds), **fence})
+    mark = {ANNOTATION: str(grounds), BOOT_ANNOTATION: node.boot_id}
+    return NodeChange(annotations={**mark, **fence})
+
+
+def restoring_mark(before: Node) -> NodeChange:
+    keys = UNMARKING.annotations
+    return NodeChange(annotations={key: before.annotations.get(key) for key in keys})
 
 
 def dating(annotation: str, now: datetime) -> NodeChange:
     return NodeChange(annotations={annotation: format_time(now)})
 
 
+def taint_command(node: Node) -> str:
+    return f"kubectl taint node {node.name} {TAINT}"
+
+
+def untaint_command(node: Node) -> str:
+    return f"kubectl taint node {node.name} {OUT_OF_SERVICE_TAINT}-"
+
+
 DROPPING_FENCE = NodeChange(annotations={FENCING_ANNOTATION: None})
-UNMARKING = NodeChange(annotations={ANNOTATION: None})
+UNMARKING = NodeChange(annotations={ANNOTATION: None, BOOT_ANNOTATION: None})

@@ -10,7 +10,11 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
-# To see what a node holds before its machine is powered off or on.
+# A machine in maintenance is not powered off or on.
+- apiGroups: [nodekeeper.io]
+  resources: [nodemaintenances]
+  verbs: [list, watch]
+# To see whether a node has anything to fail over.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list]
