@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from nodekeeper_common import SERVICES
+from nodekeeper_common.api import resources
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
@@ -86,6 +87,11 @@ async def test_helm_3_renders_the_same():
         ("taint-preserver.config.useFinalizer=maybe", "useFinalizer"),
         ("ds-taint-manager.config.customLabels=oops", "customLabels"),
         ("node-refresh.replica=1", "replica"),
+        ("reboots.enabled=true,reboots.spec.window.day=Sat", "reboots.spec.window has no field"),
+        ("reboots.enabled=true,reboots.spec.healthChecks[0].promQL=up", "promQL"),
+        ("reboots.enabled=true,node-refresh.enabled=false", "needs node-refresh"),
+        ("reboots.command=reboot", "command"),
+        ("access=null", "reset-then-reuse-values"),
         ("node-refresh.enabled=perhaps", "enabled"),
         ("oos-operater.enabled=false", "oos-operater"),
         ("global.imageRegistery=x", "imageRegistery"),
@@ -167,11 +173,12 @@ async def test_the_gate_waits_only_for_a_preserver_that_will_come(preserver, wai
     assert chart.env_of(manifests, "ds-taint-manager")["WAIT_FOR_RESTORE"] == waits
 
 
-async def test_one_startup_taint_reaches_every_service_and_is_the_only_toleration():
+async def test_one_startup_taint_reaches_every_service_and_only_node_refresh_tolerates_more():
     manifests = await render({"ds-taint-manager": {"config": {"taintKey": "example.com/wait"}}})
     for service in SERVICES:
         pod = chart.find(manifests, "Deployment", service)["spec"]["template"]["spec"]
-        assert pod["tolerations"] == objects.tolerating("example.com/wait")
+        cordon = ["node.kubernetes.io/unschedulable"] * (service == "node-refresh")
+        assert [each["key"] for each in pod["tolerations"]] == ["example.com/wait", *cordon]
         if service != "myapp-operator":
             assert chart.env_of(manifests, service)["TAINT_KEY"] == "example.com/wait"
 
@@ -233,13 +240,78 @@ async def test_the_cleanup_hooks_have_the_permissions_that_cleanup_needs(sandbox
     await sandbox.kubelets.nodes["a"].taint("unsaved:NoSchedule")
 
     await sandbox.install({"cleanup": {"hooks": "always"}})
-    for name in held:
+    await sandbox.apply(objects.manifest("v1", "Secret", "myapp-webhook-certs"), chart.NAMESPACE)
+    await sandbox.apply(objects.manifest("v1", "ConfigMap", "nodekeeper-pause"), chart.NAMESPACE)
+    for name in SERVICES:
         job = chart.find(sandbox.manifests, "Job", f"{name}-cleanup")["spec"]["template"]["spec"]
         env = {"KUBECONFIG": str(await sandbox.kubeconfig(job["serviceAccountName"]))}
         done = await sandbox.run(name, *job["containers"][0]["args"], env=env)
         assert done.returncode == 0, done.stdout + done.stderr
     assert not any(await things_in_the_way())
+    left = await sandbox.kubectl("get", "leases,secrets,cm", "-n", chart.NAMESPACE, "-oname")
+    assert not re.findall("lease|secret|pause", left.stdout)
     assert "unsaved" in (await sandbox.kubectl("get", "cm", "-n", chart.NAMESPACE, "-oyaml")).stdout
+
+
+async def test_reboots_merges_its_spec_and_runs_its_command_on_the_host():
+    spec = {"action": {"timeoutSeconds": 60}, "when": None, "nodeCooldownSeconds": 0}
+    reboots = {"enabled": True, "spec": spec, "command": ["sh", "-c", "echo $$"]}
+    manifests = await render({"reboots": reboots})
+    assert chart.find(manifests, "NodeRefresh", "reboots")["spec"] == {
+        "targetNodeLabels": {"kubernetes.io/os": "linux"},
+        "action": {"type": "Job", "template": "reboot", "expectReboot": True, "timeoutSeconds": 60},
+        "nodeCooldownSeconds": 0,
+    }
+    pod = chart.find(manifests, "PodTemplate", "reboot")["template"]["spec"]
+    assert pod["containers"][0]["command"][-4:] == ["--", "sh", "-c", "echo $$$$"]
+    assert chart.find(manifests, "DaemonSet", "node-refresh-reporter")
+
+    example = f"--values={ROOT}/examples/node-refresh/values-reboot.yaml"
+    both = await render({"reboots": reboots}, example)
+    assert len({(it["kind"], str(it["metadata"])) for it in both}) == len(both)
+    own = chart.find(both, "PodTemplate", "reboot")["template"]["spec"]
+    assert own["containers"][0]["image"].startswith("busybox")
+    for each in (pod, own):
+        assert (each["hostNetwork"], each["priorityClassName"]) == (True, "system-node-critical")
+
+
+async def test_node_refresh_finds_a_place_on_one_node_on_two_and_on_three(sandbox):
+    async def until_on(*nodes):
+        def placed():
+            pods = sandbox.kubelets.pods
+            assert sorted(pod.node for pod in pods if pod.ready) == list(nodes)
+            return len(pods) == len(nodes)
+
+        await eventually(placed)
+
+    async def drain(node):
+        done = await sandbox.kubectl("drain", node, "--timeout=60s")
+        assert done.returncode == 0, done.stderr
+
+    async def add(node):
+        await (await sandbox.kubelets.add(node)).until(lambda it: not it.taints)
+
+    await add("a")
+    budgets = [each for each in sandbox.manifests if each["kind"] == "PodDisruptionBudget"]
+    assert [each["metadata"]["name"] for each in budgets] == ["node-refresh"]
+    for each in (*budgets, chart.find(sandbox.manifests, "Deployment", "node-refresh")):
+        await sandbox.apply(each)
+    await until_on("a", "a")
+    await add("b")
+    await sandbox.kubectl("cordon", "a", "b")
+    # Both nodes are cordoned, and the replacement still starts, on the node that has no replica.
+    first = next(iter(sandbox.kubelets.pods))
+    await sandbox.client.delete(resources.PODS, first.name, namespace=chart.NAMESPACE)
+    await until_on("a", "b")
+
+    await sandbox.kubectl("uncordon", "b")
+    await sandbox.kubectl("label", "node", "a", "nodekeeper.io/draining=true")
+    await drain("a")
+    await until_on("a", "b")
+
+    await add("c")
+    await drain("a")
+    await until_on("b", "c")
 
 
 async def test_tilts_image_hands_the_charts_arguments_to_the_service(tmp_path):
@@ -275,9 +347,9 @@ async def test_a_cleanup_pod_is_placed_and_labelled_like_its_service():
         "podAnnotations": {"linkerd.io/inject": "disabled"},
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
     }
-    manifests = await render({"cleanup": {"hooks": "always"}, "node-refresh": own})
-    pod = chart.find(manifests, "Job", "node-refresh-cleanup")["spec"]["template"]
+    manifests = await render({"cleanup": {"hooks": "always"}, "oos-operator": own})
+    pod = chart.find(manifests, "Job", "oos-operator-cleanup")["spec"]["template"]
     assert pod["metadata"]["labels"].items() >= own["podLabels"].items()
-    assert pod["metadata"]["labels"]["app.kubernetes.io/name"] == "node-refresh-cleanup"
+    assert pod["metadata"]["labels"]["app.kubernetes.io/name"] == "oos-operator-cleanup"
     assert pod["metadata"]["annotations"] == own["podAnnotations"]
     assert pod["spec"]["affinity"] == own["affinity"]

@@ -48,7 +48,7 @@ async def test_global_placement_reaches_every_pod_and_none_lands_on_windows():
     shared = {"priorityClassName": "high", "tolerations": [infra], "nodeSelector": {"a": "1"}}
     own = {"priorityClassName": "higher", "nodeSelector": {"a": "2"}}
     for name, pod in pods_of(await render(HOOKS | {"global": shared, "oos-operator": own})).items():
-        wanted = own if name == "oos-operator" else shared
+        wanted = own if name.startswith("oos-operator") else shared
         assert pod["priorityClassName"] == wanted["priorityClassName"]
         assert pod["nodeSelector"] == {"kubernetes.io/os": "linux", **wanted["nodeSelector"]}
         assert infra in pod["tolerations"]
@@ -94,3 +94,48 @@ async def test_a_packaged_chart_has_one_version_in_its_labels_and_images(tmp_pat
     assert text.count(':7.8.9"') == len(SERVICES)
     assert __version__ not in text
     assert "0.0.0" not in text
+
+
+async def test_argo_cds_health_checks_read_each_kind():
+    lua = await binaries.install("lua", "lua") / "lua"
+    checks = yaml.safe_load((PLATFORMS / "argo-cd-health.yaml").read_text())["data"]
+
+    async def health(kind, *true, generation=1, **fields):
+        (check,) = (text for key, text in checks.items() if key.endswith(f"_{kind}"))
+        conditions = ", ".join(
+            f'{{type="{it}", status="{it in true}", message="about {it}"}}'
+            for it in ("Ready", "Progressing", "Degraded", "Stalled")
+        )
+        more = "".join(f', {key}="{value}"' for key, value in fields.items())
+        status = f"{{observedGeneration=1, conditions={{{conditions}}}{more}}}" if true else "nil"
+        # Argo CD gives a check no libraries by default.
+        script = f"""
+            local obj = {{metadata={{generation={generation}}}, status={status}}}
+            local found = load([[{check}]], "check", "t", {{obj=obj, ipairs=ipairs}})()
+            io.write(found.status, " ", #found.message)"""
+        done = await processes.run(lua, "-", stdin=script)
+        assert done.stderr == ""
+        word, length = done.stdout.split()
+        assert int(length)
+        return word
+
+    for kind in ("NodeRefresh", "NodeMaintenance", "MyApp"):
+        assert await health(kind) == await health(kind, "Ready", generation=2) == "Progressing"
+    assert await health("NodeRefresh", "Ready", "Progressing") == "Healthy"
+    assert await health("NodeRefresh", "Degraded") == "Degraded"
+    for phase in ("Pending", "Draining", "Acting", "Settling"):
+        assert await health("NodeMaintenance", "Progressing", phase=phase) == "Progressing"
+    for phase, wanted in {"Held": "Healthy", "Complete": "Healthy", "Failed": "Degraded"}.items():
+        assert await health("NodeMaintenance", "Ready", phase=phase) == wanted
+    assert await health("NodeMaintenance", "Stalled", phase="Failed") == "Degraded"
+    assert await health("MyApp", "Ready") == "Healthy"
+    assert await health("MyApp", "Progressing") == "Progressing"
+    assert await health("MyApp", "none") == "Degraded"
+
+
+async def test_the_argo_cd_example_has_no_hook_that_an_older_argo_cd_would_hang_on():
+    application = yaml.safe_load((PLATFORMS / "argo-cd.yaml").read_text())
+    values = application["spec"]["source"]["helm"]["valuesObject"]
+    manifests = await render(values | {"reboots": {"enabled": True}})
+    assert not [it for it in manifests if "helm.sh/hook" in it["metadata"].get("annotations", {})]
+    assert sum(it["kind"] == "PodDisruptionBudget" for it in manifests) == len(SERVICES)

@@ -1,4 +1,4 @@
-# For reboot.yaml, on nodes that run systemd.
+# For reboot.yaml, on nodes that run systemd. `reboots.enabled` installs a template like this one too.
 node-refresh:
   surge: {enabled: true}
   actions:
@@ -8,6 +8,9 @@ node-refresh:
         reboot:
           spec:
             hostPID: true
+            # A sick node may have no pod network, and under pressure it admits only critical pods.
+            hostNetwork: true
+            priorityClassName: system-node-critical
             containers:
               - name: reboot
                 # Any image with nsenter will do: the command that it runs is the node's own.

@@ -1,5 +1,4 @@
-# Argo CD can't look into the cluster while it renders, so this asks for the cleanup Jobs, which it
-# runs as PostDelete hooks, and for the admission policies (Kubernetes 1.30). It never prunes the CRDs.
+# Argo CD never prunes the CRDs. See docs/install.md for how to uninstall.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:
@@ -14,8 +13,8 @@ spec:
     helm:
       valuesObject:
         global: {imageRegistry: registry.example.com/nodekeeper}
-        cleanup: {hooks: always}
-        admissionPolicies: {enabled: true}
+        # Argo CD can't count your nodes while it renders. Leave this out if you have only one.
+        disruptionBudgets: {enabled: true}
   destination: {server: https://kubernetes.default.svc, namespace: nodekeeper}
   syncPolicy:
     syncOptions: [CreateNamespace=true]

@@ -32,6 +32,23 @@ node-refresh:
 myapp-operator:
   enabled: true
 
+reboots:
+  # Drain and reboot each node that has the file node-refresh.reporter.sentinel. This installs the
+  # reporter, the Job template `reboot`, and a NodeRefresh named `reboots`.
+  enabled: false
+  # It runs on the host, as root.
+  command: [systemctl, reboot]
+  # The NodeRefresh's spec. What you give is merged into this, and null removes a field.
+  spec:
+    targetNodeLabels: {kubernetes.io/os: linux}
+    when: {rebootRequired: true}
+    action: {type: Job, template: reboot, expectReboot: true, timeoutSeconds: 900}
+
+disruptionBudgets:
+  # A PodDisruptionBudget for each service. auto: only where an evicted replica is known to have a
+  # place, since a budget would hang the drain of a lone node. Or true, or false.
+  enabled: auto
+
 crds:
   # false leaves existing CRDs alone.
   enabled: true

@@ -1,4 +1,5 @@
 # Values of this subchart beyond those in service.yaml.
+tolerateCordon: {type: boolean}
 surge: &switch
   type: object
   additionalProperties: false

@@ -29,7 +29,7 @@ admissionPolicies:
   type: object
   additionalProperties: false
   properties:
-    enabled: {enum: [auto, true, false, "true", "false"]}
+    enabled: &auto {enum: [auto, true, false, "true", "false"]}
     guardTaints:
       type: object
       additionalProperties: false
@@ -37,6 +37,19 @@ admissionPolicies:
         enabled: {type: boolean}
         prefixes: {type: array, items: {type: string, pattern: '^[-A-Za-z0-9_./]+$'}}
         groups: {type: array, items: {type: string, pattern: '^[ -~]+$'}}
+disruptionBudgets:
+  type: object
+  additionalProperties: false
+  properties:
+    enabled: *auto
+reboots:
+  type: object
+  additionalProperties: false
+  properties:
+    enabled: {type: boolean}
+    command: {type: array, minItems: 1, items: {type: string}}
+    # A template checks its fields against the CRD.
+    spec: {type: object}
 cleanup:
   type: object
   additionalProperties: false

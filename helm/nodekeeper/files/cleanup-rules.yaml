@@ -1,4 +1,8 @@
-# What `<service> cleanup` needs. The services that are missing here hold nothing to remove.
+# What `<service> cleanup` needs.
+ds-taint-manager: &onlyReports
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [list]}
+oos-operator: *onlyReports
 taint-preserver:
   cluster:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}

@@ -1,8 +1,5 @@
 {{/* Takes this chart's context. Gives "true" if admission policies are to be installed. */}}
 {{- define "nodekeeper.hasPolicies" -}}
-{{- if not .Values.admissionPolicies }}
-  {{- fail "--reuse-values drops this chart's defaults: use --reset-then-reuse-values (Helm 3.14), or pass your values file" }}
-{{- end }}
 {{- $asked := toString .Values.admissionPolicies.enabled }}
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
 {{- /* `helm template` lists no kinds at all, so there the Kubernetes version decides. */}}

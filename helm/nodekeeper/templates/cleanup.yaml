@@ -4,7 +4,7 @@ when Helm can see the cluster. A service that an upgrade switches off has no val
 Job is made from the Deployment that is about to go.
 */}}
 {{- $mode := .Values.cleanup.hooks }}
-{{- if or (eq $mode "always") (and (eq $mode "auto") (lookup "v1" "Namespace" "" "default")) }}
+{{- if or (eq $mode "always") (and (eq $mode "auto") (include "nodekeeper.seesCluster" .)) }}
 {{- range $name, $rules := .Files.Get "files/cleanup-rules.yaml" | fromYaml }}
 {{- $hook := dict "root" $ "name" $name "rules" $rules }}
 {{- if hasKey $.Subcharts $name }}

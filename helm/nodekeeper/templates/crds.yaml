@@ -18,7 +18,7 @@
 {{- end }}
 {{- range $all }}
 ---
-{{ merge . (dict "metadata" (dict "annotations" $kept)) | toYaml }}
+{{ merge . (dict "metadata" (dict "annotations" $kept "labels" (dict "nodekeeper.io/keep" "true"))) | toYaml }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
-{{- /* Here and not in its subchart, which sees neither the version nor admissionPolicies. */}}
+{{- /* All of the reporter but its DaemonSet. Its subchart sees neither `reboots` nor admissionPolicies. */}}
 {{- $service := get .Subcharts "node-refresh" }}
-{{- if and $service $service.Values.reporter.enabled }}
+{{- if include "nodekeeper.hasReporter" . }}
 {{- with $service.Values.reporter }}
 {{- $name := "node-refresh-reporter" }}
 {{- $hasPolicies := include "nodekeeper.hasPolicies" $ }}
@@ -10,9 +10,7 @@
 {{- if and .createNamespace (has .namespace (list $.Release.Namespace (include "node-refresh.jobNamespace" $service))) }}
   {{- fail "node-refresh.reporter.namespace names one that is made elsewhere: set node-refresh.reporter.createNamespace=false" }}
 {{- end }}
-{{- $global := $.Values.global }}
-{{- $selector := dict "app.kubernetes.io/name" $name "app.kubernetes.io/instance" $.Release.Name }}
-{{- $labels := merge (dict) $selector (include "nodekeeper.labels" $service | fromYaml) }}
+{{- $labels := set (include "nodekeeper.labels" $service | fromYaml) "app.kubernetes.io/name" $name }}
 {{- $role := printf "%s-%s" $.Release.Name $name }}
 {{- if .createNamespace }}
 ---
@@ -44,44 +42,6 @@ kind: ClusterRoleBinding
 metadata: {{ dict "name" $role "labels" $labels | toJson }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
 subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .namespace }}}]
----
-apiVersion: apps/v1
-kind: DaemonSet
-metadata:
-  name: {{ $name }}
-  namespace: {{ quote .namespace }}
-  labels:
-    {{- toYaml $labels | nindent 4 }}
-    # No workload needs it, so the startup gate doesn't wait for it.
-    nodekeeper.io/ignore: "true"
-spec:
-  selector: {matchLabels: {{ toJson $selector }}}
-  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
-  template:
-    metadata: {labels: {{ toJson $labels }}}
-    spec:
-      serviceAccountName: {{ $name }}
-      enableServiceLinks: false
-      securityContext: {{ include "nodekeeper.overlay" (list $global.podSecurityContext $service.Values.podSecurityContext) }}
-      {{- with concat $global.imagePullSecrets $service.Values.imagePullSecrets }}
-      imagePullSecrets: {{ toJson . }}
-      {{- end }}
-      nodeSelector: {{ toJson .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
-      {{- with .priorityClassName | default $global.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      containers:
-        - name: reporter
-          image: {{ include "nodekeeper.image" (dict "name" "node-refresh" "image" $service.Values.image "root" $) | quote }}
-          imagePullPolicy: {{ $service.Values.image.pullPolicy }}
-          command: [python, -m, node_refresh.reporter, "--node=$(NODE_NAME)", {{ print "--sentinel=" .sentinel | quote }}]
-          env: [{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
-          resources: {{ toJson .resources }}
-          securityContext: {{ include "nodekeeper.overlay" (list $global.securityContext $service.Values.securityContext) }}
-          volumeMounts: [{name: host, mountPath: {{ print "/host" (dir .sentinel) | quote }}, readOnly: true}]
-      # The folder, since the file comes and goes.
-      volumes: [{name: host, hostPath: {path: {{ dir .sentinel | quote }}, type: Directory}}]
 {{- if $hasPolicies }}
 {{- $others := "dyn(%s).status.?conditions.orValue([]).filter(c, c.type != 'RebootRequired')" }}
 {{- $variables := list

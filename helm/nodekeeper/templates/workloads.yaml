@@ -1,7 +1,5 @@
 {{- /* Rendered here, since a subchart can't see the values of the others that it is wired to. */}}
-{{- range $name, $service := omit .Subcharts "library" }}
+{{- range $name, $_ := omit .Subcharts "library" }}
 ---
 {{- include "nodekeeper.wiredDeployment" (dict "root" $ "name" $name) }}
----
-{{- include "nodekeeper.disruptionBudget" $service }}
 {{- end }}

@@ -52,6 +52,8 @@ resources:
   limits: {memory: 256Mi}
 nodeSelector: {}
 affinity: {}
+# Let its pods start on a cordoned node, which clusters of one or two nodes need. See docs/install.md.
+tolerateCordon: true
 # Added to the toleration of the startup taint.
 tolerations: []
 # Default: the replicas run on different nodes.

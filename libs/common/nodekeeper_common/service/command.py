@@ -16,6 +16,7 @@ import uvloop
 from nodekeeper_common import __version__, log
 from nodekeeper_common.api.client import connect
 from nodekeeper_common.errors import NodekeeperError, UsageError
+from nodekeeper_common.service import chart_objects
 from nodekeeper_common.service.address import Address
 from nodekeeper_common.service.cleanup import Cleanup, wait_until_stopped
 from nodekeeper_common.service.host import Host
@@ -102,6 +103,9 @@ class Service(Generic[S]):
                 await wait_until_stopped(client, settings.pod_namespace, flags.after_pods)
             cleanup = Cleanup(client, isinstance(settings, NodeSettings) and settings.dry_run)
             await self.cleanup(cleanup, settings)
+            for each in flags.delete:
+                write = partial(chart_objects.delete, client, each)
+                await cleanup.change("delete", write, what=each.kind, name=each.name)
         if cleanup.failures:
             raise NodekeeperError(f"could not clean up {listing(cleanup.failures)}; run it again")
         log.info("cleanup finished")
@@ -124,15 +128,17 @@ class Service(Generic[S]):
             self._add_flags(subparser, with_defaults=False)
             return subparser
 
-        command(
+        cleanup = command(
             "cleanup",
             "Remove the finalizers and cordons that this service holds, and list what it leaves.",
             partial(self._start, self._clean_up),
-        ).add_argument(
+        )
+        cleanup.add_argument(
             "--after-pods",
             metavar="SELECTOR",
             help="first wait until no pod with these labels runs in POD_NAMESPACE",
         )
+        chart_objects.add_delete_flag(cleanup)
         for mode in self.modes:
             command(mode.name, mode.summary, partial(self._start, partial(self._host, mode.build)))
         for tool in self.tools:

@@ -3,7 +3,8 @@ A service's Deployment. Takes a dict: root (the umbrella's context), service (th
 wiring (settings that follow from the other services' values), and taintKey.
 
 The subchart's template "<service>.pod" adds YAML with any of: metricsPort, hostNetwork, config (settings that
-the user's values override), args, ports, volumes, volumeMounts, lifecycle, readinessPath.
+the user's values override), args, ports, volumes, volumeMounts, lifecycle, readinessPath, tolerations,
+preferredNodes (terms of a preferred node affinity), and secrets (those that cleanup deletes).
 */}}
 {{- define "nodekeeper.deployment" }}
 {{- $root := .root }}
@@ -31,12 +32,23 @@ the user's values override), args, ports, volumes, volumeMounts, lifecycle, read
   {{- /* A Secret's files then belong to root, so only the default mode lets us read them. */}}
   {{- range $pod.volumes }}{{ range $source := list .secret .projected | compact }}{{ $_ := unset $source "defaultMode" }}{{ end }}{{ end }}
 {{- end }}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- with $pod.preferredNodes }}
+  {{- $field := "preferredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $ofNodes := $affinity.nodeAffinity | default dict }}
+  {{- $_ := set $affinity "nodeAffinity" (set $ofNodes $field (concat (get $ofNodes $field | default list) .)) }}
+{{- end }}
+{{- $leftovers := list (printf "lease/%s/%s" ($config.podNamespace | default .Release.Namespace) ($config.leaseName | default .Chart.Name)) }}
+{{- range $pod.secrets }}{{ $leftovers = append $leftovers (print "secret/" .) }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ .Chart.Name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
+  annotations:
+    {{- /* It is kept here because a service that is being switched off has no values any more. */}}
+    nodekeeper.io/deleted-by-cleanup: {{ join "," $leftovers | quote }}
 spec:
   replicas: {{ .Values.replicas }}
   {{- if or (not $elects) $pod.hostNetwork }}
@@ -64,13 +76,13 @@ spec:
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
       nodeSelector: {{ include "nodekeeper.overlay" (list $global.nodeSelector .Values.nodeSelector) }}
-      {{- with .Values.affinity }}
+      {{- with $affinity }}
       affinity: {{ toJson . }}
       {{- end }}
       {{- with .Values.priorityClassName | default $global.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      tolerations: {{- concat (list (dict "key" $taintKey "operator" "Exists")) ($global.tolerations | default list) .Values.tolerations | toYaml | nindent 8 }}
+      tolerations: {{- concat (list (dict "key" $taintKey "operator" "Exists")) ($pod.tolerations | default list) ($global.tolerations | default list) .Values.tolerations | toYaml | nindent 8 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -127,15 +139,4 @@ spec:
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
 {{- end }}
-{{- end }}
-
-{{- define "nodekeeper.disruptionBudget" }}
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-{{ include "nodekeeper.metadata" . }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{- include "nodekeeper.selectorLabels" . | nindent 6 }}
 {{- end }}

@@ -9,6 +9,16 @@ hostNetwork: {{ .Values.hostNetwork | default false }}
 args: ["--metrics-addr=:{{ $metricsPort }}", "--webhook-addr=:{{ $webhookPort }}"]
 {{- if $webhook.enabled }}
 readinessPath: /readyz/webhooks
+secrets:
+  {{- if $webhook.keepsSecret }}
+  - {{ .Values.config.podNamespace | default .Release.Namespace }}/{{ $webhook.secret }}
+  {{- else if .Values.webhook.certManager.enabled }}
+  {{- /* cert-manager leaves a Certificate's Secret behind. */}}
+  - {{ .Release.Namespace }}/{{ $webhook.secret }}
+  {{- if not .Values.webhook.certManager.issuerRef }}
+  - {{ .Release.Namespace }}/{{ $webhook.service }}-ca
+  {{- end }}
+  {{- end }}
 ports:
   - {name: webhook, containerPort: {{ $webhookPort }}}
 # Keeps answering until the pod has left the Service. Kubernetes 1.29 has no sleep action yet.

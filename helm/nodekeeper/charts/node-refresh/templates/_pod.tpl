@@ -1,6 +1,20 @@
+{{- define "node-refresh.jobNamespace" -}}
+{{- .Values.config.jobNamespace | default "nodekeeper-jobs" }}
+{{- end }}
+
 {{/* What this service adds to the shared Deployment. */}}
 {{- define "node-refresh.pod" -}}
 metricsPort: 8080
+{{- if .Values.tolerateCordon }}
+# On a lone node, only this pod can lift the cordon after a reboot. With two nodes, the toleration
+# makes the spread count a cordoned one, so an evicted replica doesn't settle beside the other.
+tolerations:
+  - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+# The scheduler would otherwise choose the node that is being drained, since it is the emptiest.
+preferredNodes:
+  - weight: 100
+    preference: {matchExpressions: [{key: nodekeeper.io/draining, operator: DoesNotExist}]}
+{{- end }}
 {{- $config := dict }}
 {{- $sources := list }}
 {{- range $server := list "prometheus" "alertmanager" }}
