@@ -267,7 +267,9 @@ async def test_reboots_merges_its_spec_and_runs_its_command_on_the_host():
     assert chart.find(manifests, "DaemonSet", "node-refresh-reporter")
 
     example = f"--values={ROOT}/examples/node-refresh/values-reboot.yaml"
-    both = await render({"reboots": reboots}, example)
+    with pytest.raises(NodekeeperError, match="would not be run"):
+        await render({"reboots": reboots}, example)
+    both = await render({"reboots": {"enabled": True}}, example)
     assert len({(it["kind"], str(it["metadata"])) for it in both}) == len(both)
     own = chart.find(both, "PodTemplate", "reboot")["template"]["spec"]
     assert own["containers"][0]["image"].startswith("busybox")

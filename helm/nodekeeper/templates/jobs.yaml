@@ -4,7 +4,11 @@
 {{- $namespace := include "node-refresh.jobNamespace" . }}
 {{- $templates := deepCopy $job.templates }}
 {{- if $.Values.reboots.enabled }}
-  {{- if not (hasKey $templates "reboot") }}{{ $_ := set $templates "reboot" (include "nodekeeper.rebootPod" $ | fromYaml) }}{{ end }}
+  {{- if not (hasKey $templates "reboot") }}
+    {{- $_ := set $templates "reboot" (include "nodekeeper.rebootPod" $ | fromYaml) }}
+  {{- else if ne (join " " $.Values.reboots.command) "systemctl reboot" }}
+    {{- fail "reboots.command would not be run, since node-refresh.actions.job.templates.reboot replaces the chart's template: remove one" }}
+  {{- end }}
   {{- if not $job.enabled }}
     {{- include "nodekeeper.role" (dict "service" . "purpose" "job" "namespace" $namespace "rules" (include "node-refresh.jobRules" .)) }}
   {{- end }}
