@@ -1,14 +1,17 @@
-"""Follows docs/migration.md on a cluster that holds what the five originals stored."""
+"""Follows docs/migration.md: from kured, and from what the five originals stored."""
 
 import asyncio
 import hashlib
+import json
 import os
 import re
+import sys
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from nodekeeper_cli.migrate.kured_notes import URL_FORMS
 from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -89,7 +92,8 @@ async def test_the_guide_loses_no_object_and_no_record(helm):
         programs = [sandbox.plane.binaries, os.environ["PATH"]]
         if helm == "helm-3":
             programs.insert(0, await binaries.install(helm, "kubernetes-helm=3"))
-        steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/migration.md").read_text(), re.DOTALL)
+        guide = (ROOT / "docs/migration.md").read_text().split("## From the five original")[1]
+        steps = re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
         env = {
             "PATH": ":".join(map(str, programs)),
             "KUBECONFIG": str(sandbox.plane.kubeconfig),
@@ -124,3 +128,23 @@ async def test_the_guide_loses_no_object_and_no_record(helm):
             return "managed-by" in service["spec"]["selector"]
 
         await eventually(taken_over)
+
+
+async def test_the_guide_shows_what_migrate_kured_prints(tmp_path):
+    guide = (ROOT / "docs/migration.md").read_text()
+    args = [
+        "--reboot-days=sa,su",
+        "--start-time=2am",
+        "--end-time=5am",
+        "--time-zone=Europe/Berlin",
+    ]
+    kured = objects.daemon_set("kured", containers=[{"name": "kured", "image": "x", "args": args}])
+    kured["spec"]["template"]["spec"].pop("tolerations", None)
+    # As a file that Windows saved, with a byte order mark.
+    (file := tmp_path / "kured.json").write_text(json.dumps(kured), encoding="utf-16")
+    done = await processes.run(
+        sys.executable, "-m", "nodekeeper_cli", "migrate", "kured", "-f", str(file), env={}
+    )
+    assert done.returncode == 0, done.stderr
+    assert f"```yaml\n{done.stdout}```" in guide
+    assert all(f"`{ours}`" in guide for _, ours in URL_FORMS.values())

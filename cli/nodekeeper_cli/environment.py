@@ -1,7 +1,9 @@
 """The environment variables of a Deployment's pods, except for the values in Secrets."""
 
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
@@ -39,21 +41,30 @@ class Environment:
 
 
 async def read_environment(client: Client, deployment: Json, service: str) -> Environment:
-    namespace, env = deployment["metadata"]["namespace"], Environment()
+    namespace = deployment["metadata"]["namespace"]
     containers = deployment["spec"]["template"]["spec"]["containers"]
     container = next((each for each in containers if each["name"] == service), containers[0])
+    config_map = partial(config_map_in_cluster, client, namespace)
+    return await environment_of(container, namespace, config_map)
 
-    async def config_map(reference: Json) -> dict[str, str] | None:
-        try:
-            found = await client.find(resources.CONFIG_MAPS, reference["name"], namespace=namespace)
-        except MissingPermissionError:
-            return None
-        return dict((found or {}).get("data", {}))
 
+async def config_map_in_cluster(client: Client, namespace: str, name: str) -> dict[str, str] | None:
+    try:
+        found = await client.find(resources.CONFIG_MAPS, name, namespace=namespace)
+    except MissingPermissionError:
+        return None
+    return dict((found or {}).get("data", {}))
+
+
+async def environment_of(
+    container: Json, namespace: str, config_map: Callable[[str], Awaitable[dict[str, str] | None]]
+) -> Environment:
+    """`config_map` gives the data of the ConfigMap with that name, or None if it can't be read."""
+    env = Environment()
     for source in container.get("envFrom", ()):
         if reference := source.get("secretRef"):
             env.doubts.append(f"the Secret {reference['name']}")
-        elif (data := await config_map(source["configMapRef"])) is None:
+        elif (data := await config_map(source["configMapRef"]["name"])) is None:
             env.doubts.append(f"the ConfigMap {source['configMapRef']['name']}")
         else:
             env.values |= {source.get("prefix", "") + key: text for key, text in data.items()}
@@ -63,7 +74,7 @@ async def read_environment(client: Client, deployment: Json, service: str) -> En
             case None:
                 env.set_expanded(name, variable.get("value", ""))
             case {"configMapKeyRef": reference}:
-                data = await config_map(reference)
+                data = await config_map(reference["name"])
                 if data is None or reference["key"] in data:
                     value = data[reference["key"]] if data else None
                     env.set(name, value, f"the ConfigMap {reference['name']}")

@@ -115,6 +115,17 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_on_call_commands(commands)
 
+    migrate = _command(commands, "migrate", "Print chart values that replace another tool.", "")
+    tools = migrate.add_subparsers(title="tools", metavar="TOOL", required=True)
+    summary = "Read kured's DaemonSet, and change nothing. Here, -n is kured's namespace."
+    kured = _command(tools, "kured", summary, "migrate.command:run_kured")
+    kured.add_argument(
+        "name", nargs="?", metavar="NAME", help="the DaemonSet, if there are several"
+    )
+    kured.add_argument(
+        "-f", "--filename", metavar="FILE", help="read it from here; - for standard input"
+    )
+
     records = _command(commands, "records", "List, back up or restore the preserved taints.", "")
     actions = records.add_subparsers(title="actions", metavar="ACTION", required=True)
     _command(actions, "list", "List the records.", "records:run_list")

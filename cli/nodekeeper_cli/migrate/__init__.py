@@ -1,0 +1,1 @@
+"""`nodekeeper migrate`: chart values that do what another tool does now."""
