@@ -55,7 +55,7 @@ async def test_every_kind_of_wait_is_explained_while_the_operator_is_down(sandbo
     taint = Taint(key=KEY, value="shutdown", effect="NoExecute", time_added=format_time(utc_now()))
     await holder.edit(NodeChange(taints=(taint,), annotations={MARK: "unfenced"}))
     await add_dead(sandbox, "cp-2", labels=CONTROL_PLANE)
-    await add_dead(sandbox, "paced")
+    await add_dead(sandbox, "limited")
     await add_dead(sandbox, "off", taints=[CLOUD])
     await add_dead(sandbox, "excluded", labels=EXCLUDED)
     await add(sandbox, "back", **OURS)
@@ -76,7 +76,7 @@ async def test_every_kind_of_wait_is_explained_while_the_operator_is_down(sandbo
         "sick": ("withheld", "live-lease: "),
         "cp-1": ("out-of-service", "not Ready"),
         "cp-2": ("withheld", "cp-1"),
-        "paced": ("withheld", "pace: "),
+        "limited": ("withheld", "pace: "),
         "off": ("due", None),
         "excluded": ("excluded", "exclude-from-remediation"),
         "back": ("recovering", "less than 1m"),
@@ -89,7 +89,7 @@ async def test_every_kind_of_wait_is_explained_while_the_operator_is_down(sandbo
         assert not cause or (cause in told[name].held_by and told[name].way_out), told[name]
     # Its threshold ends sooner, but the taint of cp-1 uses up the rate limit until then.
     assert told["recent"].at == parse_time(taint.time_added) + timedelta(seconds=301)
-    assert f"kubectl taint node paced {TAINT}" in told["paced"].way_out
+    assert f"kubectl taint node limited {TAINT}" in told["limited"].way_out
     assert "2 of 2 nodes in zone a are not Ready" in told["dark-1"].sees
 
     (sick,) = await explain(cluster, settings, only="sick")

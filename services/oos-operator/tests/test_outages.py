@@ -65,9 +65,9 @@ def test_nodes_that_just_joined_or_returned_long_ago_suggest_no_outage():
 
 
 def test_machines_that_the_cloud_reports_as_shut_down_count_neither_way():
-    parked = [a_node(f"parked-{i}", taints=[CLOUD]) for i in range(4)]
-    assert not seen_in([*parked, *cluster(1, 3)])
-    assert seen_in([*parked, *cluster(2, 2)])
+    stopped = [a_node(f"stopped-{i}", taints=[CLOUD]) for i in range(4)]
+    assert not seen_in([*stopped, *cluster(1, 3)])
+    assert seen_in([*stopped, *cluster(2, 2)])
 
 
 def test_dates_that_are_still_to_come_neither_suggest_nor_prolong_an_outage():

@@ -86,7 +86,10 @@ nodes:
         ("nodes:\n  a: {address: 'http://h', insecureSkipVerify: hush}", "true or false"),
         ("nodes:\n  a: {address: 'http://h'}", "line 2: .* no `password`"),
         ("nodes:\n  a: {address: 'http://h', username: u}", "line 2: .* no `password`"),
-        ("defaults: {username: u, password: #hush}\nnodes:\n  a:\n", "line 1 to .* quote it"),
+        (
+            "defaults: {username: u, password: #hush}\nnodes:\n  a:\n",
+            "line 1 to .* quote passwords",
+        ),
         *(
             (
                 f"nodes:\n  a:\n    address: http://h\n    password: {password}\n    username: u",

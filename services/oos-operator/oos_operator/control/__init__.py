@@ -1,1 +1,1 @@
-"""Gathers, asks the policy, and writes."""
+"""Reads the cluster, asks the policy for a verdict, and carries it out."""

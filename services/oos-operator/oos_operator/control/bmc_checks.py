@@ -39,9 +39,9 @@ class BmcChecks:
     settings: Settings
     on_change: Callable[[], None]
     results: dict[str, str | None]
-    """By node: what is wrong, or None."""
+    """By node name, why its BMC failed the last check, or None if it passed."""
     _next: dict[str, tuple[tuple[Bmc | None, str], datetime]] = field(default_factory=dict)
-    """By node: what was checked, and when to do so again."""
+    """By node name, the BMC and UUID that were checked, and when the next check is due."""
 
     def __post_init__(self) -> None:
         # The last leader's results stand until this one has checked each BMC.

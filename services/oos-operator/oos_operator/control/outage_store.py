@@ -20,11 +20,11 @@ KEY = "outages.json"
 class StoredOutages(ApiObject, frozen=True, kw_only=True):
     outages: tuple[Outage, ...] = ()
     problem: str | None = None
-    """Why it can't be read."""
+    """Why the ConfigMap's content can't be read."""
 
 
 def parse(text: str) -> tuple[Outage, ...]:
-    """Raises ValueError."""
+    """Raises ValueError if the text is not a list of outages with plausible times."""
     outages = msgspec.json.decode(text, type=tuple[Outage, ...])
     for moment in (each for outage in outages for each in (outage.began, outage.ended) if each):
         if parse_time(moment.isoformat()) != moment:

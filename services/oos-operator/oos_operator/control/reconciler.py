@@ -66,11 +66,12 @@ class Reconciler:
         await self.writer.keep_mark(name)
         node, verdict = self._decide(name)
         if node and self._may_taint(node, verdict):
-            # A watch that has gone silent must not hide a pause.
+            # The pause is read afresh, because its watch may have stalled without an error.
             await self.pauses.refresh(pause.NAME, self.settings.pod_namespace)
             node, verdict = self._decide(name)
         if node and self._may_taint(node, verdict) and self.settings.fences:
-            # Unlike a write, a fence request has no resourceVersion to catch a cache that lags.
+            # A fence request, unlike a write, can't fail on a stale resourceVersion. So the Node
+            # is read afresh too.
             if (fresh := await self.nodes.refresh(name)) is None:
                 return None
             if int(fresh.resource_version) < int(node.resource_version):

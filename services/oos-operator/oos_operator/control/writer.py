@@ -22,7 +22,7 @@ from oos_operator.policy.verdicts import (
 )
 from oos_operator.resources import out_of_service
 
-# The API server gives up on a request after a minute, and a dead watch is noticed sooner.
+# After this long an unanswered write has failed: the API server gives up on it after a minute.
 _LONGEST_UNCONFIRMED = timedelta(minutes=2)
 
 
@@ -30,7 +30,7 @@ _LONGEST_UNCONFIRMED = timedelta(minutes=2)
 class _Write:
     verdict: Change | Fence | PowerOn
     result: Node
-    """As the write would leave it, but with the resourceVersion that it was made against."""
+    """The node as the write would leave it, but still with its old resourceVersion."""
     expires: datetime
 
 
@@ -42,7 +42,8 @@ class Writer:
     ) -> None:
         self._nodes, self._events, self._on_failure = nodes, events, on_failure
         self._open: dict[str, _Write] = {}
-        self._last_marked: dict[str, Node] = {}  # Nodes as they were before such a removal.
+        # Nodes as they were before a removal of the taint that admission undid.
+        self._last_marked: dict[str, Node] = {}
 
     async def write(self, node: Node, verdict: Change | Fence | PowerOn, now: datetime) -> None:
         change, unconfirmed = _change(node, verdict, now), node.name in self._open

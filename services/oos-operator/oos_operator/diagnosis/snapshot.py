@@ -45,8 +45,8 @@ from oos_operator.settings import Settings
 
 # Beyond this many, one list of all Leases is quicker than a read of each.
 _MOST_READS = 25
-# These guards lift by themselves, at a time that they know.
-_PASSING = {Guard.COOLDOWN, Guard.RATE_LIMIT, Guard.PAUSED}
+# These guards lift by themselves, at the time in the verdict's `until`.
+_TEMPORARY = {Guard.COOLDOWN, Guard.RATE_LIMIT, Guard.PAUSED}
 _ANNOTATIONS = (
     out_of_service.ANNOTATION,
     out_of_service.BOOT_ANNOTATION,
@@ -128,7 +128,7 @@ class Snapshot:
             rate_limit_slots=self.limits.rate_limit_slots(node, self.cluster.now),
             workloads=self.workloads.get(node.name),
             maintenances=tuple(self.maintenances.get(node.name, ())),
-            # Only the operator can read the file. It reports a node that is not in it.
+            # We can't read the file. If it lacks this node, `bmc_problems` says so.
             has_bmc=self.settings.fence_redfish_file is not None,
         )
         ended = self.pause and self.pause.until and self.pause.until <= now
@@ -176,7 +176,7 @@ class Snapshot:
 
 def _end_of_wait(verdict: Verdict) -> datetime | None:
     if isinstance(verdict, Withhold):
-        return verdict.until if verdict.reason in _PASSING else None
+        return verdict.until if verdict.reason in _TEMPORARY else None
     if isinstance(verdict, NothingToFailOver):
         return None
     return verdict.until if isinstance(verdict, Wait) else None
@@ -185,7 +185,7 @@ def _end_of_wait(verdict: Verdict) -> datetime | None:
 async def take_snapshot(
     cluster: Cluster, settings: Settings, nodes: list[Node], *, in_full: bool
 ) -> Snapshot:
-    """`in_full` is for one node, and also reads what no verdict depends on."""
+    """With `in_full`, which is for a single node, also read details that are only shown."""
     snapshot = Snapshot(cluster, settings, Outages(settings, Transitions()), Limits(settings))
     for node in cluster.nodes:
         snapshot.outages.count(None, node)

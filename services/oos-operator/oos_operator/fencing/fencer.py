@@ -1,4 +1,4 @@
-"""Has machines powered off and on, in tasks of their own, so that a slow BMC holds no worker."""
+"""Powers machines off and on in background tasks, so that a slow BMC blocks no worker."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,7 @@ from oos_operator.policy.verdicts import Guard
 from oos_operator.resources import out_of_service
 from oos_operator.settings import Settings
 
-# Anyone may switch the machine on again, so an older confirmation is asked for anew.
+# Anyone may switch the machine on again, so a confirmation that it is off soon expires.
 _PROOF_LASTS = timedelta(seconds=30)
 _ASK_AGAIN_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 30
@@ -85,7 +85,7 @@ class Fencer:
             announcements.powered_on(self.events, running)
 
     def halt(self, name: str) -> None:
-        """Send nothing more for now, and keep what is known."""
+        """Cancel the request under way, but keep any confirmation that the machine is off."""
         if (attempt := self._attempts.get(name)) and attempt.request:
             attempt.request.cancel()
             attempt.request = None
@@ -95,7 +95,7 @@ class Fencer:
         self._attempts.pop(name, None)
 
     def _attempt(self, node: Node) -> _Attempt | None:
-        """What was learnt about another failure, or from another BMC, doesn't count."""
+        """The node's attempt, unless that was for an earlier failure or through another BMC."""
         if (attempt := self._attempts.get(node.name)) is None:
             return None
         was = attempt.node.uid, attempt.node.status_since, attempt.redfish and attempt.redfish.bmc

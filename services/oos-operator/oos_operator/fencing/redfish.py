@@ -19,7 +19,7 @@ from oos_operator.resources.bmcs import Bmc
 _MOST_REDIRECTS = 3
 # An identity check stays valid this long, and a BMC gets this long to carry out a reset.
 _TIMEOUT_SECONDS = 30
-# What firmware reports when nobody has set a UUID. Many machines share each.
+# Firmware reports these when nobody has set a UUID, so they identify no machine.
 _PLACEHOLDERS = {UUID(int=0), UUID(int=2**128 - 1), UUID("03000200-0400-0500-0006-000700080009")}
 
 
@@ -67,7 +67,7 @@ class _BmcServer(Server):
         return headers
 
     def trust(self) -> ssl.SSLContext | bool:
-        # A shared caFile need not exist for an entry that has no use for it.
+        # The caFile from `defaults` is not read for an entry that doesn't verify TLS.
         verified = URL(self.url).scheme == "https" and not self.bmc.insecure_skip_verify
         return verified and super().trust()
 

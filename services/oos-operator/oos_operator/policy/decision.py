@@ -43,7 +43,8 @@ def decide(node: Node, situation: Situation, now: datetime, settings: Settings) 
     alive = node.ready or (isinstance(verdict, Withhold) and verdict.reason is Guard.LIVE_LEASE)
     if alive and out_of_service.is_being_fenced(node):
         return DropFence("its kubelet is back")
-    # If admission strips the taint, clearing the mark between two tries would end the backoff.
+    # If an admission webhook strips our taint, the mark is stored alone. Clearing it while the
+    # taint is still due would count as a success, and so reset the backoff between attempts.
     due = isinstance(verdict, ReadLease | ReadWorkloads | Fence | AddTaint)
     if out_of_service.is_marked(node) and not due:
         return ClearMark("its taint was removed or replaced by someone else")

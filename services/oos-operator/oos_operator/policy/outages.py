@@ -57,7 +57,7 @@ class Outages:
 
     def count(self, old: Node | None, new: Node | None) -> None:
         for node, step in ((old, -1), (new, 1)):
-            # A machine that is known to be off says nothing about the network, either way.
+            # A machine that the cloud reports as off is no sign of a network failure.
             if node is None or is_reported_off(node):
                 continue
             for zone in zones_of(node):
@@ -95,7 +95,7 @@ class Outages:
             self._merge(outage, now)
 
     def _inferred(self, nodes: Iterable[Node], now: datetime) -> Iterable[Outage]:
-        """Assume the worst of the nodes that turned Ready lately: that they were down together."""
+        """Infer a past outage by assuming that nodes which just turned Ready were down together."""
         returns = defaultdict[str, list[datetime]](list)
         for node in nodes:
             transition = self._transitions.of(node, now)

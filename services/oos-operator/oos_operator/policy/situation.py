@@ -12,7 +12,7 @@ from oos_operator.resources.workloads import Workloads
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
-    """All that bears on one node, beyond the Node itself."""
+    """All that the decision needs to know about one node, besides the Node itself."""
 
     transition: Transition
     disconnected: bool = False
@@ -25,7 +25,7 @@ class Situation:
     other_control_plane: str | None = None
     """A control-plane node that has our taint, or is about to."""
     rate_limit_slots: tuple[datetime, ...] = ()
-    """For each other node that was tainted without proof, when it stops counting."""
+    """When each other node that was tainted without proof stops counting against the rate limit."""
     workloads: Workloads | None = None
     """None until the node's pods and volumes have been read."""
     maintenances: tuple[Maintenance, ...] = ()

@@ -24,12 +24,12 @@ class Timer:
 class Timers:
     failure: Timer
     shutdown: Timer | None
-    """Only while the cloud reports the machine as shut down."""
+    """Set only while the cloud reports the machine as shut down."""
     planned: bool
     silent: bool
     """The Lease is stale, so the timers count from the kubelet's last sign of life."""
     need_lease: bool
-    """Only the node's own clock dates its failure, so its Lease may show that it is overdue."""
+    """The failure is dated by the node's clock, which may be wrong, so the Lease must be read."""
 
     @classmethod
     def of(cls, node: Node, situation: Situation, settings: Settings) -> "Timers":
@@ -72,6 +72,6 @@ def _end_of_silence(length: timedelta, transition: Transition, stale: Heartbeat)
     end = max(filter(None, (transition.known, renewed)), default=transition.stated) + length
     if transition.known or not transition.first_seen:
         return end
-    # We have just started, and the control plane hasn't called the node silent. Its Lease may be
-    # stale only because the API server was down as well, so its kubelet gets time to be heard.
+    # We have just started, and the control plane hasn't set Ready to Unknown. The Lease may be
+    # stale only because the API server was down as well, so the kubelet gets time to renew it.
     return max(end, transition.first_seen + min(length, stale.term))

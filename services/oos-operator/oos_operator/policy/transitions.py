@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from nodekeeper_common.nodes.node import Node
 
-# Two clocks that are kept in step differ by less.
+# Two synchronized clocks differ by less than this.
 _DRIFT = timedelta(seconds=30)
 
 
@@ -33,7 +33,7 @@ class Transition:
 
 
 class Transitions:
-    """Every replica keeps them, so that a new leader knows what the last one saw."""
+    """Each node's last transition. Standbys track them too, so a new leader loses no time."""
 
     def __init__(self) -> None:
         self._transitions: dict[str, Transition] = {}

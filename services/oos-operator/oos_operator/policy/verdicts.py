@@ -65,7 +65,7 @@ class Wait:
 
 @dataclass(frozen=True)
 class NothingToFailOver(Wait):
-    """The node is down, and no pod would gain from the taint. `until` is only the next look."""
+    """The node is down, and no pod would gain from the taint. `until` is when to check again."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ class Withheld:
         self._names: dict[Guard, dict[str, None]] = {guard: {} for guard in Guard}
 
     def __getitem__(self, guard: Guard) -> list[str]:
-        """Those that have waited longest come first."""
+        """The nodes that this guard blocks, with those that have waited longest first."""
         return list(self._names[guard])
 
     def note(self, name: str, guard: Guard | None) -> None:

@@ -9,7 +9,7 @@ from nodekeeper_common.api.objects import ApiObject, ConfigMap
 NAME = "oos-operator-bmcs"
 KEY = "problems.json"
 MOST_NODES = 500
-"""Keeps it far below a ConfigMap's limit when one wrong password fails every BMC."""
+"""Keeps the report far below a ConfigMap's size limit when one wrong password fails every BMC."""
 
 
 class Problems(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -51,7 +51,9 @@ def parse(data: bytes) -> dict[str, Bmc]:
         marks = (getattr(cause, each, None) for each in ("context_mark", "problem_mark"))
         lines = dict.fromkeys(f"line {mark.line + 1}" for mark in marks if mark)
         place = " to ".join(lines) or "it"
-        raise BmcFileError(f"{place} is not valid YAML. If a password is there, quote it") from None
+        raise BmcFileError(
+            f"{place} is not valid YAML: check its spaces, and quote passwords"
+        ) from None
     for node in loader.unused_anchors.values():
         raise _mistake(node, _NEEDS_QUOTES)
     top = _mapping(root, ("defaults", "nodes")) if root else {}
@@ -107,7 +109,7 @@ def _mapping(node: yaml.Node, known: tuple[str, ...] = ()) -> dict[str, yaml.Nod
 
 def _text(name: str, node: yaml.Node) -> str:
     if not (isinstance(node.value, str) and node.value.isprintable()):
-        raise _mistake(node, f"the {name} must be one line of text")
+        raise _mistake(node, f"the {name} must be one line of text, with no invisible characters")
     if node.tag != yaml.BaseLoader.DEFAULT_SCALAR_TAG:
         raise _mistake(node, _NEEDS_QUOTES)
     return node.value

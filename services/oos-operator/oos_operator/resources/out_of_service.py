@@ -41,7 +41,7 @@ def is_marked(node: Node) -> bool:
 
 
 def is_out_of_service(node: Node) -> bool:
-    """It has both our taint and our mark."""
+    """Whether the node has both the taint and the annotation that marks it as ours."""
     return is_marked(node) and shutdown_taint(node) is not None
 
 
@@ -59,7 +59,7 @@ def is_reported_off(node: Node) -> bool:
 
 
 def is_being_fenced(node: Node) -> bool:
-    """A request to power it off may have gone out."""
+    """Whether a request to power the machine off may have been sent."""
     return FENCING_ANNOTATION in node.annotations
 
 
