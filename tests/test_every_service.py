@@ -12,6 +12,7 @@ from nodekeeper_common.api import resources
 from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import chart, objects, processes
 from nodekeeper_sandbox.waiting import consistently, eventually
+from oos_operator_builders import CLOUD
 
 RUNTIME_METRICS = {
     "controller_runtime_reconcile_total",
@@ -73,7 +74,7 @@ async def test_a_bad_start_is_one_line_and_touches_nothing(sandbox, arguments, e
 async def test_a_standby_is_ready_writes_nothing_and_takes_over(sandbox, service):
     # Each service has work waiting, and its real writes after the takeover prove that.
     await sandbox.kubelets.add("new", taints=[f"{marks.STARTUP_TAINT}:NoSchedule"])
-    await (await sandbox.kubelets.add("dead")).die(ago=timedelta(hours=1))
+    await (await sandbox.kubelets.add("dead", taints=[CLOUD])).die(ago=timedelta(hours=1))
     for name in ("a", "b"):
         await sandbox.kubelets.add(name, labels={"pool": "a"})
     await sandbox.apply(objects.node_refresh("workers", {"pool": "a"}))
