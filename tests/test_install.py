@@ -137,6 +137,7 @@ async def test_helm_from_the_first_install_to_the_uninstall(helm):
 
         await eventually(no_reporter)
         await user.upgrades("reboots.enabled=true")
+        await user.runs("kubectl cordon a b")
         await user.runs("helm uninstall nodekeeper -n nodekeeper --wait --timeout=2m")
         assert await user.leftovers() == set()
         assert await user.sees("daemonsets,deployments,jobs -A") == []

@@ -20,6 +20,9 @@ args), and grants (RBAC rules by namespace, where "" is the whole cluster).
 {{- $affinity := pick ($pod.affinity | default dict) "nodeAffinity" }}
 {{- $pod = pick $pod "enableServiceLinks" "securityContext" "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
 {{- with $affinity }}{{ $_ := set $pod "affinity" . }}{{ end }}
+{{- /* It runs for seconds, and the only nodes that are up may be cordoned. */}}
+{{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule" }}
+{{- $_ := set $pod "tolerations" (append ($pod.tolerations | default list) $cordon | uniq) }}
 {{- range $field, $value := dict "containers" (list $container) "restartPolicy" "Never" "serviceAccountName" $name }}
   {{- $_ := set $pod $field $value }}
 {{- end }}
