@@ -7,10 +7,10 @@ from random import Random
 
 from msgspec.json import encode
 from msgspec.structs import replace
-
 from node_refresh.room.decoding import TENANTS, VOLUME_REACH
 from node_refresh.room.fit import Site, why_barred
 from node_refresh.room.neighbours import Census, Neighbours
+
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects

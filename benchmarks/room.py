@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from random import Random
 
 import uvloop
-
-from benchmarks import random_clusters
 from node_refresh.room.decoding import TENANTS
 from node_refresh.room.scout import Scout
 from node_refresh.room.tenants import Tenant
+
+from benchmarks import random_clusters
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import Json

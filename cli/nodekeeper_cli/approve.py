@@ -2,10 +2,13 @@
 
 from argparse import Namespace
 
-from node_refresh.resources.refresh import APPROVAL_ANNOTATION, REFRESHES
+from node_refresh.api.refresh import APPROVAL_ANNOTATION, REFRESHES
+from node_refresh.checks import canary
 from nodekeeper_cli import terminal
+from nodekeeper_cli.history import record, who_am_i
 from nodekeeper_cli.installation import open_installation
 from nodekeeper_common.errors import NodekeeperError
+from nodekeeper_common.runtime.events import Audit
 
 
 async def run(flags: Namespace) -> None:
@@ -25,8 +28,14 @@ async def run(flags: Namespace) -> None:
             stored = await installation.client.patch(REFRESHES, refresh.name, body)
             if stored.approved != cycle.id:
                 raise NodekeeperError(f"{whose}: admission undid {APPROVAL_ANNOTATION}")
+            user, controllers = (
+                await who_am_i(installation.client),
+                await installation.controllers(),
+            )
+            what = f"{whose}: approved by {user}"
+            await record(installation, controllers, None, "Approved", what, Audit(by=user))
     if flags.output == "json":
-        canaries = [each.name for each in cycle.canaries if each.refreshed]
+        canaries = [each.name for each in canary.canaries(refresh)]
         answer = {"name": refresh.name, "cycle": cycle.id, "canaries": canaries, "changed": changed}
         terminal.print_json(answer)
         return

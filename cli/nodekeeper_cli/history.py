@@ -2,6 +2,8 @@
 
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import asdict
+from datetime import timedelta
 
 from nodekeeper_cli import terminal
 from nodekeeper_cli.installation import Controllers, Installation, open_installation
@@ -10,6 +12,7 @@ from nodekeeper_common.api.resources import resource
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.errors import ApiError, ConflictError, NodekeeperError
 from nodekeeper_common.on_call.history import KEPT_FOR, Entry, History, read_history
+from nodekeeper_common.runtime.events import Audit
 from nodekeeper_common.text import listing
 
 _WHO_AM_I = resource("authentication.k8s.io/v1", "SelfSubjectReview", namespaced=False)
@@ -22,14 +25,19 @@ async def run(flags: Namespace) -> None:
         with terminal.progress("Reading the history"):
             controllers = await installation.controllers()
             places = sorted({each.settings.pod_namespace for each in controllers.of_nodes})
-            since = installation.now() - min(flags.since, KEPT_FOR)
+            asked = installation.now() - flags.since
+            kept_since = since = asked + max(flags.since - KEPT_FOR, timedelta())
             for place in places:
                 found = await read_history(installation.client, place, since=since, node=flags.node)
-                entries += found[0]
-                problems += found[1]
+                entries += found.entries
+                problems += found.problems
+                kept_since = max(kept_since, found.complete_since or kept_since)
+    if kept_since > asked:
+        start = format_time(kept_since)
+        terminal.warn(f"--since reaches past what is kept: the history is complete from {start}")
     entries.sort(key=lambda entry: entry.time)
     if flags.output == "json":
-        terminal.print_json({"entries": entries})
+        terminal.print_json({"entries": entries, "completeSince": kept_since})
     elif entries:
         rows = (
             (format_time(it.time), it.controller, it.node, it.reason, it.message) for it in entries
@@ -51,11 +59,16 @@ async def who_am_i(client: Client) -> str:
 
 
 async def record(
-    installation: Installation, controllers: Controllers, node: str | None, reason: str, what: str
+    installation: Installation,
+    controllers: Controllers,
+    node: str | None,
+    reason: str,
+    what: str,
+    audit: Audit,
 ) -> None:
     """The controllers may be down, and can't tell who deleted an object, so a command says so."""
     client, namespace = installation.client, controllers.node_refresh.settings.pod_namespace
-    entry = Entry(installation.now(), "nodekeeper", node, reason, what)
+    entry = Entry(installation.now(), "nodekeeper", node, reason, what, **asdict(audit))
     try:
         for _ in range(_ATTEMPTS):
             with suppress(ConflictError):

@@ -85,6 +85,21 @@ def _add_on_call_commands(commands: Any) -> None:
     )
 
 
+def _add_rollout_commands(commands: Any) -> None:
+    report = _command(commands, "report", "Say whether every node is done.", "report:run")
+    report.add_argument("name", nargs="?", metavar="NAME", help="a NodeRefresh (default: all)")
+    retry = _command(commands, "retry", "Run a failed action again.", "rollout:run_retry")
+    retry.add_argument("node", metavar="NODE")
+    retry.add_argument("--wait", action="store_true", help="follow it until the node is back")
+    skip = _command(commands, "skip", "Give a node back, and go on without it.", "rollout:run_skip")
+    skip.add_argument("node", metavar="NODE")
+    abort = _command(commands, "abort", "End a NodeRefresh's cycle.", "rollout:run_abort")
+    abort.add_argument("name", metavar="NAME", help="a NodeRefresh")
+    for each in (skip, abort):
+        why = "why, for the next person"
+        each.add_argument("--reason", required=True, type=_reason, metavar="TEXT", help=why)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nodekeeper", description="Ask Nodekeeper's controllers why.")
     parser.add_argument("--version", action="version", version=f"nodekeeper {__version__}")
@@ -113,6 +128,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _command(commands, "doctor", "Find what will bite, each with its fix.", "doctor:run")
 
+    _add_rollout_commands(commands)
     _add_on_call_commands(commands)
 
     migrate = _command(commands, "migrate", "Print chart values that replace another tool.", "")

@@ -13,6 +13,7 @@ from nodekeeper_common.api.client import Client, Patch
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.errors import NodekeeperError, NotFoundError
 from nodekeeper_common.on_call.pause import NAME, PAUSES, Pause
+from nodekeeper_common.runtime.events import Audit
 from nodekeeper_common.text import listing
 
 _OBEY = {"node-refresh", "oos-operator"}
@@ -84,7 +85,8 @@ async def run_pause(flags: Namespace) -> None:
             await _write(client, each, data) for each in _namespaces(installation, controllers)
         ]
         paused = Paused.of(written[0])
-        await record(installation, controllers, None, "PauseRequested", paused.message)
+        by = Audit(by=data["by"])
+        await record(installation, controllers, None, "PauseRequested", paused.message, by)
     if before:
         terminal.warn(f"this replaces: {before.message}")
     for each in _obeying(controllers):
@@ -125,8 +127,9 @@ async def run_resume(flags: Namespace) -> None:
                 f"it is still paused: see what keeps {where}, such as a finalizer"
             )
         if paused:
-            what = f"resumed by {await who_am_i(client)}"
-            await record(installation, controllers, None, "ResumeRequested", what)
+            user = await who_am_i(client)
+            what = f"resumed by {user}"
+            await record(installation, controllers, None, "ResumeRequested", what, Audit(by=user))
     if flags.output == "json":
         terminal.print_json({"resumed": paused})
     else:

@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections import Counter
 from datetime import datetime
 
+from node_refresh.api.manifest import ManifestError
 from node_refresh.diagnosis import plan
-from node_refresh.forecast.manifest import ManifestError
-from node_refresh.forecast.plan import NodePlan, Plan
+from node_refresh.explain.plan import NodePlan, Plan
 from nodekeeper_cli import files, terminal
 from nodekeeper_cli.installation import open_installation
 from nodekeeper_cli.manifests import Manifest, read_manifests
@@ -46,10 +46,19 @@ def _from_file(filename: str) -> tuple[str, list[Manifest]]:
     kind = resources.NODE_REFRESHES.kind
     if not (manifests := read_manifests(data, source)):
         raise NodekeeperError(f"{source} holds no {kind}")
-    if not (found := [each for each in manifests if each.body["kind"] == kind]):
+    if not (found := [each for each in manifests if _is_meant(each)]):
         line, other = manifests[0].line_of("kind"), manifests[0].body["kind"]
         raise NodekeeperError(f"{source}, line {line}: its kind is {other!r}, and none is {kind}")
     return source, found
+
+
+def _is_meant(manifest: Manifest) -> bool:
+    """A misspelt kind in our API group is a mistake to report, and not another object to skip."""
+    ours, version = resources.NODE_REFRESHES, str(manifest.body.get("apiVersion"))
+    return (
+        manifest.body["kind"] == ours.kind
+        or version.partition("/")[0] == ours.api_version.partition("/")[0]
+    )
 
 
 def _show(each: Plan, now: datetime) -> None:

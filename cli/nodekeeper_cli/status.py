@@ -11,9 +11,8 @@ from msgspec import Struct
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from node_refresh.diagnosis import cordoned_by_others, maintenances, refreshes
-from node_refresh.forecast.maintenances import MaintenanceSummary
-from node_refresh.forecast.summary import RefreshSummary
+from node_refresh.diagnosis import cordoned_by_others, summaries
+from node_refresh.explain.summaries import MaintenanceSummary, RefreshSummary
 from nodekeeper_cli import terminal
 from nodekeeper_cli.installation import Controller, Installation, open_installation
 from nodekeeper_cli.pause import Paused, pause_in_force
@@ -65,10 +64,12 @@ async def _gather(installation: Installation, nodes: Informer[Node]) -> Status:
         for explanation in explanations
     ]
     rows.sort(key=lambda row: row[1].node)
-    summaries = await refreshes(cluster, controllers.node_refresh.settings)
+    refreshes, maintenances = await summaries(cluster, controllers.node_refresh.settings)
     pause = await pause_in_force(installation, controllers)
-    by_hand = await maintenances(cluster), cordoned_by_others(cluster)
-    return Status(cluster.now, controllers.all, len(nodes), rows, summaries, pause, *by_hand)
+    cordoned = cordoned_by_others(cluster)
+    return Status(
+        cluster.now, controllers.all, len(nodes), rows, refreshes, pause, maintenances, cordoned
+    )
 
 
 async def _follow(
@@ -143,6 +144,16 @@ def render(status: Status) -> Group:
     return Group(*_sections(status))
 
 
+def _verdict(status: Status) -> str:
+    """Only the pods would show which due nodes are blocked, so those get no all-clear here."""
+    count = status.node_count
+    if any(each.degraded or not each.up_to_date for each in status.refreshes):
+        return f"Not all of the {count} nodes are up to date: see nodekeeper report."
+    if shown := {*(each.node for _, each in status.nodes), *status.cordoned}:
+        return f"{len(shown)} of {count} nodes are named above."
+    return f"{count} of {count} nodes need no attention."
+
+
 def _sections(status: Status) -> Iterator[RenderableType]:
     now, plain = status.now, terminal.plain
     if pause := status.pause:
@@ -174,9 +185,9 @@ def _sections(status: Status) -> Iterator[RenderableType]:
         )
     if status.cordoned:
         yield plain(f"Cordoned by someone else: {listing(status.cordoned, limit=20)}", "yellow")
-    fine = status.node_count - len({*(each.node for _, each in status.nodes), *status.cordoned})
-    yield plain(f"{fine} of {status.node_count} nodes need no attention.", "dim")
-    if status.maintenances:
+    yield plain(_verdict(status), "dim")
+    # A NodeRefresh's own work shows in the tables of nodes and of NodeRefreshes.
+    if by_hand := [each for each in status.maintenances if not each.refresh]:
         yield ""
         yield terminal.table(
             ["NODEMAINTENANCE", "NODE", "PHASE", "BY", "ENDS", "WHY"],
@@ -189,7 +200,7 @@ def _sections(status: Status) -> Iterator[RenderableType]:
                     plain(terminal.relative(each.expected_end, now), "red" if each.overdue else ""),
                     "; ".join(filter(None, (each.reason, each.message))),
                 )
-                for each in status.maintenances
+                for each in by_hand
             ),
         )
     if status.refreshes:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from node_refresh.resources.progress import progress_of
+from node_refresh.api.maintenance import MAINTENANCES
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.errors import ApiError, NodekeeperError
 from nodekeeper_common.nodes import marks
@@ -167,7 +167,18 @@ async def a_sick_node_is_repaired(stage: Stage) -> None:
     stage.say(f"`worker` runs on {moved.node}, and a Job reboots {pod.node}")
 
     await machine.reboot()
-    checking = await machine.until(lambda node: (it := progress_of(node)) and it.curing)
+
+    async def action_is_over() -> bool:
+        records = await stage.admin.client.list(MAINTENANCES)
+        return any(
+            run.done_time
+            for it in records
+            if it.node_name == pod.node and not it.finished
+            for run in it.status.runs
+        )
+
+    await eventually(action_is_over, "the reboot to be seen")
+    checking = await machine.get()
     _expect(checking.cordoned, "it was opened while it was still sick")
     stage.say(f"{pod.node} is back, and stays cordoned while the detector still reports it")
     await machine.set_condition("KernelDeadlock", False)

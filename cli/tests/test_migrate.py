@@ -12,8 +12,8 @@ import msgspec
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-
 from node_refresh.resources.window import Window
+
 from nodekeeper_cli.environment import Environment
 from nodekeeper_cli.main import _parser
 from nodekeeper_cli.migrate import kured_notes
@@ -348,7 +348,6 @@ async def test_node_affinity_is_one_selector_and_alerts_are_asked_once():
     assert spec["healthChecks"][0]["onlyBeforeDrain"]
 
 
-@pytest.mark.xfail(strict=True, reason="the CRD lacks targetNodeSelector and onlyBeforeDrain")
 async def test_the_chart_takes_the_selector_and_the_health_check():
     result = await with_affinity_and_alerts()
     manifests = await chart.render(await binaries.kubernetes(), result.values)

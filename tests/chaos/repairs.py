@@ -6,6 +6,7 @@ from collections import defaultdict
 from node_refresh.resources import runs
 from node_refresh.resources.progress import progress_of
 from node_refresh.resources.refresh import REFRESHES
+
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.kubelets import Fate

@@ -6,6 +6,7 @@ import shutil
 from contextlib import asynccontextmanager
 
 from node_refresh.resources.progress import progress_of
+
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch, connect
 from nodekeeper_common.nodes.node import DETAILED_NODES

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from node_refresh.checks.probes import Probes
 from node_refresh.resources.spec import HealthCheck
+
 from node_refresh.settings import Settings
 from nodekeeper_common.clock import MovableClock, utc_now
 from nodekeeper_sandbox.waiting import eventually

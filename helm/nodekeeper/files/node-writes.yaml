@@ -26,5 +26,5 @@ node-refresh:
   cordon: true
   labels: k in ['nodekeeper.io/draining', 'node.kubernetes.io/exclude-from-external-load-balancers']
   annotations: >-
-    k.startsWith('nodekeeper.io/refresh') || k in ['nodekeeper.io/last-refreshed',
+    k.startsWith('nodekeeper.io/refresh') || k in ['nodekeeper.io/last-refreshed', 'nodekeeper.io/released',
     'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt']

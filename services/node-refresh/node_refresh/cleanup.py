@@ -2,30 +2,23 @@
 
 from functools import partial
 
-from node_refresh.resources.progress import (
-    Result,
-    claimant_of,
-    has_traces,
-    outcomes_of,
-    progress_of,
-    release,
-    without_traces,
-)
-from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES, Step
+from node_refresh.api.maintenance import FINALIZER, MAINTENANCES, Maintenance
+from node_refresh.api.maintenance_status import Result, Step
+from node_refresh.api.mark import has_traces, mark_of, unmark
+from node_refresh.api.refresh import KOPF_FINALIZER, REFRESHES
 from node_refresh.settings import Settings
 from nodekeeper_common.clock import utc_now
-from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.marks import PROGRESS_ANNOTATION, REFRESHING_ANNOTATION
+from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.nodes.writes import write_node
 from nodekeeper_common.runtime.informer import Informer
+from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service.cleanup import Cleanup
 
 
 async def clean_up(cleanup: Cleanup, settings: Settings) -> None:
-    await _release_nodes(cleanup)
     await cleanup.remove_finalizers(REFRESHES, KOPF_FINALIZER, "refresh")
-
-
-async def _release_nodes(cleanup: Cleanup) -> None:
+    records = await cleanup.remove_finalizers(MAINTENANCES, FINALIZER, "maintenance")
     nodes = Informer(cleanup.client, NODES)
     await nodes.load()
 
@@ -33,23 +26,30 @@ async def _release_nodes(cleanup: Cleanup) -> None:
         node = await nodes.refresh(name)
         if not (node and has_traces(node)):
             return
-        if not (progress := progress_of(node)):
-            write = partial(write_node, nodes, node, without_traces(node))
-            await cleanup.change("remove", write, what="notices", node=name)
+        by = node.annotations.get(REFRESHING_ANNOTATION, "")
+        if node.cordoned and (why := _why_it_stays(node, records)):
+            fix = f"once the node is well and no work goes on there, run kubectl uncordon {name}"
+            cleanup.left(f"the cordon of {why}", node=name, refresh=by, fix=fix)
             return
-        claimant = claimant_of(node) or ""
-        if node.cordoned and progress.parks:
-            fix = f"once the work on it is done, run kubectl uncordon {name}"
-            cleanup.left("the cordon of a held node", node=name, refresh=claimant, fix=fix)
-        elif node.cordoned and (progress.step is not Step.DRAINING or progress.earlier):
-            fix = f"check the node, then run kubectl uncordon {name}"
-            cleanup.left("the cordon of a node in mid-action", node=name, refresh=claimant, fix=fix)
-        else:
-            result = Result.INTERRUPTED if node.cordoned else Result.ABANDONED
-            kept = {claimant, *outcomes_of(node)}
-            change = release(node, progress, result, "released by cleanup", kept, utc_now())
-            write = partial(write_node, nodes, node, change)
-            what = "cordon" if progress.owns_cordon(node) else "mark"
-            await cleanup.change("remove", write, what=what, node=name, refresh=claimant)
+        change = unmark(node, utc_now(), uncordon=True)
+        what = "cordon" if change.cordoned is False else "mark"
+        write = partial(write_node, nodes, node, change)
+        await cleanup.change("remove", write, what=what, node=name, refresh=by)
 
     await cleanup.each((node.name for node in nodes if has_traces(node)), clean)
+
+
+def _why_it_stays(node: Node, records: Store[Maintenance]) -> str | None:
+    if not (mark := mark_of(node)):
+        damaged = {REFRESHING_ANNOTATION, PROGRESS_ANNOTATION} <= node.annotations.keys()
+        return "a node whose mark can't be read" if damaged else None
+    it = records.get(mark.maintenance)
+    if any(
+        each.is_open_hold and each.uses_budget for each in records if each.node_name == node.name
+    ):
+        return "a held node"
+    if it and it.step is Step.RECOVERING and it.result is not Result.FAILED:
+        return None
+    return (
+        "a node in mid-action" if mark.deadline or (it and (it.status.runs or it.failure)) else None
+    )

@@ -1,196 +1,178 @@
-"""What node-refresh tells the `nodekeeper` command. Read-only, and needs no running controller."""
+"""What node-refresh tells the `nodekeeper` command. It only reads, and needs no controller."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
-from msgspec import structs
-
-from node_refresh.checks import equipment, readability
+from node_refresh.api.maintenance import MAINTENANCES
+from node_refresh.api.manifest import as_applied
+from node_refresh.api.mark import mark_of
+from node_refresh.api.refresh import REFRESHES
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
-from node_refresh.forecast.explanations import explain_node
-from node_refresh.forecast.maintenances import MaintenanceSummary
-from node_refresh.forecast.manifest import as_applied
-from node_refresh.forecast.outlook import Outlook
-from node_refresh.forecast.plan import Plan, plan_of
-from node_refresh.forecast.summary import RefreshSummary, summary_of
-from node_refresh.resources import runs
-from node_refresh.resources.maintenance import MAINTENANCES, Maintenance, maker_named
-from node_refresh.resources.own_pod import OwnPod
-from node_refresh.resources.pools import Pools
-from node_refresh.resources.progress import claimant_of, progress_of
-from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES, Refresh, Step
-from node_refresh.scheduling.status import claimed_node
-from node_refresh.scheduling.stored_times import corrected
+from node_refresh.cluster.budgets import DISRUPTION_BUDGETS
+from node_refresh.cluster.caches import Caches
+from node_refresh.cluster.pods import PODS
+from node_refresh.explain import findings
+from node_refresh.explain.nodes import explain_node, needing_attention
+from node_refresh.explain.outlook import Outlook
+from node_refresh.explain.plan import Plan, plan_of
+from node_refresh.explain.report import GRAVEST_FIRST, NodeReport, report_of
+from node_refresh.explain.summaries import MaintenanceSummary, RefreshSummary
+from node_refresh.pools.pool import Pools
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.objects import ApiObject, Json
 from nodekeeper_common.api.permissions import Account, Permission
-from nodekeeper_common.errors import MissingPermissionError, NotFoundError
+from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.errors import MissingPermissionError, NodekeeperError, NotFoundError
 from nodekeeper_common.on_call.pause import pause_permission, read_pause
 from nodekeeper_common.runtime.store import Store
 from nodekeeper_common.service.diagnosis import Cluster, Diagnosis, Explanation, Finding
 
+R = TypeVar("R", bound=ApiObject)
+
 _NAME = "node-refresh"
-_START_IT = "start node-refresh, or run `node-refresh cleanup`"
+
+
+async def look(cluster: Cluster, settings: Settings, *, pods: bool) -> View:
+    """The cluster as the leader sees it. Listing the pods is the slow part, so it is optional."""
+    client, namespace, pause = cluster.client, settings.pod_namespace, None
+    with suppress(MissingPermissionError):
+        lease = (
+            await client.find(resources.LEASES, settings.lease_name or _NAME, namespace=namespace)
+            or {}
+        )
+        if leader := (lease.get("spec", {}).get("holderIdentity") or "").rpartition("_")[0]:
+            settings = replace(settings, pod_name=leader)
+    with suppress(MissingPermissionError):
+        pause = await read_pause(client, namespace, cluster.now)
+    refreshes = Store(it.with_possible_times(cluster.now) for it in await _list(cluster, REFRESHES))
+    caches = Caches(cluster.nodes.snapshot(), refreshes, await _list(cluster, MAINTENANCES))
+    view = View(caches, Pools(caches, settings), cluster.now, settings, pause=pause)
+    if pods and len(refreshes):
+        await _add_pods(cluster, caches)
+    return view
+
+
+async def _add_pods(cluster: Cluster, caches: Caches) -> None:
+    for pod in await cluster.client.list(PODS):
+        caches.pods.put(pod.key, pod)
+    for budget in await cluster.client.list(DISRUPTION_BUDGETS):
+        caches.budgets.put(budget.key, budget)
+
+
+async def _list(cluster: Cluster, resource: Resource[R]) -> Store[R]:
+    with suppress(NotFoundError):  # The CRD is not installed.
+        return Store(await cluster.client.list(resource))
+    return Store()
+
+
+def _reader(cluster: Cluster, settings: Settings) -> Reader:
+    return Reader(
+        cluster.client, lambda: cluster.now, account=Account(settings.pod_namespace, _NAME)
+    )
 
 
 async def plan(cluster: Cluster, settings: Settings, manifest: Json) -> Plan:
     """Raises ManifestError for a manifest that the API server would refuse."""
-    stored = await _list_refreshes(cluster)
-    refresh = as_applied(manifest, stored)
-    stored.put(refresh.name, refresh)
-    return await plan_of(await Outlook.of(refresh, *await _look(cluster, stored, settings)))
+    view = await look(cluster, settings, pods=False)
+    refresh = as_applied(manifest, view.caches.refreshes)
+    view.caches.refreshes.put(refresh.name, refresh)
+    view.ahead = refresh.uid
+    await _add_pods(cluster, view.caches)
+    return await plan_of(await Outlook.of(refresh, view, _reader(cluster, settings)))
 
 
-async def refreshes(cluster: Cluster, settings: Settings) -> list[RefreshSummary]:
-    stored = await _list_refreshes(cluster)
-    return list(map(summary_of, await _outlooks(cluster, stored, settings)))
+async def report(cluster: Cluster, settings: Settings, name: str | None = None) -> list[NodeReport]:
+    """A node in several pools is reported once, with its gravest state."""
+    view, reader = await look(cluster, settings, pods=True), _reader(cluster, settings)
+    refreshes = sorted(
+        (it for it in view.caches.refreshes if name in {None, it.name}), key=lambda it: it.name
+    )
+    if not refreshes:
+        raise NodekeeperError(
+            f"there is no NodeRefresh {name!r}" if name else "there is no NodeRefresh"
+        )
+    rows: list[NodeReport] = []
+    for refresh in refreshes:
+        found = await report_of(await Outlook.of(refresh, view, reader))
+        if problem := refresh.problem or refresh.unreadable or (not found and "it selects no node"):
+            raise NodekeeperError(f"NodeRefresh {refresh.name} proves nothing: {problem}")
+        rows += found
+    rows.sort(key=lambda it: GRAVEST_FIRST.index(it.state), reverse=True)
+    return sorted({it.name: it for it in rows}.values(), key=lambda it: it.name)
 
 
-async def maintenances(cluster: Cluster) -> list[MaintenanceSummary]:
-    stored = sorted(await _list_maintenances(cluster), key=lambda it: (it.node_name, it.name))
-    return [MaintenanceSummary.of(each, cluster.now) for each in stored]
+async def summaries(
+    cluster: Cluster, settings: Settings
+) -> tuple[list[RefreshSummary], list[MaintenanceSummary]]:
+    """Of the NodeMaintenances that NodeRefreshes made, only the unfinished ones are listed."""
+    view = await look(cluster, settings, pods=False)
+    refreshes = sorted(view.caches.refreshes, key=lambda it: it.name)
+    shown = (it for it in view.caches.maintenances if it.by_hand or not it.finished)
+    return (
+        [RefreshSummary.of(it, view) for it in refreshes],
+        [
+            MaintenanceSummary.of(it, view.now)
+            for it in sorted(shown, key=lambda it: (it.node_name, it.name))
+        ],
+    )
 
 
 def cordoned_by_others(cluster: Cluster) -> list[str]:
-    cordoned = (node for node in cluster.nodes if node.cordoned)
-    return sorted(n.name for n in cordoned if not ((it := progress_of(n)) and it.owns_cordon(n)))
-
-
-async def _list_maintenances(cluster: Cluster) -> Store[Maintenance]:
-    # Their CRD may be missing, or be newer than the roles of whoever asks.
-    with suppress(NotFoundError, MissingPermissionError):
-        return Store(await cluster.client.list(MAINTENANCES))
-    return Store()
+    cordoned = ((node.name, mark_of(node)) for node in cluster.nodes if node.cordoned)
+    return sorted(name for name, mark in cordoned if not mark or mark.was_cordoned)
 
 
 async def explain(
     cluster: Cluster, settings: Settings, only: str | None = None
 ) -> list[Explanation]:
-    """Without `only`, the nodes in their turn. One that awaits it is `ok` until then."""
-    nodes = [n for n in cluster.nodes if (n.name == only if only else claimant_of(n) is not None)]
-    if not nodes:
+    view = await look(cluster, settings, pods=False)
+    if only is None:
+        return needing_attention(view)
+    if not (node := view.caches.nodes.get(only)):
         return []
-    view, reader = await _look(cluster, await _list_refreshes(cluster), settings)
-    nodes.sort(key=lambda node: node.name)
-    return [await explain_node(node, view, reader) for node in nodes]
+    if view.refreshes_of(node) and not view.caches.open_on(only):
+        await _add_pods(cluster, view.caches)
+    return [await explain_node(node, view, _reader(cluster, settings))]
 
 
 async def checkup(cluster: Cluster, settings: Settings, *, running: bool) -> list[Finding]:
-    findings = []
-    for node in sorted(cluster.nodes, key=lambda node: node.name):
-        subject, progress = f"Node {node.name}", progress_of(node)
-        if progress and progress.step is Step.FAILED:
-            problem = f"it stays cordoned for {claimant_of(node)}: {progress.failure}"
-            fix = f"repair the node, then run kubectl uncordon {node.name}"
-            findings.append(Finding(subject=subject, problem=problem, fix=fix))
-        elif progress and not (running or progress.step is Step.PARKED):
-            problem = (
-                f"{maker_named(claimant_of(node) or '')} holds it, and no controller is running"
-            )
-            findings.append(Finding(subject=subject, problem=problem, fix=_START_IT))
-    for outlook in await _outlooks(cluster, await _list_refreshes(cluster), settings):
-        subject = f"NodeRefresh {outlook.refresh.name}"
-        found = _problems(outlook, running=running)
-        findings += [Finding(subject=subject, problem=problem, fix=fix) for problem, fix in found]
-    return findings
-
-
-def _problems(outlook: Outlook, *, running: bool) -> Iterator[tuple[str, str]]:
-    refresh, view = outlook.refresh, outlook.view
-    edit = f"kubectl edit noderefresh {refresh.name}"
-    if KOPF_FINALIZER in refresh.finalizers and not running:
-        yield f"no controller is running to remove its finalizer {KOPF_FINALIZER}", _START_IT
-    for unreadable in readability.check(refresh, view):
-        yield unreadable.message, unreadable.way_out
-    if refresh.problem:
-        yield refresh.problem, edit
-        return
-    pool = view.pools.of(refresh.spec)
-    if not any(map(view.settings.selects, pool)):
-        yield "it selects no node", edit
-    elif len(view.pools.nodes) == 1:
-        yield "the cluster has one node, whose pods would have nowhere to go", "add a node"
-    for hold in outlook.pool.holds:
-        if hold.reason == equipment.REASON:
-            yield hold.message, hold.way_out
-        elif hold.reason in {"NodesLeft", "WorkloadsNotReady", "CanaryFailed"}:
-            yield hold.message, f"see what blocks with `nodekeeper plan {refresh.name}`"
-
-
-async def _list_refreshes(cluster: Cluster) -> Store[Refresh]:
-    try:
-        stored = await cluster.client.list(REFRESHES)
-    except NotFoundError:  # The CRD is not installed.
-        return Store()
-    return Store(_up_to_date(each, cluster) for each in stored)
-
-
-def _up_to_date(refresh: Refresh, cluster: Cluster) -> Refresh:
-    """The status is only what a controller last saw, and none may be running."""
-    refresh = corrected(refresh, cluster.now)
-    status = refresh.status
-    for claim in status.nodes:
-        node = claimed_node(claim, cluster.nodes)
-        if claim.step in {Step.DRAINING, Step.ACTING} and not (node and node.cordoned):
-            detail = "it has been uncordoned" if node else "it is gone"
-            status = status.with_claim(structs.replace(claim, step=Step.SETTLING, detail=detail))
-    return refresh.with_status(status)
-
-
-async def _outlooks(cluster: Cluster, stored: Store[Refresh], settings: Settings) -> list[Outlook]:
-    if not len(stored):
-        return []
-    view, reader = await _look(cluster, stored, settings)
-    return [await Outlook.of(it, view, reader) for it in sorted(stored, key=lambda it: it.name)]
-
-
-async def _look(
-    cluster: Cluster, stored: Store[Refresh], settings: Settings
-) -> tuple[View, Reader]:
-    """As the leader would, so that its pod and its node are treated as it treats them."""
-    client, namespace = cluster.client, settings.pod_namespace
-    with suppress(MissingPermissionError):
-        name = settings.lease_name or _NAME
-        lease = await client.find(resources.LEASES, name, namespace=namespace) or {}
-        if pod := (lease.get("spec", {}).get("holderIdentity") or "").rpartition("_")[0]:
-            settings = replace(settings, pod_name=pod)
-    own_pod = OwnPod(client, settings)
-    with suppress(MissingPermissionError):
-        await own_pod.locate()
-    ran = None
-    if any(each.spec.when for each in stored):
-        with suppress(MissingPermissionError):
-            ran = await client.find(runs.RUNS, runs.NAME, namespace=namespace)
-    maintenances, pause = await _list_maintenances(cluster), None
-    pools = Pools(cluster.nodes.snapshot(), stored, Store([ran] if ran else []), maintenances)
-    with suppress(MissingPermissionError):
-        pause = await read_pause(client, namespace, cluster.now)
-    view = View(pools, cluster.now, settings, own_pod.node, pause=pause)
-    return view, Reader(client, own_pod, settings, Account(namespace, _NAME))
+    view, reader = await look(cluster, settings, pods=True), _reader(cluster, settings)
+    found = list(findings.of_work(view, running=running))
+    for refresh in sorted(view.caches.refreshes, key=lambda it: it.name):
+        found += findings.of_refresh(await Outlook.of(refresh, view, reader), running=running)
+    return found
 
 
 def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NODE_REFRESHES, "get list watch patch")
     yield Permission(resources.NODE_REFRESHES, "patch", subresource="status")
-    yield Permission(runs.RUNS, "get list watch create patch", settings.pod_namespace, runs.NAME)
-    yield Permission(resources.NODE_MAINTENANCES, "get list watch")
+    yield Permission(resources.NODE_MAINTENANCES, "get list watch create patch delete")
     yield Permission(resources.NODE_MAINTENANCES, "patch", subresource="status")
+    yield Permission(
+        resources.CONFIG_MAPS, "get delete", settings.pod_namespace, "node-refresh-runs"
+    )
     yield pause_permission(settings.pod_namespace)
+    yield Permission(resources.EVENTS, "create patch")
     yield Permission(resources.PODS, "get list watch")
     yield Permission(resources.PODS, "create", subresource="eviction")
     yield Permission(resources.VOLUME_CLAIMS, "get")
     yield Permission(resources.VOLUMES, "get list")
-    yield Permission(resources.VOLUME_ATTACHMENTS, "list")
+    yield Permission(resources.VOLUME_ATTACHMENTS, "list watch")
     yield Permission(resources.NAMESPACES, "list")
-    yield Permission(resources.DISRUPTION_BUDGETS, "list")
-    yield Permission(resources.DAEMON_SETS, "get")
+    yield Permission(resources.DISRUPTION_BUDGETS, "list watch")
     yield Permission(resources.CSI_NODES, "get")
-    yield Permission(resources.REPLICA_SETS, "get list watch")
-    yield Permission(resources.DEPLOYMENTS, "get list watch")
-    yield Permission(resources.STATEFUL_SETS, "get list watch")
+    yield Permission(resources.JOBS, "get")
+    for workloads in (
+        resources.DAEMON_SETS,
+        resources.DEPLOYMENTS,
+        resources.REPLICA_SETS,
+        resources.STATEFUL_SETS,
+    ):
+        yield Permission(workloads, "get")
 
 
 DIAGNOSIS = Diagnosis(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.errors import UsageError
 from nodekeeper_common.outbound.server import Server
 from nodekeeper_common.service import setting_types
@@ -58,11 +57,6 @@ class Settings(NodeSettings):
             self.alertmanager_ca_file,
         )
         return Server("Alertmanager", "ALERTMANAGER", url, token, ca) if url else None
-
-    @property
-    def brake(self) -> Blocker | None:
-        """Under it no turn starts, and those that had begun are wound down."""
-        return Blocker("DryRun", "DRY_RUN is on", "turn DRY_RUN off") if self.dry_run else None
 
     def __post_init__(self) -> None:
         if self.job_namespace == self.pod_namespace:

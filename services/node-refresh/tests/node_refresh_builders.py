@@ -5,18 +5,22 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+from msgspec.structs import replace
 
+from node_refresh.api.maintenance import MAINTENANCES, Maintenance, Origin
+from node_refresh.api.maintenance import Spec as MaintenanceSpec
+from node_refresh.api.maintenance_status import Outcome, Reason, Result, Run, Step
+from node_refresh.api.maintenance_status import Status as MaintenanceStatus
+from node_refresh.api.mark import has_traces
+from node_refresh.api.refresh import Refresh, Status
+from node_refresh.api.spec import ActionRules, Spec
 from node_refresh.checks.view import View
-from node_refresh.resources.pods import Pod
-from node_refresh.resources.pools import Pools
-from node_refresh.resources.progress import claimant_of, progress_of
-from node_refresh.resources.refresh import Refresh, Status
-from node_refresh.resources.runs import Run, Runs
-from node_refresh.resources.spec import Spec
+from node_refresh.cluster.caches import Caches
+from node_refresh.cluster.pods import Pod, Workload
+from node_refresh.pools.pool import Pools
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
-from nodekeeper_common.api.objects import Owner
-from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_common.clock import utc_now
 from nodekeeper_common.nodes.node import DETAILED_NODES, NODES, Node, NodeCondition
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.informer import Informer
@@ -54,26 +58,48 @@ def a_refresh(name="workers", *, status=None, request=None, **spec):
     return Refresh(name=name, uid=name, spec=spec, status=status or Status(), refresh_now=request)
 
 
-def a_pod(name, kind="ReplicaSet", **fields):
-    owner = Owner("apps/v1", kind, name, name, True) if kind else None
-    return Pod(name=name, uid=name, owner=owner, **{"namespace": "default", **fields})
+def a_pod(name, kind="Deployment", owner=None, **fields):
+    """A ready pod on the node a. `owner` names its workload, if that is not the pod's own name."""
+    namespace = fields.pop("namespace", "default")
+    workload = Workload(kind, namespace, owner or name) if kind else None
+    usual = {"uid": name, "node": "a", "ready": True, "owner_api_version": "apps/v1"}
+    return Pod(name=name, namespace=namespace, workload=workload, **usual | fields)
+
+
+def a_maintenance(node="a", name=None, *, of=None, status=None, fields=None, **spec):
+    """Asked for by hand, or by the NodeRefresh `of`. `fields` go to the record itself."""
+    spec = msgspec.convert({"nodeName": node, **spec}, MaintenanceSpec)
+    if of:
+        cycle = of.status.cycle.id if of.status.cycle else ""
+        origin = Origin(of.name, of.uid, cycle, "schedule", of.generation, when=of.spec.when)
+        spec = replace(spec, refresh=origin, action=spec.action or of.spec.action)
+    name = name or f"on-{node}"
+    usual = {"name": name, "uid": name, "created": NOW, "status": status or MaintenanceStatus()}
+    return Maintenance(spec=spec, **usual | (fields or {}))
+
+
+def at(step, node="a", since=NOW, **fields):
+    """The status of a NodeMaintenance that has reached a step."""
+    usual = {"phase": step.value, "node_uid": f"uid-{node}", "cordon_time": since, "since": since}
+    return MaintenanceStatus(step=step, **usual | fields)
+
+
+def ran(refresh, node, *actions, time=NOW - timedelta(hours=1), result=Result.SUCCEEDED):
+    """The finished record of these actions, or of the NodeRefresh's first."""
+    rules = [msgspec.convert(each, ActionRules) for each in actions] or [refresh.spec.action]
+    reason = Reason.VERIFIED if result is Result.SUCCEEDED else Reason.ACTION_FAILED
+    runs, outcome = tuple(Run(each, time) for each in rules), Outcome(result, reason, "", time)
+    status = at(Step.FINISHED, node, time, runs=runs, outcome=outcome, release_time=time)
+    return a_maintenance(node, f"{node}-{time:%d%H%M%S}", of=refresh, status=status)
 
 
 def conditions(*kinds, status="True", since=NOW - timedelta(hours=1)):
     return tuple(NodeCondition(kind, status, since) for kind in kinds)
 
 
-def ran(at=NOW - timedelta(hours=1), **actions):
-    """By node, the actions that have run on it."""
-    by_node = {
-        node: msgspec.json.encode(dict.fromkeys(each, Run(format_time(at), "earlier"))).decode()
-        for node, each in actions.items()
-    }
-    return Runs(name="runs", uid="runs", by_node=by_node)
-
-
-def pools_of(nodes, *refreshes, runs=None):
-    return Pools(Store(nodes), Store(refreshes), Store([runs] if runs else []))
+def view_of(nodes, *refreshes, at=NOW, records=(), pods=(), budgets=(), settings=SETTINGS, **more):
+    caches = Caches(*map(Store, (nodes, refreshes, records, pods, budgets)))
+    return View(caches, Pools(caches, settings), at, settings, **more)
 
 
 async def start(sandbox, **env):
@@ -136,14 +162,39 @@ async def status_of(sandbox, name="workers"):
     return (await sandbox.client.get(resources.NODE_REFRESHES, name)).get("status", {})
 
 
-async def until_status(sandbox, phase, saying="", name="workers", within=90):
+async def until_status(sandbox, phase, reason=None, name="workers", within=90, progress=None):
     async def reached():
         status = await status_of(sandbox, name)
         assert status.get("phase") == phase, status
-        assert saying in message_of(status), status
+        assert reason in {None, reason_of(status)}, status
+        assert progress in {None, status.get("progress")}, status
         return status
 
     return await eventually(reached, f"{name} to be {phase}", within=within)
+
+
+async def records_of(sandbox, node=None):
+    """The NodeMaintenances of one node or of all, in the order in which they ended."""
+    found = await sandbox.client.list(MAINTENANCES)
+    return sorted((it for it in found if node in {None, it.node_name}), key=lambda it: it.order)
+
+
+async def until_step(sandbox, node, step, reason=None, *, naming="", within=90):
+    """Waits until a NodeMaintenance of the node is at this step, waiting for this reason."""
+
+    async def reached():
+        records = await records_of(sandbox, node)
+        for it in reversed(records):
+            said = it.status.condition("Progressing")
+            if it.step == step and reason in {None, said.reason} and naming in (said.message or ""):
+                return it
+        raise AssertionError([(it.step, it.status.condition("Progressing")) for it in records])
+
+    return await eventually(reached, f"{node} to be at {step}", within=within)
+
+
+def reason_of(status):
+    return status["conditions"][-1]["reason"]
 
 
 def message_of(status):
@@ -159,15 +210,11 @@ async def uncordon(node):
 
 
 def released(node):
-    return not node.cordoned and claimant_of(node) is None
+    return not node.cordoned and not has_traces(node)
 
 
 def refreshed(node):
     return released(node) and LAST_REFRESHED in node.annotations
-
-
-def at_step(step):
-    return lambda node: (progress := progress_of(node)) and progress.step == step
 
 
 def cordons(*replicas):
@@ -206,7 +253,3 @@ async def counting_cordons(sandbox):
     counts = []
     async with watching(sandbox, NODES, lambda all_: counts.append(sum(n.cordoned for n in all_))):
         yield counts
-
-
-def view_of(nodes, *refreshes, at=NOW, runs=None, **more):
-    return View(pools_of(nodes, *refreshes, runs=runs), at, SETTINGS, **more)

@@ -1,9 +1,9 @@
 """Jobs, reboots, deletion, the handover and surge, on the sandbox."""
 
 import pytest
+from node_refresh.resources.pods import PODS
 
 from node_refresh.diagnosis import explain, plan
-from node_refresh.resources.pods import PODS
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

@@ -1,6 +1,5 @@
 """Whole cycles on the sandbox."""
 
-import json
 from datetime import timedelta
 
 from node_refresh_builders import (
@@ -14,6 +13,7 @@ from node_refresh_builders import (
     counting_cordons,
     hold_drain,
     message_of,
+    records_of,
     refreshed,
     released,
     run_on,
@@ -21,14 +21,16 @@ from node_refresh_builders import (
     status_of,
     uncordon,
     until_status,
+    until_step,
 )
 from nodekeeper_common.api import resources
-from nodekeeper_common.clock import format_time, parse_time, utc_now
+from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
+from tests.forks import move_clock
 
 
 def evicted(replica):
@@ -59,7 +61,12 @@ async def test_a_cycle_refreshes_each_node_once_and_then_writes_nothing(sandbox)
     assert all([refreshed(await node.get()) for node in (a, b, c)])
     assert status["progress"] == "3/4"
     assert "admins (cordoned by someone else)" in message_of(status)
-    assert conditions_of(status) == {"Ready": "True", "Progressing": "False", "Degraded": "False"}
+    assert conditions_of(status) == {
+        "UpToDate": "False",
+        "Ready": "True",
+        "Progressing": "False",
+        "Degraded": "False",
+    }
     assert status["observedGeneration"] == 1
     assert "currentNode" not in status
     last = parse_time(status["lastRefreshTimestamp"])
@@ -90,11 +97,13 @@ async def test_a_cycle_refreshes_each_node_once_and_then_writes_nothing(sandbox)
     assert await metric("drain_duration_seconds_count") == 3
     assert await metric("last_success_timestamp_seconds") == last.timestamp()
     assert await metric("next_due_timestamp_seconds") == last.timestamp() + 3 * 86400
-    contact = "nodekeeper_watch_last_contact_timestamp_seconds"
-    assert await replica.metric(contact, resource="pods") is None
     table = (await sandbox.kubectl("get", "nr")).stdout.split()
     assert table[:6] == ["NAME", "PHASE", "NODE", "PROGRESS", "LAST", "NEXT"]
-    assert table[6:9] == ["workers", "Succeeded", "3/4"]
+    assert table[7:10] == ["workers", "Succeeded", "3/4"]
+    shown = await sandbox.kubectl("get", "nodemaintenances", "-l", "nodekeeper.io/refresh=workers")
+    header, first, *_ = map(str.split, shown.stdout.splitlines())
+    assert header == ["NAME", "NODE", "PHASE", "CAUSE", "RESULT", "AGE"]
+    assert first[1:5] == ["a", "Complete", "schedule", "Succeeded"]
 
     await annotate(sandbox, "workers", "again")
     await eventually(lambda: len(cordons(replica)) == 6)
@@ -127,7 +136,7 @@ async def test_a_drain_leaves_daemons_mirrors_finished_pods_and_the_controller(s
 
     replica.proxy.inject(Before(moved_meanwhile), path="db-0/eviction", times=1)
     await apply_refresh(sandbox, nodeCooldownSeconds=600, drain={"evictBarePods": True})
-    await until_status(sandbox, "WaitingCooldown", "cooling down")
+    await until_status(sandbox, "WaitingCooldown", "CoolingDown")
 
     assert set(evicted(replica)) == {"bare", "db-0"}
     for attempt in replica.proxy.writes("db-0/eviction"):
@@ -150,7 +159,12 @@ async def test_a_drain_that_times_out_is_undone_and_the_others_go_on(sandbox):
 
     assert pod.key in message_of(status)
     assert "budget guarded" in message_of(status)
-    assert conditions_of(status) == {"Ready": "False", "Progressing": "False", "Degraded": "True"}
+    assert conditions_of(status) == {
+        "UpToDate": "False",
+        "Ready": "False",
+        "Progressing": "False",
+        "Degraded": "True",
+    }
     assert "lastRefreshTimestamp" not in status
     assert parse_time(status["nextRefreshTimestamp"]) <= utc_now() + timedelta(minutes=1)
     await a.until(lambda node: released(node) and not refreshed(node))
@@ -161,11 +175,11 @@ async def test_a_drain_that_times_out_is_undone_and_the_others_go_on(sandbox):
     await sandbox.event("a", "DrainTimedOut", pod.name)
     assert await replica.metric("node_refresh_nodes_total", result="timeout") == 1
 
-    # The retry's own timer is brought forward, rather than waited out.
     await sandbox.delete(budget)
-    soon = {"status": {"cycle": {"retryAt": format_time(utc_now() + timedelta(seconds=2))}}}
-    await sandbox.client.patch(resources.NODE_REFRESHES, "workers", soon, subresource="status")
-    await until_status(sandbox, "Succeeded", "2 of 3")
+    move_clock(replica, seconds=60)
+    await until_status(sandbox, "Succeeded", progress="2/3")
+    outcomes = [it.status.outcome.reason for it in await records_of(sandbox, "a")]
+    assert outcomes == ["DrainTimedOut", "Verified"]
     assert cordons(replica) == ["a", "b", "a"]
 
 
@@ -187,7 +201,7 @@ async def test_pods_that_must_not_move_keep_their_nodes_from_being_cordoned(sand
     replica = await start(sandbox)
 
     await apply_refresh(sandbox, drain={"evictEmptyDir": False})
-    message = message_of(await until_status(sandbox, "Failed", "1 of 6"))
+    message = message_of(await until_status(sandbox, "Failed", "NodesLeft", progress="1/6"))
 
     assert cordons(replica) == ["zz"]
     assert not evicted(replica)
@@ -204,13 +218,13 @@ async def test_a_node_is_not_cordoned_if_the_only_other_was_lost_while_it_was_lo
     async def cordon_the_other():
         await b.edit(NodeChange(cordoned=True))
 
-    replica.proxy.inject(Before(cordon_the_other), path="nodeName%3Da", times=1)
+    replica.proxy.inject(Before(cordon_the_other), path="/nodemaintenances", times=1)
     await apply_refresh(sandbox)
 
-    await until_status(sandbox, "FindingNodes", "a (no other available node", within=30)
+    await until_status(sandbox, "FindingNodes", "NodesUnavailable")
     assert not cordons(replica)
     await uncordon(b)
-    await until_status(sandbox, "Succeeded", "2 of 2")
+    await until_status(sandbox, "Succeeded", progress="2/2")
 
 
 async def test_an_error_is_not_taken_for_an_empty_node(sandbox):
@@ -219,7 +233,7 @@ async def test_an_error_is_not_taken_for_an_empty_node(sandbox):
     replica.proxy.inject(Fail(), path="nodeName%3Da", when=lambda _: bool(cordons(replica)))
 
     await apply_refresh(sandbox, drain={"timeoutSeconds": 2})
-    await until_status(sandbox, "Failed", "injected 500")
+    assert "injected 500" in message_of(await until_status(sandbox, "Failed", "NodesLeft"))
 
     await a.until(lambda node: released(node) and not refreshed(node))
     assert refreshed(await b.get())
@@ -234,17 +248,17 @@ async def test_a_node_that_is_taken_from_us_in_mid_drain_is_let_go(sandbox):
     replica = await start(sandbox)
     await apply_refresh(sandbox, drain={"evictBarePods": True})
 
-    await until_status(sandbox, "ProcessingNode", "draining a")
+    await until_step(sandbox, "a", "Draining", "Draining")
     await add_nodes(sandbox, "latecomer")
     await uncordon(uncordoned)
-    await until_status(sandbox, "ProcessingNode", "draining b")
+    await until_step(sandbox, "b", "Draining", "Draining")
     await dead.die()
-    await until_status(sandbox, "ProcessingNode", "draining c")
+    await until_step(sandbox, "c", "Draining", "Draining")
     await vanished.delete()
-    await until_status(sandbox, "ProcessingNode", "draining d")
+    await until_step(sandbox, "d", "Draining", "Draining")
     await replaced.delete()
     await replaced.register(labels=POOL)
-    await until_status(sandbox, "ProcessingNode", "draining e")
+    await until_step(sandbox, "e", "Draining", "Draining")
     marks = dict.fromkeys((await scrubbed.get()).annotations)
     await scrubbed.edit(NodeChange(cordoned=False, annotations=marks))
     status = await until_status(sandbox, "Succeeded")
@@ -266,7 +280,7 @@ async def test_deleting_the_refresh_removes_its_cordon_even_if_no_controller_saw
     manifest = await apply_refresh(sandbox)
     await a.until(lambda node: node.cordoned)
     await sandbox.delete(manifest)
-    assert not (await a.until(released)).annotations
+    assert (await a.until(released)).annotations.keys() == {"nodekeeper.io/released"}
 
     await apply_refresh(sandbox)
     await a.until(lambda node: node.cordoned)
@@ -285,14 +299,15 @@ async def test_the_next_node_waits_until_the_applications_are_ready_again(sandbo
     replica = await start(sandbox)
 
     await apply_refresh(sandbox, workloadReadyTimeoutSeconds=2)
-    await until_status(sandbox, "Failed", "Deployment default/web has 0 of 2 ready")
-    await until_status(sandbox, "Failed", "StatefulSet default/db has 0 of 1 ready")
+    message = message_of(await until_status(sandbox, "Failed", "WorkloadsNotReady"))
+    assert "default/web" in message
+    assert "default/db" in message
     assert refreshed(await a.get())
 
     await sandbox.apply(objects.deployment("web", 0))
     replica.kill()
     successor = await start(sandbox)
-    await until_status(sandbox, "Failed", "a: StatefulSet default/db has 0 of 1 ready")
+    await until_step(sandbox, "a", "Recovering", "WorkloadsNotReady", naming="a: StatefulSet")
     assert not cordons(successor)
     stuck.lift()
     await until_status(sandbox, "Succeeded")
@@ -307,20 +322,18 @@ async def test_a_budget_lets_several_nodes_go_at_once_and_holds_across_objects(s
 
     async with counting_cordons(sandbox) as counts:
         await apply_refresh(sandbox, maxUnavailable="50%")
-        await until_status(sandbox, "ProcessingNode", "draining b")
+        await until_step(sandbox, "b", "Draining", "Draining")
         await apply_refresh(sandbox, "overlapping", maxUnavailable=2)
         await apply_refresh(sandbox, "alone", {"pool": "other"})
-        await until_status(sandbox, "FindingNodes", "a is held by workers", "overlapping")
-        await until_status(sandbox, "FindingNodes", "one node is refreshed at a time", "alone")
+        await until_status(sandbox, "FindingNodes", "BudgetUsed", "overlapping")
+        await until_status(sandbox, "FindingNodes", "BudgetUsed", "alone")
         assert [each["name"] for each in (await status_of(sandbox))["nodes"]] == ["a", "b"]
         for budget in budgets:
             await sandbox.delete(budget)
-        for name, summary in (("workers", "4 of 4"), ("overlapping", "4 of 4"), ("alone", "2 of")):
-            await until_status(sandbox, "Succeeded", summary, name)
+        for name, progress in (("workers", "4/4"), ("overlapping", "4/4"), ("alone", "2/2")):
+            await until_status(sandbox, "Succeeded", name=name, progress=progress)
 
     assert max(counts) == 2
-    outcomes = json.loads((await a.get()).annotations["nodekeeper.io/refresh-outcomes"])
-    assert outcomes.keys() == {"workers", "overlapping"}
 
 
 async def test_nothing_starts_while_suspended_outside_the_window_alone_or_unselected(sandbox):
@@ -338,12 +351,12 @@ async def test_nothing_starts_while_suspended_outside_the_window_alone_or_unsele
     await apply_refresh(sandbox, "zone", window={**window, "timeZone": "Local"})
     await apply_refresh(sandbox, window=window)
 
-    await until_status(sandbox, "Idle", "suspended", "suspended")
-    await until_status(sandbox, "Idle", "targetNodeLabels is empty", "empty")
-    await until_status(sandbox, "Idle", "pool=b", "typo")
-    await until_status(sandbox, "FindingNodes", "no other available node", "single")
-    await until_status(sandbox, "Failed", "'Local' is not an IANA time zone", "zone")
-    status = await until_status(sandbox, "Idle", "the window opens")
+    await until_status(sandbox, "Idle", "Suspended", "suspended")
+    await until_status(sandbox, "Idle", "NoMatchingNodes", "empty")
+    await until_status(sandbox, "Idle", "NoMatchingNodes", "typo")
+    await until_status(sandbox, "FindingNodes", "NodesUnavailable", "single")
+    await until_status(sandbox, "Failed", "InvalidSpec", "zone")
+    status = await until_status(sandbox, "Idle", "OutsideWindow")
     assert parse_time(status["nextRefreshTimestamp"]) == opens
     due = "node_refresh_next_due_timestamp_seconds"
     assert await replica.metric(due, name="workers") == opens.timestamp()

@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
 from node_refresh.checks.holds import Standing, Wait
-from node_refresh.checks.view import View
 from node_refresh.resources.progress import Outcome, Result, with_outcome
 from node_refresh.resources.refresh import Claim, Cycle, Status, Step
 from node_refresh.scheduling.decision import (
@@ -23,6 +21,8 @@ from node_refresh.scheduling.decision import (
 )
 from node_refresh.scheduling.status import after_step, reporting
 from node_refresh.scheduling.survey import Survey, Surveyor, survey
+
+from node_refresh.checks.view import View
 from node_refresh_builders import (
     JOB,
     LAST_REFRESHED,

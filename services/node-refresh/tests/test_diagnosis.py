@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import msgspec
 import pytest
+from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES
 
 from node_refresh.diagnosis import checkup, explain, plan, refreshes
-from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

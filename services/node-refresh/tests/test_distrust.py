@@ -8,9 +8,7 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from node_refresh.checks.holds import Wait
-from node_refresh.diagnosis import checkup, explain, refreshes
 from node_refresh.resources.pods import PODS
 from node_refresh.resources.progress import (
     PROGRESS_ANNOTATION,
@@ -24,6 +22,8 @@ from node_refresh.scheduling.decision import decide, expected
 from node_refresh.scheduling.stored_times import corrected
 from node_refresh.scheduling.survey import Survey, survey
 from node_refresh.turn.decision import decide_drain, drain_deadline
+
+from node_refresh.diagnosis import checkup, explain, refreshes
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

@@ -8,9 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
 from node_refresh.actions.verdicts import CarryOut
-from node_refresh.diagnosis import explain
 from node_refresh.resources import notices
 from node_refresh.resources.jobs import Job
 from node_refresh.resources.pods import DISRUPTION_BUDGETS, PODS
@@ -25,6 +23,8 @@ from node_refresh.turn.decision import (
     decide_turn,
     next_to_go,
 )
+
+from node_refresh.diagnosis import explain
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

@@ -5,8 +5,8 @@ import re
 import time
 
 import pytest
-
 from node_refresh.resources.progress import claimant_of
+
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

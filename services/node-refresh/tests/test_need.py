@@ -6,9 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
 from node_refresh.actions.verdicts import Fail, Release, Watch
-from node_refresh.checks import canary
 from node_refresh.resources.progress import Outcome, Progress, Result, cordon, with_outcome
 from node_refresh.resources.refresh import CanaryNode, Claim, Cycle, Status, Step
 from node_refresh.resources.request import Request
@@ -20,6 +18,8 @@ from node_refresh.scheduling.tally import Tally
 from node_refresh.triggers.needs import only_unnamed_conditions_differ
 from node_refresh.turn.cure import awaiting_cure, decide_cure, escalated
 from node_refresh.turn.decision import BeginAction, decide_drain, decide_turn
+
+from node_refresh.checks import canary
 from node_refresh_builders import (
     JOB,
     KARPENTER,

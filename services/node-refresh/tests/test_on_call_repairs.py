@@ -4,10 +4,6 @@ from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
-
-from node_refresh.checks import maintenance_checks
-from node_refresh.checks.check import first_hold
-from node_refresh.checks.view import View
 from node_refresh.resources import runs
 from node_refresh.resources.maintenance import Maintenance
 from node_refresh.resources.pools import Pools
@@ -23,6 +19,10 @@ from node_refresh.resources.refresh import Claim, Cycle, Status, Step
 from node_refresh.resources.request import Request, request_behind
 from node_refresh.scheduling.decision import decide
 from node_refresh.scheduling.survey import survey
+
+from node_refresh.checks import maintenance_checks
+from node_refresh.checks.check import first_hold
+from node_refresh.checks.view import View
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

@@ -7,12 +7,8 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
-from node_refresh import checks
-from node_refresh.checks.daemons import DaemonSet
 from node_refresh.checks.holds import NodeHold, Wait
 from node_refresh.checks.probes import Reading
-from node_refresh.checks.reader import Reader
 from node_refresh.forecast import outlook as outlook_module
 from node_refresh.forecast.explanations import explain_wait
 from node_refresh.forecast.outlook import Outlook
@@ -27,6 +23,10 @@ from node_refresh.scheduling import decision as decision_module
 from node_refresh.scheduling.choice import choose
 from node_refresh.scheduling.decision import Start, decide
 from node_refresh.scheduling.survey import survey
+
+from node_refresh import checks
+from node_refresh.checks.daemons import DaemonSet
+from node_refresh.checks.reader import Reader
 from node_refresh_builders import (
     KARPENTER,
     NOW,

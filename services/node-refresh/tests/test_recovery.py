@@ -4,13 +4,13 @@ import re
 from datetime import timedelta
 
 from msgspec.structs import replace
-
-from node_refresh.checks import daemons
-from node_refresh.diagnosis import explain
 from node_refresh.resources import jobs
 from node_refresh.resources.progress import Progress, progress_of
 from node_refresh.resources.refresh import Step
 from node_refresh.resources.request import Request
+
+from node_refresh.checks import daemons
+from node_refresh.diagnosis import explain
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,

@@ -3,10 +3,10 @@
 from datetime import timedelta
 
 import pytest
-
-from node_refresh.diagnosis import explain, plan, refreshes
 from node_refresh.resources import runs
 from node_refresh.resources.progress import progress_of
+
+from node_refresh.diagnosis import explain, plan, refreshes
 from node_refresh_builders import (
     JOB,
     JOBS,

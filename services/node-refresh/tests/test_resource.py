@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 import yaml
-
 from node_refresh.resources.refresh import REFRESHES
 from node_refresh.resources.spec import Spec, read_spec
+
 from node_refresh.settings import Settings
 from node_refresh_builders import (
     JOBS,

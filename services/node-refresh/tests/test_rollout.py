@@ -7,9 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
-from node_refresh.checks import canary, daemons, room
-from node_refresh.checks import pods as pods_check
 from node_refresh.checks.holds import Caution, NodeHold, Wait
 from node_refresh.forecast import casualties
 from node_refresh.resources.pods import PODS, DisruptionBudget
@@ -21,6 +18,9 @@ from node_refresh.scheduling.decision import Begin, Finish, Start, decide
 from node_refresh.scheduling.deferrals import Deferrals
 from node_refresh.scheduling.status import reporting
 from node_refresh.scheduling.survey import Survey, Surveyor, survey
+
+from node_refresh.checks import canary, daemons, room
+from node_refresh.checks import pods as pods_check
 from node_refresh_builders import JOB, NOW, POOL, a_node, a_pod, a_refresh, view_of
 from nodekeeper_common.api.labels import Requirement, Selector
 from nodekeeper_common.clock import format_time

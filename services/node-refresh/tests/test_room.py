@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import msgspec
 import pytest
-
-from benchmarks.room import trial
 from node_refresh.room.decoding import TENANTS
 from node_refresh.room.recent import RecentRooms
 from node_refresh.room.scout import Room, Scout
+
+from benchmarks.room import trial
 from node_refresh_builders import NOW, a_node
 from nodekeeper_common.api.labels import Requirement
 from nodekeeper_common.nodes.placement import AffinityTerm

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from node_refresh.checks.view import View
 from node_refresh.resources.refresh import Claim, Cycle, Status, Step
 from node_refresh.scheduling import survey as survey_module
 from node_refresh.scheduling.survey import Surveyor, survey
+
+from node_refresh.checks.view import View
 from node_refresh.triggers import needs as needs_module
 from node_refresh_builders import NOW, POOL, SETTINGS, a_node, a_refresh, conditions, pools_of
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-
 from node_refresh.actions.verdicts import CarryOut, Fail, Release, Stop
 from node_refresh.resources.jobs import Job, job_name
 from node_refresh.resources.progress import (
@@ -22,6 +21,7 @@ from node_refresh.resources.progress import (
 from node_refresh.resources.refresh import REFRESHES, Claim, Moved, Status, Step
 from node_refresh.resources.request import Request
 from node_refresh.turn.decision import BeginAction, decide_action, decide_drain, decide_turn
+
 from node_refresh_builders import (
     JOB,
     KARPENTER,

@@ -6,7 +6,6 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from node_refresh.resources.window import Window
 
 DAYS = ["Monday", "tue", "WED", "Thursday", "fri", "Sat", "sunday"]

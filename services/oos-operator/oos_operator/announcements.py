@@ -2,7 +2,7 @@
 
 from nodekeeper_common import log
 from nodekeeper_common.nodes.node import NODES, Node
-from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.events import Audience, Events
 from oos_operator.policy.verdicts import (
     AddTaint,
     Adopt,
@@ -35,7 +35,8 @@ def done(events: Events, node: Node, change: Change | Fence | PowerOn) -> None:
         log.info(what, node=node.name, reason=change.reason)
         return
     reason, did, _, subject = _WORDS[type(change)]
-    events.emit(NODES, node, reason, f"{did} {subject}: {change.reason}")
+    audience = Audience.CHAT if isinstance(change, AddTaint | RemoveTaint) else None
+    events.emit(NODES, node, reason, f"{did} {subject}: {change.reason}", audience=audience)
 
 
 def dry_run(events: Events, node: Node, verdict: Change | Fence | PowerOn) -> None:

@@ -31,8 +31,9 @@ if "meddling" in bugs:
     repair._VETO = "example.test/nobody-sets-this"
 
 if "impatient" in bugs:  # A hold ends with the first of its requests.
-    from node_refresh.maintenance import keeping
     from node_refresh.turn import parking
+
+    from node_refresh.maintenance import keeping
 
     keeping.is_orphaned = lambda *_: False
     parking.stays = lambda *arguments: not parking.is_orphaned(*arguments)

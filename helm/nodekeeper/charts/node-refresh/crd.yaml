@@ -15,6 +15,10 @@ spec:
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: Node, type: string, jsonPath: .status.currentNode}
         - {name: Progress, type: string, jsonPath: .status.progress}
+        - name: UpToDate
+          type: string
+          priority: 1
+          jsonPath: .status.conditions[?(@.type=="UpToDate")].status
         - {name: Last, type: date, jsonPath: .status.lastRefreshTimestamp}
         # A date column can't show the future.
         - {name: Next, type: string, jsonPath: .status.nextRefreshTimestamp}
@@ -37,11 +41,37 @@ spec:
                     (a.type != self.action.type || has(a.template) && has(self.action.template) && a.template != self.action.template)
                     && self.escalation.exists_one(b, a.type == b.type && (!has(a.template) || !has(b.template) || a.template == b.template)))
                   message: escalation repeats an action, and each runs only once
+                - rule: >-
+                    !has(self.drain.evict) || self.drain.evict || (self.action.type != 'Delete'
+                    && (!has(self.escalation) || self.escalation.all(a, a.type != 'Delete')))
+                  message: drain.evict can't be false with the action Delete
               properties:
                 targetNodeLabels:
                   description: The pool is the nodes with all of these labels. Empty selects nothing.
                   type: object
                   additionalProperties: {type: string}
+                targetNodeSelector:
+                  description: A label selector as kubectl takes it. It narrows targetNodeLabels.
+                  type: string
+                  maxLength: 1024
+                  x-kubernetes-validations: &selector
+                    - rule: self.matches('^( *(! *([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?|([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?| *[<>] *[0-9]+| +(in|notin) *[(][-A-Za-z0-9_., ]*[)])?) *(,|$))*$')
+                      message: use a label selector such as app=backup,tier in (a,b),!spot
+                after:
+                  description: No node starts until these NodeRefreshes are UpToDate.
+                  type: array
+                  maxItems: 16
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'
+                deadlineSeconds:
+                  description: >-
+                    This long after a node was first found due, its pods can no longer put it off with
+                    do-not-disrupt or as Jobs. It overrides nothing else.
+                  type: integer
+                  minimum: 1
+                  maximum: 999999999
                 refreshScheduleDays:
                   description: Days from the end of one cycle to the start of the next.
                   type: integer
@@ -75,8 +105,26 @@ spec:
                 window:
                   description: No node is started outside it.
                   type: object
-                  required: [start, end]
+                  x-kubernetes-validations:
+                    - rule: has(self.start) == has(self.end) && (has(self.start) || has(self.except))
+                      message: a window needs both start and end, or except, or all three
                   properties:
+                    except:
+                      description: >-
+                        Freezes, in the window's time zone. Each is a date such as 2027-04-02, or a
+                        range that includes both ends, such as 2026-12-20/2027-01-04.
+                      type: array
+                      minItems: 1
+                      maxItems: 64
+                      items:
+                        type: string
+                        maxLength: 32
+                        x-kubernetes-validations:
+                          - rule: >-
+                              self.matches('^[12][0-9]{3}-[0-9]{2}-[0-9]{2}(/[12][0-9]{3}-[0-9]{2}-[0-9]{2})?$')
+                              && timestamp(self.substring(0, 10) + 'T00:00:00Z')
+                              <= timestamp(self.substring(size(self) - 10) + 'T00:00:00Z')
+                            message: use a date such as 2027-04-02, or a range such as 2026-12-20/2027-01-04
                     days:
                       description: The days on which it opens. Unset, it opens every day.
                       type: array
@@ -144,14 +192,23 @@ spec:
                       minimum: 1
                       maximum: 999999999
                       default: 900
+                    evict:
+                      description: >-
+                        False cordons the node and acts without evicting, which passes over
+                        PodDisruptionBudgets. It is for a cluster of one node. Unset, it is true.
+                      type: boolean
+                    evictJobs:
+                      description: Also evict the pod of a Job that has no retry left. Otherwise its node waits for it.
+                      type: boolean
                     evictBarePods:
                       description: Evict pods that no controller would replace. Otherwise they block their node.
                       type: boolean
                       default: false
                     evictEmptyDir:
-                      description: Evict pods with an emptyDir volume. Otherwise they block their node.
+                      description: >-
+                        True evicts every pod with an emptyDir, and false none. Unset, only a
+                        StatefulSet's pod with an emptyDir on disk and no persistent volume blocks its node.
                       type: boolean
-                      default: true
                     surge:
                       description: Move single-replica Deployments by a rolling restart. Needs the chart's surge.enabled.
                       type: boolean
@@ -171,9 +228,7 @@ spec:
                       description: The same for the pods that this label selector matches.
                       type: string
                       maxLength: 1024
-                      x-kubernetes-validations:
-                        - rule: self.matches('^( *(! *([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?|([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?| *[<>] *[0-9]+| +(in|notin) *[(][-A-Za-z0-9_., ]*[)])?) *(,|$))*$')
-                          message: use a label selector such as app=backup,tier in (a,b),!spot
+                      x-kubernetes-validations: *selector
                     leaveLoadBalancersSeconds:
                       description: Label the node out of load balancers, and wait this long before evicting.
                       type: integer
@@ -209,7 +264,7 @@ spec:
                         - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                           message: use the name of a PodTemplate, in lower-case letters, digits, '-' and '.'
                     expectReboot:
-                      description: Success is a new boot ID, whatever becomes of the Job.
+                      description: Success is a new boot ID. The reboot may kill the Job, but an exit status of 1 to 127 is a failure.
                       type: boolean
                 escalation:
                   description: Tried in order, while an action fails or leaves its node due.
@@ -246,7 +301,7 @@ spec:
                       minimum: 1
                       maximum: 36500
                     labels:
-                      description: It has all of these labels. The action must remove one.
+                      description: It has all of these labels. One must be gone after the action.
                       type: object
                       minProperties: 1
                       maxProperties: 16
@@ -321,6 +376,9 @@ spec:
                         message: a health check needs either promql or alerts, and not both
                     properties:
                       name: {type: string, minLength: 1, maxLength: 63}
+                      onlyBeforeDrain:
+                        description: Don't ask again before the action. This is for alerts that the drain itself causes.
+                        type: boolean
                       promql:
                         description: Holds while this query to PROMETHEUS_URL returns any series.
                         type: string
@@ -380,6 +438,16 @@ spec:
                       nodes: {type: integer}
                       since: {type: string, description: When the first of them fell due.}
                       message: {type: string}
+                dueSince:
+                  description: When each node was first found due, from which deadlineSeconds counts.
+                  type: object
+                  required: [time]
+                  properties:
+                    time: {type: string, format: date-time, description: For every node that `earlier` leaves out.}
+                    earlier:
+                      description: Pairs of a node's name and its time.
+                      type: array
+                      items: {type: array, minItems: 2, maxItems: 2, items: {type: string}}
                 cycle:
                   description: The current or latest cycle.
                   type: object
@@ -389,13 +457,15 @@ spec:
                     began: {type: string, format: date-time}
                     ended: {type: string, format: date-time}
                     request: {type: string, description: The refresh-now annotation that it answers.}
+                    requested: {type: boolean, description: That annotation began it.}
+                    summary: {type: string}
+                    # Only earlier releases wrote these three.
                     retries: {type: integer}
                     retryAt: {type: string, format: date-time}
-                    summary: {type: string}
                     cooldownFrom: {type: string, format: date-time}
                     unhealthy: {type: string, description: What a health check has against the soak.}
                     healthySince: {type: string, format: date-time}
-                    deleted: {type: integer, description: Nodes that the Delete action has removed.}
+                    deleted: {type: integer, description: Nodes that Delete has removed and that have no NodeMaintenance.}
                     soaked: {type: boolean, description: A node after the canaries has started.}
                     canaries:
                       type: array
@@ -408,8 +478,9 @@ spec:
                           daemonSets: {type: array, items: {type: string}}
                           refreshed: {type: string, format: date-time}
                           deleted: {type: boolean}
+                          replaced: {type: boolean, description: An autoscaler removed it while it was healthy.}
                 nodes:
-                  description: The nodes in progress. Each uses up the budget from before its cordon.
+                  description: The nodes in progress. Each one's NodeMaintenance has the details.
                   type: array
                   items:
                     type: object
@@ -419,6 +490,8 @@ spec:
                       uid: {type: string}
                       id: {type: string}
                       step: {type: string, enum: [Cordoning, Draining, Acting, Failed, Settling, Parked]}
+                      maintenance: {type: string}
+                      # Only earlier releases wrote the rest. The upgrade reads it.
                       detail: {type: string}
                       zone: {type: string}
                       action: {type: string}

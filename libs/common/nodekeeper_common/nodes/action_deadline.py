@@ -16,7 +16,6 @@ class _Progress(Wire):
     since: str | None = None
     deadline: str | None = None
     timeout_seconds: int = 0
-    parks: bool = False
 
 
 def action_deadline(node: Node, now: datetime) -> datetime | None:
@@ -30,11 +29,6 @@ def action_deadline(node: Node, now: datetime) -> datetime | None:
         return deadline
     length = min((deadline - since).total_seconds(), progress.timeout_seconds or math.inf)
     return end_of_wait(since, timedelta(seconds=max(length, 0)), now)
-
-
-def is_parked(node: Node) -> bool:
-    """Whether a NodeMaintenance holds it, or is draining it to do so."""
-    return node.cordoned and _progress(node).parks
 
 
 def _progress(node: Node) -> _Progress:

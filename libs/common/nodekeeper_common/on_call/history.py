@@ -38,6 +38,10 @@ class Entry(Struct, frozen=True):
     node: str | None
     reason: str
     message: str
+    by: str | None = None
+    cause: str | None = None
+    action: str | None = None
+    result: str | None = None
 
 
 class _ConfigMap(ConfigMap):
@@ -159,16 +163,32 @@ def _salvage(page: Page) -> Iterator[bytes]:
         log.warning("keeping what can be read of the history's page", error=str(cause))
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    entries: list[Entry]
+    """In order of time."""
+    problems: list[str]
+    """Why some pages could not be read."""
+    complete_since: datetime | None
+    """If a controller has overwritten its oldest pages, the time before which entries are lost."""
+
+
 async def read_history(
     client: Client, namespace: str, *, since: datetime, node: str | None = None
-) -> tuple[list[Entry], list[str]]:
-    """Every controller's entries in the order of time, and what could not be read."""
-    # A set, because a writer that dies as it turns the page leaves that page twice.
+) -> Excerpt:
+    """Read the entries of every controller."""
+    # A writer that dies as it starts a new page leaves the full one twice, so repeats are dropped.
     found, problems = dict[Entry, None](), []
+    oldest, overwriting = dict[str, datetime](), set[str]()
     for page in await client.list(PAGES, namespace=namespace, labels=LABEL):
         try:
-            wanted = (it for it in page.entries() if it.time >= since and node in {None, it.node})
-            found |= dict.fromkeys(wanted)
+            for it in page.entries():
+                oldest[it.controller] = min(it.time, oldest.get(it.controller, it.time))
+                if page.number > FULL_PAGES:
+                    overwriting.add(it.controller)
+                if it.time >= since and node in {None, it.node}:
+                    found[it] = None
         except ValueError as cause:
             problems.append(str(cause))
-    return sorted(found, key=lambda entry: entry.time), problems
+    complete_since = max((oldest[each] for each in overwriting), default=None)
+    return Excerpt(sorted(found, key=lambda entry: entry.time), problems, complete_since)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 
 from prometheus_client import Counter
 
@@ -12,34 +13,7 @@ from nodekeeper_common.clock import Clock
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.on_call.chat import Chat
 from nodekeeper_common.on_call.history import LONGEST_MESSAGE, Entry, History
-from nodekeeper_common.runtime.events import Told
-
-# Unless they are Warnings, these say only that nothing was done.
-_UNRECORDED = {
-    "BudgetUsed",
-    "CoolingDown",
-    "DryRun",
-    "MaintenanceFirst",
-    "NoTaintsToRestore",
-    "OutsideWindow",
-    "OwnNodeLast",
-    "Paused",  # Each NodeRefresh says so. The pause itself has one entry.
-    "Scheduled",
-    "WaitingForDaemonSets",
-    "WaitingForRestore",
-    "WaitingForWorkloads",
-}
-# Warnings are posted, but for those that mend themselves or that a cycle's summary repeats.
-_MINOR_WARNINGS = {"BudgetClosed", "NodeBlocked", "NodePassedOver", "NodeReleased", "RequestFailed"}
-_NEWS = {
-    "AwaitingApproval",
-    "CycleSucceeded",
-    "FencingStarted",
-    "OutOfServiceTaintAdded",
-    "OutOfServiceTaintRemoved",
-    "Paused",
-    "Resumed",
-}
+from nodekeeper_common.runtime.events import Audience, Audit, Emitted
 
 # Room for two entries about each of 5,000 nodes at once.
 _CAPACITY = 10_000
@@ -98,10 +72,6 @@ class Outbox:
                 self._problems.resolve(None)
 
 
-def is_news(reason: str, *, warning: bool) -> bool:
-    return reason in _NEWS or (warning and reason not in _MINOR_WARNINGS)
-
-
 class Journal:
     def __init__(self, history: History, clock: Clock) -> None:
         self.history, self._clock = history, clock
@@ -112,15 +82,17 @@ class Journal:
     def post_to(self, chat: Chat, *, everything: bool) -> None:
         self._to_chat, self._posts_all = Outbox("messages", chat.post, longest_rest=60), everything
 
-    def hear(self, event: Told) -> None:
-        if event.warning or event.reason not in _UNRECORDED:
-            self.record(event.node, event.reason, event.message, warning=event.warning)
-
-    def record(self, node: str | None, reason: str, message: str, *, warning: bool = False) -> None:
-        controller = self.history.controller
-        entry = Entry(self._clock(), controller, node, reason, message[:LONGEST_MESSAGE])
+    def record(self, event: Emitted) -> None:
+        entry = Entry(
+            self._clock(),
+            self.history.controller,
+            event.node,
+            event.reason,
+            event.message[:LONGEST_MESSAGE],
+            **asdict(event.audit or Audit()),
+        )
         self._to_history.add(entry)
-        if self._to_chat and (self._posts_all or is_news(reason, warning=warning)):
+        if self._to_chat and (self._posts_all or event.audience is Audience.CHAT):
             self._to_chat.add(entry)
 
     async def run(self) -> None:

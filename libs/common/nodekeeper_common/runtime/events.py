@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, TypeVar
 
 from nodekeeper_common import log
@@ -49,14 +50,33 @@ class _Pending:
     series: _Series
 
 
+class Audience(IntEnum):
+    """How far an Event goes. Each level includes the ones before it."""
+
+    EVENT = 1
+    HISTORY = 2
+    CHAT = 3
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Audit:
+    """Who asked for the work that an Event is about, why, and what came of it."""
+
+    by: str | None = None
+    cause: str | None = None
+    action: str | None = None
+    result: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
-class Told:
-    """An Event, for those who listen in this process."""
+class Emitted:
+    """An Event that goes to the history, as the listeners in this process receive it."""
 
     node: str | None
     reason: str
     message: str
-    warning: bool
+    audience: Audience
+    audit: Audit | None = None
 
 
 class Events:
@@ -66,10 +86,10 @@ class Events:
         self._queue = asyncio.Queue[_Pending](_CAPACITY)
         self._histories: dict[str, dict[int, _Series]] = {}  # By UID; the latest comes last.
         self._problems = log.Problems()
-        self._listeners: list[Callable[[Told], None]] = []
+        self._listeners: list[Callable[[Emitted], None]] = []
 
-    def on_emit(self, listener: Callable[[Told], None]) -> None:
-        """It hears of each thing once: of no reminder, and of no `echo`."""
+    def on_emit(self, listener: Callable[[Emitted], None]) -> None:
+        """The listener gets the Events that are for the history, without their reminders."""
         self._listeners.append(listener)
 
     def emit(
@@ -83,7 +103,8 @@ class Events:
         once: bool = False,
         blocker: Blocker | None = None,
         node: str | None = None,
-        echo: bool = False,
+        audience: Audience | None = None,
+        audit: Audit | None = None,
     ) -> None:
         """Say that something happened. Repeats are folded into one Event with a count.
 
@@ -91,8 +112,8 @@ class Events:
         Event about this object, so a reconciler can call it on every pass. A `blocker` goes along
         as annotations, from which the `nodekeeper` command reads it back.
 
-        `node` is the one that it concerns, if it is about another object. An `echo` repeats what
-        an Event about that Node has said.
+        `node` names the Node that an Event about another object concerns. Without an `audience`,
+        a Warning is posted to the chat, and any other Event goes to the history.
         """
         now, identity = time.monotonic(), hash((reason, message, warning))
         history = self._histories.get(about.uid, {})
@@ -104,12 +125,13 @@ class Events:
         _remember(history, identity, series, _SERIES_PER_OBJECT)
         subject = {resource.kind.lower(): about.key}
         (log.warning if warning else log.info)(reason, **subject, detail=message)
-        if not (echo or (once and repeat)):
-            told = Told(node, reason, f"{resource.kind} {about.name}: {message}", warning)
+        audience = audience or (Audience.CHAT if warning else Audience.HISTORY)
+        if audience > Audience.EVENT and not (once and repeat):
+            text = f"{resource.kind} {about.name}: {message}"
             if resource.kind == "Node":
-                told = Told(about.name, reason, message, warning)
+                node, text = about.name, message
             for listener in self._listeners:
-                listener(told)
+                listener(Emitted(node, reason, text, audience, audit))
 
         series.count += 1
         if repeat and now - series.queued_at < _FOLD_SECONDS:
@@ -127,7 +149,7 @@ class Events:
 
     def would(self, resource: Resource[Any], about: ApiObject, action: str) -> None:
         """Say what a dry run leaves undone."""
-        self.emit(resource, about, "DryRun", f"Would {action}", once=True)
+        self.emit(resource, about, "DryRun", f"Would {action}", once=True, audience=Audience.EVENT)
 
     def undone(self, resource: Resource[Any], about: ApiObject, cause: UndoneError) -> None:
         self.emit(resource, about, "WriteUndone", f"Not done: {cause}", warning=True, once=True)

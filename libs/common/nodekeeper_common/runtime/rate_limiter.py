@@ -44,3 +44,16 @@ class RateLimiter:
         if self._waiting:
             pause = max((1 - self._tokens) / RETRIES_PER_SECOND, 0.001)
             self._timer = self._loop.call_later(pause, self._serve)
+
+
+class RetrySpacer:
+    """Spaces out retries that have their own timers, at the same rate as a work queue."""
+
+    def __init__(self) -> None:
+        self._booked_until = 0.0
+
+    def book(self) -> float:
+        """Reserve the next free slot, and return the number of seconds until it."""
+        now = asyncio.get_running_loop().time()
+        self._booked_until = max(self._booked_until, now) + 1 / RETRIES_PER_SECOND
+        return self._booked_until - now

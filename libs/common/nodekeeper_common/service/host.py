@@ -74,7 +74,7 @@ class Host:
         if settings.notify_url:
             chat = open_chat(settings.notify_url, settings.notify_format)
             journal.post_to(chat, everything=settings.notify_on == "all")
-        self.events.on_emit(journal.hear)
+        self.events.on_emit(journal.record)
         self.spawn("journal", journal.run)
         return journal
 

@@ -9,6 +9,7 @@ from nodekeeper_common import log
 from nodekeeper_common.blockers import Blocker
 from nodekeeper_common.errors import ApiError
 from nodekeeper_common.on_call.pause import NAME, PAUSES, REASON, Pause, pause_among
+from nodekeeper_common.runtime.events import Audience, Emitted
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.service.host import Host
 
@@ -49,7 +50,7 @@ class _PauseReporter:
             message = message or f"the pause {'ran out' if len(self._pauses) else 'was lifted'}"
             log.info(reason, detail=message)
             if journal := self._host.journal:
-                journal.record(None, reason, message)
+                journal.record(Emitted(None, reason, message, Audience.CHAT))
         return blocker.until if blocker else None
 
     def _words(self, blocker: Blocker | None) -> str:

@@ -7,7 +7,7 @@ from ds_taint_manager.policy.decision import Open, Wait
 from ds_taint_manager.settings import Settings
 from nodekeeper_common.clock import format_duration
 from nodekeeper_common.nodes.node import NODES, Node
-from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.events import Audience, Events
 
 # The least time between two Events about one node. A booting node's reasons change many times a
 # second, and a scale-up can add a thousand nodes.
@@ -35,7 +35,10 @@ class Waits:
         message = f"Waiting{length} for {wait.reason}"
         only_restore = wait.for_restore and not wait.awaited
         reason = "WaitingForRestore" if only_restore else "WaitingForDaemonSets"
-        self._events.emit(NODES, node, reason, message, warning=wait.overdue, once=True)
+        audience = None if wait.overdue else Audience.EVENT
+        self._events.emit(
+            NODES, node, reason, message, warning=wait.overdue, once=True, audience=audience
+        )
         return None
 
     def give_up(self, node: Node, opening: Open) -> None:

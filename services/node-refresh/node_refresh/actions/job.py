@@ -1,36 +1,45 @@
-"""Runs a Job on the node. With `expectReboot`, success is a new boot instead of its end."""
+"""Runs a Job on the node.
 
+The Job is created suspended, its UID is stored in the NodeMaintenance, and only then is it started.
+So a Job that is missing before that write has never run, and one that is missing after it is never
+created again.
+"""
+
+import re
 from collections.abc import Iterator
-from datetime import datetime
+from contextlib import suppress
 
-from msgspec.structs import replace
-
-from node_refresh.actions.action import Action, Grant, Lack
-from node_refresh.actions.verdicts import Fail, Release, Stop, Verdict, awaiting
-from node_refresh.resources import jobs
-from node_refresh.resources.jobs import Job
-from node_refresh.resources.progress import Progress, Result
-from node_refresh.resources.request import Request
-from node_refresh.resources.spec import ActionRules
+from node_refresh.actions.action import Action, Grant, Missing
+from node_refresh.api.maintenance import NODE_LABEL, REFRESH_LABEL, Maintenance, as_label, digest
+from node_refresh.api.maintenance_status import JobRef
+from node_refresh.api.spec import ActionRules
+from node_refresh.cluster.jobs import JOBS, STARTED_ANNOTATION, Job
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.objects import Json
 from nodekeeper_common.api.permissions import Permission
+from nodekeeper_common.errors import ConflictError, NotFoundError, UndoneError
+from nodekeeper_common.nodes.marks import REFRESHING_ANNOTATION
 from nodekeeper_common.nodes.node import Node
+
+_KEPT_SECONDS = 3 * 24 * 3600
 
 
 class RunJob(Action):
+    disrupts = True
+
     def grants(self, settings: Settings) -> Iterator[Grant]:
         where = settings.job_namespace
-        yield Grant(
-            Permission(jobs.JOBS, "create", where), f"create Jobs in {where}", "actions.job"
-        )
+        yield Grant(Permission(JOBS, "create", where), f"create Jobs in {where}", "actions.job")
 
-    async def lack(self, client: Client, rules: ActionRules, settings: Settings) -> Lack | None:
+    async def missing(
+        self, client: Client, rules: ActionRules, settings: Settings
+    ) -> Missing | None:
         namespace = settings.job_namespace
         if await client.find(resources.POD_TEMPLATES, rules.template, namespace=namespace):
             return None
-        return Lack(
+        return Missing(
             f"there is no PodTemplate {namespace}/{rules.template}",
             "add it to node-refresh.actions.job.templates in the chart",
         )
@@ -40,59 +49,87 @@ class RunJob(Action):
             return "it reports no bootID, so a reboot could not be seen"
         return None
 
-    async def prepare(
-        self, client: Client, request: Request, progress: Progress, settings: Settings
-    ) -> Progress:
-        job = await jobs.prepare(client, settings.job_namespace, progress, request)
-        boot_id = request.node.boot_id if request.action.expect_reboot else None
-        return replace(progress, job=job.ref, boot_id=boot_id)
 
-    def describe(self, progress: Progress) -> str:
-        return f"running Job {progress.job}"
-
-    def judge(self, node: Node, progress: Progress, job: Job | None, now: datetime) -> Verdict:
-        job = job if job and progress.job and job.uid == progress.job.uid else None
-        if progress.boot_id is None:
-            verdict = _judge_job(progress, job, now)
-        else:
-            verdict = _judge_reboot(node, progress, job, now)
-        if isinstance(verdict, Release) and not node.ready:
-            return awaiting("the node to be Ready", progress, now)
-        return verdict
-
-    async def carry_out(self, client: Client, node: Node, progress: Progress) -> None:
-        if progress.job:
-            await jobs.start(client, progress.job)
-
-    async def stop(self, client: Client, progress: Progress) -> None:
-        if progress.job:
-            await jobs.stop(client, progress.job)
-
-    async def discard(
-        self, client: Client, node: Node, progress: Progress, settings: Settings
-    ) -> None:
-        await jobs.discard_unstarted(client, settings.job_namespace, jobs.job_name(node, progress))
+def next_job(maintenance: Maintenance, namespace: str) -> JobRef:
+    """Each run gets its own name, even one that follows a run that was cancelled."""
+    node = re.sub("[^a-z0-9]+", "-", maintenance.node_name)[:38].rstrip("-")
+    return JobRef(
+        namespace, f"refresh-{node}-{digest(maintenance.uid, maintenance.resource_version)}"
+    )
 
 
-def _judge_job(progress: Progress, job: Job | None, now: datetime) -> Verdict:
-    if job is None:
-        return Fail(f"Job {progress.job} was deleted before it was seen to complete")
-    if job.failure:
-        return Fail(f"Job {progress.job} failed: {job.failure}")
-    if not job.complete:
-        return awaiting(f"Job {progress.job} to complete", progress, now, pending=not job.started)
-    return Release(Result.SUCCESS, f"Job {progress.job} completed")
+def manifest(template: Json, maintenance: Maintenance, job: JobRef, rules: ActionRules) -> Json:
+    node, by = maintenance.node_name, maintenance.mark_name
+    labels = {NODE_LABEL: as_label(node), REFRESH_LABEL: as_label(by.replace("/", "_"))}
+    metadata = template.get("metadata", {})
+    metadata = {**metadata, "labels": metadata.get("labels", {}) | labels}
+    pod = {
+        **template["spec"],
+        **{
+            kind: [_with_node_name(each, node) for each in template["spec"][kind]]
+            for kind in ("initContainers", "containers")
+            if kind in template["spec"]
+        },
+        "nodeName": node,
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # It has to run on this node, whatever taints the node has or gets as it reboots.
+        "tolerations": [{"operator": "Exists"}],
+    }
+    # It has no owner, so that a failed Job outlasts both the Node and the NodeMaintenance.
+    return {
+        "metadata": {
+            "name": job.name,
+            "labels": {"app.kubernetes.io/managed-by": "node-refresh", **labels},
+            "annotations": {REFRESHING_ANNOTATION: by},
+        },
+        "spec": {
+            "suspend": True,
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": rules.timeout_seconds,
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": {"metadata": metadata, "spec": pod},
+        },
+    }
 
 
-def _judge_reboot(node: Node, progress: Progress, job: Job | None, now: datetime) -> Verdict:
-    pending = job is not None and not job.started
-    if node.boot_id in {"", progress.boot_id}:
-        # The reboot may well kill the Job, so its failure is only mentioned.
-        failed = f" (Job {progress.job} failed: {job.failure})" if job and job.failure else ""
-        return awaiting(f"a reboot{failed}", progress, now, pending=pending)
-    if pending:
-        return Fail(f"it rebooted by itself, before Job {progress.job} had started")
-    # The kubelet may start its pod again. And if the reboot killed it, it would set off alerts.
-    if job and not (job.complete or job.deleting):
-        return Stop()
-    return Release(Result.SUCCESS, "rebooted")
+def _with_node_name(container: Json, node: str) -> Json:
+    env = container.get("env", [])
+    if any(each["name"] == "NODE_NAME" for each in env):
+        return container
+    # It comes first, so that the template's own variables can refer to it.
+    return {**container, "env": [{"name": "NODE_NAME", "value": node}, *env]}
+
+
+async def create(client: Client, maintenance: Maintenance, ref: JobRef, rules: ActionRules) -> Job:
+    stored = await client.get(resources.POD_TEMPLATES, rules.template, namespace=ref.namespace)
+    try:
+        body = manifest(stored["template"], maintenance, ref, rules)
+        job = await client.create(JOBS, body, namespace=ref.namespace)
+    except ConflictError:
+        job = await client.get(JOBS, ref.name, namespace=ref.namespace)
+    if job.node != maintenance.node_name:  # It would patch or reboot a node that is not drained.
+        await delete(client, job)
+        raise UndoneError(f"admission undid the nodeName of Job {ref}")
+    return job
+
+
+async def start(client: Client, job: Job) -> None:
+    body = {
+        "metadata": {"uid": job.uid, "annotations": {STARTED_ANNOTATION: "true"}},
+        "spec": {"suspend": False},
+    }
+    if (await client.patch(JOBS, job.name, body, namespace=job.namespace)).suspended:
+        unmarked = {"metadata": {"uid": job.uid, "annotations": {STARTED_ANNOTATION: None}}}
+        await client.patch(JOBS, job.name, unmarked, namespace=job.namespace)
+        raise UndoneError(f"admission undid the start of Job {job.key}, which is still suspended")
+
+
+async def delete(client: Client, job: Job) -> None:
+    """A Job that has started stays until its pod has gone, so its absence proves that too."""
+    propagation = "Foreground" if job.started else "Background"
+    with suppress(NotFoundError):
+        await client.delete(
+            JOBS, job.name, namespace=job.namespace, uid=job.uid, propagation=propagation
+        )

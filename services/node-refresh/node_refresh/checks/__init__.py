@@ -1,109 +1,85 @@
-"""Checks hold: each is one reason why a node may not start. This is the only place that says so.
+"""Checks: each is one reason why a node may not start.
 
-The reconciler stops at the first check that holds. `plan`, `explain` and a dry run ask them all.
+The reconcilers stop at the first check that blocks. `plan`, `explain` and a dry run ask them all.
 """
 
 from collections.abc import Sequence
 
+from node_refresh.api.refresh import Refresh
 from node_refresh.checks import (
-    arrivals,
     availability,
     budget,
     canary,
     control_plane,
     cooldown,
-    equipment,
-    failed_action,
-    fitness,
-    freshness,
+    do_not_disrupt,
+    enabled,
+    failures,
     health,
     local_volumes,
-    loop_guard,
+    order,
     own_node,
     pause,
     pods,
     precedence,
-    protection,
-    readability,
     recovery,
     repair,
-    requested,
+    replacement,
     room,
-    selection,
-    spare,
-    standby,
-    suspension,
+    stale_view,
     validity,
     window,
     zone,
 )
-from node_refresh.checks.check import NodeCheck, PoolCheck, ReadingCheck
+from node_refresh.checks.check import Check
+from node_refresh.checks.view import Request
 
-POOL_CHECKS: Sequence[PoolCheck] = (
-    readability.check,
-    failed_action.check,
-    validity.check,
-    recovery.check,
-    freshness.check,
-    pause.check,
-    suspension.check,
-    window.check,
-    selection.check,
-    arrivals.check,
-    canary.check,
-    health.check_soak,
-    cooldown.check,
-    budget.check_pool,
-    precedence.check_pool,
-    ReadingCheck(canary.gather, canary.judge),
-    ReadingCheck(equipment.gather, equipment.judge),
-    ReadingCheck(health.gather, health.judge),
+POOL_CHECKS: Sequence[Check[Refresh]] = (
+    Check(validity.check_pool),
+    Check(failures.check_pool),
+    Check(replacement.check_pool),
+    Check(recovery.check_pool),
+    Check(stale_view.check_pool),
+    Check(pause.check_pool),
+    Check(window.check_pool),
+    Check(validity.check_selection),
+    Check(order.check_pool),
+    Check(canary.check_pool),
+    Check(health.check_soak),
+    Check(cooldown.check_pool),
+    Check(budget.check_pool),
+    Check(precedence.check_pool),
+    Check(canary.judge_soak, canary.gather),
+    Check(enabled.judge_pool, enabled.gather_for_pool),
+    Check(health.judge_pool, health.gather_for_pool),
 )
-"""Whether a NodeRefresh may start any node. Those that reach furthest come first."""
+"""Whether a NodeRefresh may create a NodeMaintenance now. The widest scope comes first."""
 
-QUEUE_CHECKS: Sequence[NodeCheck] = (
-    availability.check,
-    loop_guard.check,
-    repair.check,
-    protection.check,
-    spare.check,
-    control_plane.check,
+ADMISSION: Sequence[Check[Request]] = (
+    Check(stale_view.check),
+    Check(pause.check),
+    Check(availability.check),
+    Check(failures.check),
+    Check(repair.check),
+    Check(do_not_disrupt.check),
+    Check(control_plane.check),
+    Check(order.check),
+    Check(precedence.check),
+    Check(budget.check),
+    Check(availability.check_spare),
+    Check(zone.check),
+    Check(own_node.check),
+    Check(enabled.judge, enabled.gather),
+    Check(pods.judge, pods.gather),
+    Check(local_volumes.judge, local_volumes.gather),
+    Check(room.judge, room.gather),
+    Check(health.judge, health.gather),
 )
-"""Whether a node joins the queue. What one reads of other nodes goes in the survey's `_shared`."""
+"""Whether a node may be cordoned now, whoever asks. Each check says if `urgent` passes it."""
 
-NODE_CHECKS: Sequence[NodeCheck] = (
-    precedence.check_node,
-    budget.check_node,
-    zone.check,
-    own_node.check,
-    fitness.check,
-    ReadingCheck(pods.gather, pods.judge),
-    ReadingCheck(local_volumes.gather, local_volumes.judge),
-    ReadingCheck(standby.gather, standby.judge),
-    ReadingCheck(room.gather, room.judge),
+BEFORE_ACTION: Sequence[Check[Request]] = (
+    Check(local_volumes.judge, local_volumes.gather),
+    Check(canary.judge_action, canary.gather_for_action),
+    Check(health.judge, health.gather_for_action),
 )
-"""Whether a node of the queue may start now. One that a reading check makes wait is deferred."""
-
-
-def maintenance_checks(*, urgent: bool) -> tuple[list[PoolCheck], list[NodeCheck]]:
-    """Those for a NodeMaintenance itself, and those for its node."""
-    of_itself: list[PoolCheck] = [
-        validity.check_maintenance,
-        freshness.check,
-        pause.check,
-        ReadingCheck(equipment.gather, equipment.judge),
-        ReadingCheck(health.gather, health.judge),
-    ]
-    of_its_node: list[NodeCheck] = [requested.check, *QUEUE_CHECKS, *NODE_CHECKS]
-    passed: list[object] = [availability.check, precedence.check_node]
-    if urgent:
-        passed += [
-            pause.check,
-            budget.check_node,
-            zone.check,
-            ReadingCheck(room.gather, room.judge),
-        ]
-    return (
-        [check for check in of_itself if check not in passed],
-        [check for check in of_its_node if check not in passed],
-    )
+"""Asked again of a drained node before its action, because a drain can take long."""

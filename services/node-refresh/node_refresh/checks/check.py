@@ -1,69 +1,48 @@
-"""What a check is, and how a list of them is asked."""
+"""What a check is, and how a list of them is run."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from node_refresh.checks.holds import Caution, NodeHold, Wait
+from node_refresh.blockers import Blocker, Risk
 from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
-from node_refresh.resources.refresh import Refresh
-from node_refresh.resources.request import Request
-from nodekeeper_common.blockers import Blocker
 
-Subject = TypeVar("Subject")
-Facts = TypeVar("Facts")
-H = TypeVar("H", bound=Blocker)
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
-class ReadingCheck(Generic[Subject, Facts, H]):
-    """One that needs more than the caches hold. `gather` only reads, and `judge` is pure."""
+class Check(Generic[S]):
+    """`judge` is pure. `gather` reads its third input, if it needs more than the caches."""
 
-    gather: Callable[[Subject, View, Reader], Awaitable[Facts]]
-    judge: Callable[[Subject, Facts, View], Iterable[H | Caution]]
-
-
-Check = Callable[[Subject, View], Iterable[H | Caution]] | ReadingCheck[Subject, Any, H]
-PoolCheck = Check[Refresh, Wait]
-NodeCheck = Check[Request, NodeHold]
+    judge: Callable[..., Iterable[Blocker | Risk]]
+    gather: Callable[[S, View, Reader], Awaitable[Any]] | None = None
 
 
 @dataclass
-class Assessment(Generic[H]):
-    holds: list[H] = field(default_factory=list)
-    cautions: list[Caution] = field(default_factory=list)
+class Findings:
+    blockers: list[Blocker] = field(default_factory=list)
+    risks: list[Risk] = field(default_factory=list)
 
 
-async def assess(
-    checks: Sequence[Check[Subject, H]],
-    subject: Subject,
-    view: View,
-    reader: Reader,
-    *,
-    stop: bool = False,
-) -> Assessment[H]:
-    """With `stop`, the checks after the first that holds are not asked."""
-    found = Assessment[H]()
+async def run_checks(
+    checks: Sequence[Check[S]], subject: S, view: View, reader: Reader, *, all_: bool = False
+) -> Findings:
+    """Stops after the first check that blocks, unless `all_`."""
+    found = Findings()
     for check in checks:
-        if isinstance(check, ReadingCheck):
-            answers = check.judge(subject, await check.gather(subject, view, reader), view)
-        else:
-            answers = check(subject, view)
-        for answer in answers:
-            if isinstance(answer, Caution):
-                found.cautions.append(answer)
+        gathered = [await check.gather(subject, view, reader)] if check.gather else []
+        for answer in check.judge(subject, view, *gathered):
+            if isinstance(answer, Risk):
+                found.risks.append(answer)
             else:
-                found.holds.append(answer)
-        if stop and found.holds:
+                found.blockers.append(answer)
+        if found.blockers and not all_:
             break
     return found
 
 
-def first_hold(checks: Sequence[Check[Subject, H]], subject: Subject, view: View) -> H | None:
-    """As far as the caches can tell."""
-    for check in checks:
-        for answer in () if isinstance(check, ReadingCheck) else check(subject, view):
-            if not isinstance(answer, Caution):
-                return answer
-    return None
+def first_blocker(checks: Sequence[Check[S]], subject: S, view: View) -> Blocker | None:
+    """Runs only the checks that have nothing to gather."""
+    answers = (it for check in checks if not check.gather for it in check.judge(subject, view))
+    return next((it for it in answers if isinstance(it, Blocker)), None)

@@ -1,23 +1,27 @@
 """A node is not deleted with someone's data on it."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from node_refresh.actions import ACTIONS
-from node_refresh.checks.holds import NodeHold, blocked
+from node_refresh.actions import removes_node
+from node_refresh.blockers import Blocker, blocked
 from node_refresh.checks.reader import Reader
-from node_refresh.checks.view import View
-from node_refresh.resources.request import Request
-from node_refresh.resources.volumes import BoundVolume
-
-_WAY_OUT = "move the data and delete the claim, or choose another action"
+from node_refresh.checks.view import Request, View
+from node_refresh.cluster.volumes import BOUND_VOLUMES, BoundVolume
 
 
 async def gather(request: Request, view: View, reader: Reader) -> list[BoundVolume]:
-    return await reader.bound_volumes() if ACTIONS[request.action.type].removes_node else []
+    if not removes_node(request.action):
+        return []
+    return await reader.remember(
+        "volumes", partial(reader.client.list, BOUND_VOLUMES, complete=True)
+    )
 
 
-def judge(request: Request, volumes: list[BoundVolume], view: View) -> Iterator[NodeHold]:
+def judge(request: Request, view: View, volumes: list[BoundVolume]) -> Iterator[Blocker]:
     for each in volumes:
         if each.is_local_to(request.node):
-            lost = f"the local volume {each.name}, which is bound to {each.claim}"
-            yield blocked(f"Delete would lose {lost}", _WAY_OUT)
+            yield blocked(
+                f"Delete would lose the local volume {each.name}, which is bound to {each.claim}",
+                "move the data and delete the claim, or choose another action",
+            )

@@ -1,44 +1,43 @@
-"""What a person has asked for goes ahead of routine work."""
+"""What a person has asked for goes ahead of routine work, but not ahead of a repair."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from node_refresh.checks import budget
-from node_refresh.checks.holds import NodeHold, Wait
-from node_refresh.checks.view import View
-from node_refresh.resources.maintenance import Maintenance
-from node_refresh.resources.refresh import Refresh
-from node_refresh.resources.request import Request
-from nodekeeper_common.on_call import pause
+from node_refresh.api.refresh import Refresh
+from node_refresh.blockers import Blocker
+from node_refresh.checks.view import Request, View
+from nodekeeper_common.runtime.events import Audience
 
-REASON = "MaintenanceFirst"
+_first = partial(Blocker, "MaintenanceFirst", audience=Audience.EVENT)
 
 
-def check_pool(refresh: Refresh, view: View) -> Iterator[Wait]:
-    """A repair goes on: the budget that a NodeMaintenance waits for may be the sick node's."""
-    if not view.needs(refresh).sick:
-        yield from (Wait(REASON, *words) for words in _ahead(refresh, view))
+def check_pool(refresh: Refresh, view: View) -> Iterator[Blocker]:
+    """A repair goes on, because the unhealthy node may be what uses up the budget."""
+    if not view.pool(refresh).unhealthy:
+        yield from _queued(refresh, view)
 
 
-def check_node(request: Request, view: View) -> Iterator[NodeHold]:
+def check(request: Request, view: View) -> Iterator[Blocker]:
+    if not request.owner:
+        return
     name = request.node.name
-    for each in view.pools.maintenances_of(name):
-        message = f"NodeMaintenance {each.name} wants {name}"
-        yield NodeHold(REASON, message, f"wait, or nodekeeper release {name}")
-    refresh = view.pools.refreshes.get(request.by)
-    if refresh and view.needs(refresh).sick and not request.remedy.sick:
-        yield from (NodeHold(REASON, *words) for words in _ahead(refresh, view))
+    for each in view.caches.open_on(name):
+        if each.by_hand and not each.uses_budget:
+            yield _first(f"NodeMaintenance {each.name} wants {name}", _way_out(name))
+    if not request.repair:
+        yield from view.once(("queued", request.owner.uid), lambda: _queued(request.owner, view))
 
 
-def _ahead(refresh: Refresh, view: View) -> Iterator[tuple[str, str]]:
-    """The next share of the budget is not ours. One that waits for anything else stops nothing."""
-    waiting = view.once("next in line", lambda: list(filter(_is_next, view.pools.maintenances)))
-    for each in waiting:
-        if each.node_name in view.pools.of(refresh.spec):
-            message = f"NodeMaintenance {each.name} gets the budget first, for {each.node_name}"
-            yield message, f"wait, or nodekeeper release {each.node_name}"
+def _queued(refresh: Refresh | None, view: View) -> list[Blocker]:
+    """A request that waits for anything but the budget holds no other node back."""
+    members = view.pool(refresh).members if refresh else ()
+    waiting = (it for it in view.caches.pending if it.by_hand and it.node_name in members)
+    queued = (it for it in waiting if it.status.queued or not it.status.phase)
+    if not (first := min(queued, key=lambda it: (it.created, it.name), default=None)):
+        return []
+    message = f"NodeMaintenance {first.name} gets the budget first, for {first.node_name}"
+    return [_first(message, _way_out(first.node_name))]
 
 
-def _is_next(maintenance: Maintenance) -> bool:
-    if maintenance.over or maintenance.status.nodes:
-        return False
-    return maintenance.status.condition("Progressing").reason in {None, budget.REASON, pause.REASON}
+def _way_out(node: str) -> str:
+    return f"wait, or run nodekeeper release {node}"

@@ -1,106 +1,90 @@
-"""The reads of one round of checks. None is made twice."""
+"""The few things that the checks need and no cache has."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar
 
-from node_refresh.checks.probes import Probes
-from node_refresh.checks.view import View
-from node_refresh.resources.own_pod import OwnPod
-from node_refresh.resources.pods import (
-    DISRUPTION_BUDGETS,
-    PODS,
-    DisruptionBudget,
-    Pod,
-    awaited,
-    leaving,
-    on_node,
-)
-from node_refresh.resources.spec import DrainRules
-from node_refresh.resources.volumes import BOUND_VOLUMES, BoundVolume
-from node_refresh.room.scout import Room, Scout
-from node_refresh.settings import Settings
+from node_refresh.cluster.jobs import JOBS, Job
+from node_refresh.cluster.monitoring import Monitoring
+from node_refresh.cluster.pods import Pod, Workload
+from node_refresh.cluster.scheduling import Labels, Terms
+from node_refresh.cluster.volumes import CLAIMED_VOLUMES, VOLUME_REACH
+from node_refresh.simulation.simulator import Volumes
+from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Client
-from nodekeeper_common.api.permissions import Account, Permission, refused_verbs
+from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.api.permissions import Account
+from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.clock import Clock
 from nodekeeper_common.concurrency import read_each
-from nodekeeper_common.nodes.node import Node
+
+T = TypeVar("T")
+
+KEPT_FOR = timedelta(seconds=30)
+
+
+class _Namespace(Wire):
+    metadata: Metadata
+
+
+_NAMESPACES = resources.NAMESPACES.decoded(
+    _Namespace, lambda it: (it.metadata.name, it.metadata.labels)
+)
 
 
 class Reader:
+    """Keeps its answers for 30 seconds. Whatever comes just before a disruption uses a new one."""
+
     def __init__(
         self,
         client: Client,
-        own_pod: OwnPod,
-        settings: Settings,
+        clock: Clock,
+        monitoring: Monitoring | None = None,
         account: Account | None = None,
-        probes: Probes | None = None,
+        *,
+        fresh: bool = False,
     ) -> None:
-        """`account` is the controller's, when someone else asks."""
-        self.client, self.own_pod, self.settings, self.account = client, own_pod, settings, account
-        self.probes = probes
-        self._pods: dict[str, list[Pod]] = {}
-        self._budgets: dict[str, list[DisruptionBudget]] = {}
-        self._rooms: dict[str, Room] = {}
-        self._scout: Scout | None = None
-        self._volumes: list[BoundVolume] | None = None
+        """The `nodekeeper` command has no `monitoring`, and names the controller's `account`."""
+        self.client, self.monitoring, self.account, self.fresh = client, monitoring, account, fresh
+        self._clock = clock
+        self._answers: dict[Hashable, Any] = {}
+        self._since: datetime = clock()
 
-    async def pods_on(self, node: str) -> list[Pod]:
-        if node not in self._pods:
-            # Pods can arrive until the cordon anyway, so the drain looks for blockers again.
-            self._pods[node] = await self.client.list(PODS, fields=on_node(node), cached=True)
-        return self._pods[node]
+    def forget(self) -> None:
+        self._answers, self._since = {}, self._clock()
 
-    async def read_ahead(self, nodes: Collection[str], view: View) -> None:
-        """For many nodes, one list of all pods costs less than one for each."""
-        by_node = defaultdict[str, list[Pod]](list)
-        for pod in await self.client.list(PODS):
-            by_node[pod.node].append(pod)
-        self._pods |= {node: by_node[node] for node in nodes}
-        await (await self._scouting(view)).read_ahead(nodes)
+    async def remember(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
+        if abs(self._clock() - self._since) >= KEPT_FOR:
+            self.forget()
+        answers = self._answers
+        if key not in answers:
+            answers[key] = await read()
+        answer: T = answers[key]
+        return answer
 
-    async def room_for(self, node: Node, view: View, rules: DrainRules) -> Room:
-        """Which of the node's pods would have no place elsewhere, were it drained now."""
-        if node.name not in self._rooms:
-            finishing = {pod.uid for pod in awaited(await self.pods_on(node.name), rules)}
-            if not (uids := await self._leaving(node.name) - finishing):
-                return Room()
-            self._rooms[node.name] = await (await self._scouting(view)).room_for(node, uids)
-        return self._rooms[node.name]
+    async def find(
+        self, resource: Resource[T], name: str, namespace: str | None = None
+    ) -> T | None:
+        read = partial(self.client.find, resource, name, namespace=namespace)
+        return await self.remember((resource, namespace, name), read)
 
-    def known_room(self, node: str) -> Room | None:
-        return self._rooms.get(node)
+    async def jobs_of(self, pods: Iterable[Pod]) -> dict[Workload, Job | None]:
+        owners = (it.workload for it in pods if it.workload and it.is_of("Job") and it.running)
+        return await read_each(owners, lambda it: self.find(JOBS, it.name, it.namespace))
 
-    def forget(self, node: str) -> None:
-        """So that a round over many nodes does not come to hold all their pods."""
-        self._pods.pop(node, None)
-        self._rooms.pop(node, None)
+    async def volume_of(self, claim: tuple[str, str]) -> str | None:
+        """The name of the volume that is bound to a claim, given by its namespace and name."""
+        return await self.find(CLAIMED_VOLUMES, claim[1], claim[0])
 
-    async def _leaving(self, node: str) -> set[str]:
-        return {pod.uid for pod in leaving(await self.pods_on(node), self.settings)}
+    async def volumes_of(self, pods: Iterable[Pod]) -> Volumes:
+        async def reach(claim: tuple[str, str]) -> Terms | None:
+            return (
+                await self.find(VOLUME_REACH, it) if (it := await self.volume_of(claim)) else None
+            )
 
-    async def _scouting(self, view: View) -> Scout:
-        if not self._scout:
-            draining = await read_each(view.in_turn, self._leaving)
-            nodes, key = view.pools.nodes, self.settings.taint_key
-            closed = {node.name: why for node in nodes if (why := node.why_unavailable(key))}
-            closed |= dict.fromkeys(view.sick, "sick")
-            closed |= dict.fromkeys(draining, "being refreshed")
-            self._scout = Scout(self.client, nodes, closed, draining)
-        return self._scout
+        claims = ((pod.namespace, name) for pod in pods for name in pod.volume_claims)
+        return await read_each(claims, reach)
 
-    async def budgets_for(self, pods: Iterable[Pod]) -> list[DisruptionBudget]:
-        """All those of their namespaces."""
-        namespaces = sorted({pod.namespace for pod in pods})
-        self._budgets |= await read_each(
-            (each for each in namespaces if each not in self._budgets),
-            lambda each: self.client.list(DISRUPTION_BUDGETS, namespace=each),
-        )
-        return [budget for each in namespaces for budget in self._budgets[each]]
-
-    async def bound_volumes(self) -> list[BoundVolume]:
-        """Those that only some nodes can reach."""
-        if self._volumes is None:
-            self._volumes = await self.client.list(BOUND_VOLUMES, complete=True)
-        return self._volumes
-
-    async def may(self, permission: Permission) -> bool:
-        return not await refused_verbs(self.client, permission, self.account)
+    async def namespace_labels(self) -> Mapping[str, Labels]:
+        return dict(await self.remember("namespaces", partial(self.client.list, _NAMESPACES)))

@@ -1,24 +1,46 @@
 """The workloads that left a node are ready again before the next node starts."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from node_refresh.checks.holds import Reach, Wait
+from node_refresh.api.maintenance_status import Step
+from node_refresh.api.refresh import Phase, Refresh
+from node_refresh.blockers import Blocker, Scope
 from node_refresh.checks.view import View
-from node_refresh.resources.refresh import Phase, Refresh
+from nodekeeper_common.runtime.events import Audience
 
 
-def check(refresh: Refresh, view: View) -> Iterator[Wait]:
-    claims = refresh.status.nodes
-    settling = [(at, claim) for claim in claims if (at := refresh.recovery_deadline(claim))]
-    if not settling:
+def check_pool(refresh: Refresh, view: View) -> Iterator[Blocker]:
+    work = view.answers_for(refresh)
+    recovering = [it for it in work if it.step is Step.RECOVERING]
+    if not recovering:
         return
-    deadline, claim = min(settling, key=lambda each: each[0])
-    stop = partial(Wait, way_out="make them ready, or scale them down", reach=Reach.EVERYTHING)
-    if view.now >= deadline:
-        message = f"not ready in time after leaving {claim.name}: {claim.detail}"
-        yield stop("WorkloadsNotReady", message, phase=Phase.FAILED, degraded=True)
+    first = min(recovering, key=lambda it: (not it.status.late, it.order))
+    message = first.status.condition("Progressing").message or ""
+    way_out = way_out_for(first.node_name)
+    if first.status.late:
+        yield Blocker(
+            "WorkloadsNotReady",
+            message,
+            way_out,
+            phase=Phase.FAILED,
+            scope=Scope.EVERYTHING,
+            degraded=True,
+            audience=Audience.EVENT,  # Its NodeMaintenance has posted this.
+        )
     else:
-        message = f"waiting for what left {claim.name}: {claim.detail}"
-        phase = Phase.COOLDOWN if len(settling) == len(claims) else Phase.PROCESSING
-        yield stop("WaitingForWorkloads", message, until=deadline, phase=phase)
+        others = any(it.has_node and not it.by_hand for it in work)
+        yield Blocker(
+            "WaitingForWorkloads",
+            message,
+            way_out,
+            phase=Phase.PROCESSING if others else Phase.COOLDOWN,
+            scope=Scope.EVERYTHING,
+            audience=Audience.EVENT,
+        )
+
+
+def way_out_for(node: str) -> str:
+    return (
+        "make them ready or scale them down; to go on without them, run "
+        f"nodekeeper skip {node} --reason TEXT"
+    )

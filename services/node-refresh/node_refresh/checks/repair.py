@@ -1,23 +1,26 @@
-"""A sick node is repaired unless that is vetoed, or so many are sick that we doubt it."""
+"""An unhealthy node is repaired, unless that is vetoed or too many nodes are unhealthy."""
 
 from collections.abc import Iterator
 
-from node_refresh.checks.holds import NodeHold
-from node_refresh.checks.view import View
-from node_refresh.resources.request import Request
+from node_refresh.blockers import Blocker
+from node_refresh.checks.view import Request, View
 
-VETOED, TOO_MANY = "DoNotRepair", "TooManySick"
 _VETO = "karpenter.sh/do-not-repair"
 
 
-def check(request: Request, view: View) -> Iterator[NodeHold]:
-    node, refresh = request.node, view.pools.refreshes.get(request.by)
-    if not (request.remedy.sick and refresh and (when := refresh.spec.when)):
+def check(request: Request, view: View) -> Iterator[Blocker]:
+    node, owner = request.node, request.owner
+    if not (
+        owner and (when := owner.spec.when) and node.name in (pool := view.pool(owner)).unhealthy
+    ):
         return
     if node.annotations.get(_VETO, "false").lower() != "false":
         way_out = f"kubectl annotate node {node.name} {_VETO}-"
-        yield NodeHold(VETOED, f"it is sick, and annotated {_VETO}", way_out)
-    sick, size = len(view.needs(refresh).sick), len(view.pools.of(refresh.spec))
-    if when.too_many_sick(sick, size):
-        message = f"{sick} of {size} nodes are sick, which is over maxSick ({when.max_sick})"
-        yield NodeHold(TOO_MANY, message, "check the detector, or raise when.maxSick")
+        yield Blocker(
+            "DoNotRepair", f"it is unhealthy, and annotated {_VETO}", way_out, degraded=True
+        )
+    count, size = len(pool.unhealthy), len(pool.members)
+    if when.too_many_unhealthy(count, size):
+        message = f"{count} of {size} nodes are unhealthy, which is over maxSick ({when.max_sick})"
+        way_out = "check the detector, or raise when.maxSick"
+        yield Blocker("TooManySick", message, way_out, degraded=True)

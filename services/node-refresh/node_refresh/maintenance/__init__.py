@@ -1,1 +1,1 @@
-"""Takes each NodeMaintenance to its turn, which is the same as a NodeRefresh's, and reports it."""
+"""The reconciler of NodeMaintenances. `steps.py` has the table that it follows."""

@@ -1,17 +1,33 @@
-"""A cycle is due at once, and then `refreshScheduleDays` after the last."""
+"""When the next cycle of a NodeRefresh is due."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from node_refresh.resources.refresh import Refresh
-from node_refresh.triggers.trigger import Due
+from node_refresh.api.refresh import Refresh
 
+CAUSE, REQUESTED = "schedule", "refresh-now"
 # Under `when` the schedule plays no part, but next week's patch needs a canary of its own.
 _RENEWAL = timedelta(days=1)
 
 
-def due(refresh: Refresh, now: datetime) -> Due:
-    if refresh.spec.when and refresh.cycle:
-        return Due(refresh.cycle.began + _RENEWAL, "the last cycle was stuck for a day")
-    last = refresh.cycle.began if refresh.cycle else refresh.last
-    at = last + refresh.spec.schedule if last else min(refresh.created or now, now)
+@dataclass(frozen=True)
+class Due:
+    at: datetime
+    reason: str
+    """Completes "since ..."."""
+
+
+def next_cycle(refresh: Refresh, now: datetime) -> Due:
+    """While a cycle is open, this is when a new one takes its place if it is stuck."""
+    spec, latest = refresh.spec, refresh.status.cycle
+    if refresh.requested:
+        return Due(now, "it was requested")
+    if abort := refresh.abort_in_force(now):
+        return Due(abort.time + spec.schedule, "it is due")
+    if cycle := refresh.cycle:
+        wait = _RENEWAL if spec.when else spec.schedule
+        return Due(cycle.began + wait, "the last cycle was stuck")
+    if latest and refresh.aborted(latest.id):
+        return Due(now, "the last cycle was aborted")
+    at = refresh.last + spec.schedule if refresh.last else min(refresh.created or now, now)
     return Due(at, "it is due")

@@ -1,23 +1,11 @@
 """What a trigger is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from node_refresh.resources.refresh import Refresh
-from node_refresh.resources.spec import When
+from node_refresh.api.spec import ActionRules, When
 from nodekeeper_common.nodes.node import Node
-
-
-@dataclass(frozen=True)
-class Due:
-    at: datetime
-    reason: str
-    """Completes "since ..."."""
-
-
-Trigger = Callable[[Refresh, datetime], Due | None]
-"""Pure. While a cycle is open, it speaks of the one after."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +17,18 @@ class Need:
     reason: str
     since: datetime | None = None
     """When it is or was due, if the Node says."""
+    detail: str = ""
+    """The field of `nodeInfoDiffers`."""
 
 
-NodeTrigger = Callable[[When, Node, datetime], Iterator[Need]]
-"""Pure."""
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What a trigger looks at."""
+
+    when: When
+    actions: Sequence[ActionRules]
+    node: Node
+    now: datetime
+
+
+Trigger = Callable[[Subject], Iterator[Need]]

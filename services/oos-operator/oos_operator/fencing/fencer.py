@@ -11,7 +11,7 @@ from nodekeeper_common.clock import Clock
 from nodekeeper_common.errors import NotLeaderError
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.outbound.server import OutboundError
-from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.events import Audience, Events
 from nodekeeper_common.runtime.term import Term
 from oos_operator import announcements, metrics
 from oos_operator.fencing.bmc_file import BmcFile
@@ -142,7 +142,8 @@ class Fencer:
         if not attempt.accepted:
             attempt.accepted = True
             who = "Its BMC" if attempt.redfish else "The fence endpoint"
-            self.events.emit(NODES, node, "FencingStarted", f"{who} is powering the machine off")
+            message = f"{who} is powering the machine off"
+            self.events.emit(NODES, node, "FencingStarted", message, audience=Audience.CHAT)
         return _ASK_AGAIN_SECONDS
 
     async def _power_on(self, attempt: _Attempt) -> float:

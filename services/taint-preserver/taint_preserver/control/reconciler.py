@@ -13,7 +13,7 @@ from nodekeeper_common.errors import ApiError, ConflictError, UndoneError
 from nodekeeper_common.nodes.marks import RESTORED_ANNOTATION
 from nodekeeper_common.nodes.node import NODES, Node
 from nodekeeper_common.nodes.writes import NodeChange, write_node
-from nodekeeper_common.runtime.events import Events
+from nodekeeper_common.runtime.events import Audience, Events
 from nodekeeper_common.runtime.informer import Informer
 from nodekeeper_common.text import listing
 from taint_preserver import metrics
@@ -172,7 +172,10 @@ class Reconciler:
         if verdict.event:
             opening = "Restored nothing:" if verdict.restored.empty else "Restored"
             message = f"{opening} {verdict.reason}"
-            self.events.emit(NODES, node, verdict.event, message, warning=verdict.warning)
+            audience = Audience.EVENT if verdict.event == "NoTaintsToRestore" else None
+            self.events.emit(
+                NODES, node, verdict.event, message, warning=verdict.warning, audience=audience
+            )
 
     async def _finish_deletion(
         self, node: Node, record: StoredRecord | None, verdict: FinishDeletion

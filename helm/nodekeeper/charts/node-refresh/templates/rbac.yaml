@@ -22,7 +22,7 @@
   verbs: [patch]
 - apiGroups: [nodekeeper.io]
   resources: [nodemaintenances]
-  verbs: [get, list, watch]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [nodekeeper.io]
   resources: [nodemaintenances/status]
   verbs: [patch]
@@ -43,7 +43,7 @@
   verbs: [get, list]
 - apiGroups: [storage.k8s.io]
   resources: [volumeattachments]
-  verbs: [list]
+  verbs: [list, watch]
 - apiGroups: [storage.k8s.io]
   resources: [csinodes]
   verbs: [get]
@@ -52,20 +52,26 @@
   verbs: [list]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [list]
+  verbs: [list, watch]
 - apiGroups: [apps]
-  resources: [daemonsets]
+  resources: [daemonsets, deployments, replicasets, statefulsets]
   verbs: [get]
-- apiGroups: [apps]
-  resources: [deployments, replicasets, statefulsets]
-  verbs: [get, list, watch]
+# A drain leaves alone the pod of a Job that has no retry left.
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get]
+# A pod that blocks a drain, or is evicted, gets an Event in its own namespace.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
 {{- end }}
 
+{{- /* The upgrade converts this ConfigMap of an earlier release, and then deletes it. */}}
 {{- define "node-refresh.runRules" }}
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [node-refresh-runs]
-  verbs: [get, list, watch, create, patch]
+  verbs: [get, delete]
 {{- end }}
 
 {{- define "node-refresh.jobRules" }}

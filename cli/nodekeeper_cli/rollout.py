@@ -1,0 +1,199 @@
+"""`nodekeeper retry`, `skip` and `abort`: the commands for a rollout in trouble."""
+
+import secrets
+from argparse import Namespace
+
+import msgspec
+
+from node_refresh import diagnosis
+from node_refresh.api.maintenance import (
+    MAINTENANCES,
+    RETRY_ANNOTATION,
+    SKIP_ANNOTATION,
+    Maintenance,
+    Phase,
+)
+from node_refresh.api.maintenance_status import Result, Step
+from node_refresh.api.refresh import ABORT_ANNOTATION, REFRESHES, Abort
+from node_refresh.maintenance.ending import can_retry
+from node_refresh.pools.standing import State
+from node_refresh.refresh.children import child_manifest
+from nodekeeper_cli import terminal
+from nodekeeper_cli.caller import Caller, open_caller
+from nodekeeper_cli.maintenance import follow
+from nodekeeper_common.errors import ConflictError, NodekeeperError
+from nodekeeper_common.runtime.events import Audit
+from nodekeeper_common.text import listing
+
+_WITH_ITS_ACTION = {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
+
+
+async def run_retry(flags: Namespace) -> None:
+    async with open_caller(flags) as caller:
+        name, records = (
+            flags.node,
+            [it for it in await caller.records_of(flags.node) if not it.is_hold],
+        )
+        if running := next(
+            (it for it in records if it.has_node and it.step is not Step.FAILED), None
+        ):
+            raise NodekeeperError(f"NodeMaintenance {running.name} is still at work on {name}")
+        failed = [it for it in records if it.step is Step.FAILED] or _since_its_last_success(
+            records
+        )
+        await caller.node(name)
+        if not (failed and can_retry(failed[-1])):
+            raise NodekeeperError(
+                f"no action has failed on {name}: to run one now, use nodekeeper refresh {name}"
+            )
+        annotations = {RETRY_ANNOTATION: secrets.token_hex(6), SKIP_ANNOTATION: None}
+        it = await _annotate(caller, failed[-1], annotations)
+        await caller.record(
+            name, "RetryRequested", f"retried by {caller.user}: {it.name}", it.audit
+        )
+        await follow(
+            caller,
+            flags,
+            it,
+            Phase.COMPLETE,
+            f"NodeMaintenance {it.name} runs {it.last_action} on {name} again",
+        )
+
+
+def _since_its_last_success(records: list[Maintenance]) -> list[Maintenance]:
+    """The finished records that no later success of the same action has made good."""
+    done = {str(it.last_action): it.order for it in records if it.result is Result.SUCCEEDED}
+    left = [
+        it
+        for it in records
+        if it.finished and it.order > done.get(str(it.last_action), (it.created, ""))
+    ]
+    return [it for it in left if it.status.runs] or left
+
+
+async def run_skip(flags: Namespace) -> None:
+    async with open_caller(flags) as caller:
+        name = flags.node
+        work = [it for it in await caller.records_of(name) if not (it.finished or it.is_hold)]
+        if acting := next(
+            (it for it in work if it.step in _WITH_ITS_ACTION and it.status.runs[-1].job), None
+        ):
+            raise NodekeeperError(
+                f"the action on {name} has begun, and is seen through: skip it if it fails "
+                f"(NodeMaintenance {acting.name})"
+            )
+        skipped = [await _annotate(caller, it, {SKIP_ANNOTATION: flags.reason}) for it in work]
+        skipped = skipped or await _skip_ahead(caller, name, flags.reason)
+        what = f"skipped by {caller.user}: {flags.reason}"
+        await caller.record(
+            name,
+            "SkipRequested",
+            what,
+            Audit(
+                cause=skipped[0].cause, action=skipped[0].audit.action, result=Result.SKIPPED.value
+            ),
+        )
+    if flags.output == "json":
+        terminal.print_json({"skipped": list(map(caller.summary, skipped))})
+    elif all(it.result is Result.SUCCEEDED for it in skipped):
+        terminal.say(f"The action on {name} has succeeded. Its workloads are no longer awaited.")
+    else:
+        terminal.say(
+            f"{name} is skipped, and is given back. It counts as Skipped in nodekeeper report."
+        )
+        terminal.say(f"To do it after all: nodekeeper retry {name}", "dim")
+
+
+async def _skip_ahead(caller: Caller, name: str, reason: str) -> list[Maintenance]:
+    """A node with no work yet gets a record of the skip from each NodeRefresh that wants it."""
+    await caller.node(name)
+    _, cluster = await caller.installation.look()
+    view, created = (
+        await diagnosis.look(cluster, caller.controllers.node_refresh.settings, pods=False),
+        [],
+    )
+    for refresh in view.caches.refreshes:
+        standing = view.pool(refresh).standings.get(name)
+        if standing and standing.state is not State.DONE:
+            manifest = child_manifest(refresh, standing, view)
+            manifest["metadata"] |= {
+                "annotations": caller.signed({SKIP_ANNOTATION: reason}),
+                "finalizers": [],
+            }
+            created.append(await caller.client.create(MAINTENANCES, manifest))
+    if not created:
+        raise NodekeeperError(f"{name} is not due for any NodeRefresh, so there is nothing to skip")
+    return created
+
+
+async def _annotate(
+    caller: Caller, it: Maintenance, annotations: dict[str, str | None]
+) -> Maintenance:
+    body = {"metadata": {"uid": it.uid, "annotations": caller.signed(annotations)}}
+    stored = await caller.client.patch(MAINTENANCES, it.name, body)
+    if (stored.retry, stored.skip) != (
+        annotations.get(RETRY_ANNOTATION, it.retry),
+        annotations[SKIP_ANNOTATION],
+    ):
+        raise NodekeeperError(f"admission undid the annotation of NodeMaintenance {it.name}")
+    return stored
+
+
+async def run_abort(flags: Namespace) -> None:
+    async with open_caller(flags) as caller:
+        abort = await _store_abort(caller, flags.name, flags.reason)
+        work = [
+            it
+            for it in await caller.client.list(MAINTENANCES)
+            if it.routine and it.mark_name == flags.name and it.has_node
+        ]
+        what = f"NodeRefresh {flags.name}: aborted by {caller.user}: {flags.reason}"
+        await caller.record(None, "AbortRequested", what, Audit())
+    acting = sorted(it.node_name for it in work if it.step in _WITH_ITS_ACTION)
+    failed = sorted(it.node_name for it in work if it.status.runs and it.node_name not in acting)
+    undone = sorted({it.node_name for it in work} - {*acting, *failed})
+    if flags.output == "json":
+        answer = {
+            "name": flags.name,
+            "cycle": abort.cycle,
+            "reason": abort.reason,
+            "by": caller.user,
+        }
+        terminal.print_json(answer | {"undone": undone, "running": acting, "failed": failed})
+        return
+    terminal.say(f"NodeRefresh {flags.name} is aborted.")
+    terminal.facts(
+        [
+            ("drains undone", listing(undone)),
+            ("actions seen through", listing(acting)),
+            ("failed, and still cordoned", listing(failed)),
+        ]
+    )
+    terminal.say(
+        "Nothing starts until its spec changes, refresh-now is set, or its schedule comes round.",
+        "dim",
+    )
+
+
+async def _store_abort(caller: Caller, name: str, reason: str) -> Abort:
+    """The write names the version that was read, so it can't miss a cycle that begins meanwhile."""
+    while True:
+        if not (refresh := await caller.client.find(REFRESHES, name)):
+            raise NodekeeperError(f"there is no NodeRefresh {name!r}")
+        cycle = (
+            refresh.cycle.id if refresh.cycle else refresh.abort.cycle if refresh.abort else None
+        )
+        abort = Abort(
+            reason, caller.installation.now(), cycle, refresh.generation, refresh.refresh_now
+        )
+        annotations = caller.signed({ABORT_ANNOTATION: msgspec.json.encode(abort).decode()})
+        body = {
+            "metadata": {"resourceVersion": refresh.resource_version, "annotations": annotations}
+        }
+        try:
+            stored = await caller.client.patch(REFRESHES, name, body)
+        except ConflictError:
+            continue
+        if stored.abort != abort:
+            raise NodekeeperError(f"NodeRefresh {name}: admission undid {ABORT_ANNOTATION}")
+        return abort

@@ -1,0 +1,1 @@
+"""NodeRefresh and NodeMaintenance, and what is stored on a Node."""

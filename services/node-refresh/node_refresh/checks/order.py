@@ -1,0 +1,55 @@
+"""The order of a rollout: `after`, and control-plane nodes before others for a new kubelet."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from node_refresh.api.refresh import Phase, Refresh
+from node_refresh.blockers import Blocker, Scope
+from node_refresh.checks.view import Request, View
+from nodekeeper_common.text import listing
+
+
+def check_pool(refresh: Refresh, view: View) -> Iterator[Blocker]:
+    edit = f"correct spec.after with kubectl edit noderefresh {refresh.name}"
+    invalid = partial(
+        Blocker, "InvalidAfter", scope=Scope.EVERYTHING, phase=Phase.FAILED, degraded=True
+    )
+    if circle := _circle((refresh.name,), refresh, view, set()):
+        yield invalid(f"spec.after goes in a circle: {' after '.join(circle)}", edit)
+        return
+    for name in refresh.spec.after:
+        if not (first := view.caches.refreshes.get(name)):
+            yield invalid(f"spec.after names {name}, and there is no such NodeRefresh", edit)
+        elif not is_up_to_date(first, view):
+            message = f"it goes after NodeRefresh {name}, which is not up to date"
+            way_out = f"see what is left with nodekeeper report {name}"
+            yield Blocker("WaitingForOther", message, way_out, scope=Scope.NEW_CYCLES, stalls=False)
+
+
+def is_up_to_date(refresh: Refresh, view: View) -> bool:
+    """Worked out from the current spec, because the stored condition may be a moment behind."""
+    return not (refresh.problem or refresh.unreadable) and view.pool(refresh).up_to_date
+
+
+def _circle(path: tuple[str, ...], last: Refresh, view: View, seen: set[str]) -> tuple[str, ...]:
+    for name in last.spec.after:
+        if name == path[0]:
+            return (*path, name)
+        if name not in seen and (other := view.caches.refreshes.get(name)):
+            seen.add(name)
+            if found := _circle((*path, name), other, view, seen):
+                return found
+    return ()
+
+
+def check(request: Request, view: View) -> Iterator[Blocker]:
+    """A kubelet must never be newer than the API server."""
+    if not request.owner or request.node.is_control_plane:
+        return
+    standings = view.pool(request.owner).standings
+    if not ((own := standings.get(request.node.name)) and own.needs_kubelet):
+        return
+    servers = filter(None, (standings.get(node.name) for node in view.caches.control_plane))
+    if first := sorted(it.name for it in servers if it.needs_kubelet and it.is_outstanding):
+        message = f"the control plane gets the new kubelet first: {listing(first)}"
+        yield Blocker("ControlPlaneFirst", message, f"see nodekeeper explain {first[0]}")

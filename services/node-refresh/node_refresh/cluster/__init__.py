@@ -1,0 +1,1 @@
+"""What node-refresh reads: pods, workloads, budgets, volumes, Jobs and monitoring."""

@@ -1,0 +1,1 @@
+"""Where each node of a pool stands: done, due, in progress, failed or skipped."""

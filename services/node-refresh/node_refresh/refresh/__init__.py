@@ -1,0 +1,1 @@
+"""The reconciler of NodeRefreshes. It runs cycles, and creates a NodeMaintenance per node."""

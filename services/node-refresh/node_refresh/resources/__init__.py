@@ -1,1 +1,0 @@
-"""The objects that this service reads and stores."""

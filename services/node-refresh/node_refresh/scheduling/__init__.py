@@ -1,1 +1,0 @@
-"""Takes each NodeRefresh through its cycles, and chooses the next node."""

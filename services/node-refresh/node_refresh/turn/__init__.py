@@ -1,1 +1,0 @@
-"""Takes a node from its cordon to its release, whoever asked for it."""
