@@ -7,12 +7,14 @@ from random import Random
 
 from msgspec.json import encode
 from msgspec.structs import replace
-from node_refresh.room.decoding import TENANTS, VOLUME_REACH
-from node_refresh.room.fit import Site, why_barred
-from node_refresh.room.neighbours import Census, Neighbours
 
+from node_refresh.cluster.pods import PODS
+from node_refresh.cluster.volumes import VOLUME_REACH
+from node_refresh.simulation.fit import NodeInfo, why_barred
+from node_refresh.simulation.inter_pod import InterPodRules, PodCounts
 from nodekeeper_common.api.objects import Json
-from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.node import DETAILED_NODES
+from nodekeeper_common.runtime.store import Store
 from nodekeeper_sandbox import objects
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -61,24 +63,25 @@ def cluster(seed: int) -> Cluster:
 def _settled(made: Cluster, dice: Random) -> Iterator[Json]:
     """The pods that have a place, each on any node that takes it, so that a seed is one cluster."""
     born = {"creationTimestamp": "2026-01-01T00:00:00Z"}
-    nodes = [NODES.decode(encode(it | {"metadata": it["metadata"] | born})) for it in made.nodes]
-    tenants = {it.name: it for it in map(TENANTS.decode, map(encode, made.pods)) if it}
+    manifests = (it | {"metadata": it["metadata"] | born} for it in made.nodes)
+    nodes = [DETAILED_NODES.decode(encode(it)) for it in manifests]
+    pods = [PODS.decode(encode(it)) for it in made.pods]
     reach = {it["metadata"]["name"]: VOLUME_REACH.decode(encode(it)) for it in made.storage[::2]}
-    census = Census({node.name: node for node in nodes}, defaultdict(Counter))
-    sites, neighbours = list(map(Site.empty, nodes)), Neighbours(list(tenants.values()), census, {})
-    for pod in made.pods:
-        tenant = tenants[pod["metadata"]["name"]]
-        rules = replace(tenant.needs.rules, volumes=(reach.get(tenant.name, ()),))
+    infos = list(map(NodeInfo.empty, nodes))
+    inter_pod = InterPodRules(pods, PodCounts(Store(nodes), defaultdict(Counter)), {})
+    for manifest, pod in zip(made.pods, pods, strict=True):
+        needs = pod.constraints.needs
+        rules = replace(needs.rules, volumes=(reach.get(pod.name, ()),))
         if possible := [
-            site
-            for site in sites
-            if not (why_barred(rules, site.node) or site.lack(tenant.needs))
-            and not neighbours.objection(tenant, site.node)
+            info
+            for info in infos
+            if not (why_barred(rules, info.node) or info.lack(needs))
+            and not inter_pod.why_refused(pod, info.node)
         ]:
-            site = dice.choice(possible)
-            site.take(tenant)
-            neighbours.place(tenant, site.node)
-            yield pod | {"spec": pod["spec"] | {"nodeName": site.node.name}}
+            info = dice.choice(possible)
+            info.take(pod)
+            inter_pod.place(pod, info.node)
+            yield manifest | {"spec": manifest["spec"] | {"nodeName": info.node.name}}
 
 
 def _node(name: str, zones: str, dice: Random) -> Json:

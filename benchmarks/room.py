@@ -11,17 +11,19 @@ from collections.abc import Sequence
 from random import Random
 
 import uvloop
-from node_refresh.room.decoding import TENANTS
-from node_refresh.room.scout import Scout
-from node_refresh.room.tenants import Tenant
 
 from benchmarks import random_clusters
-from nodekeeper_common.api import resources
+from node_refresh.checks.reader import Reader
+from node_refresh.cluster.caches import Caches
+from node_refresh.cluster.pods import PODS, Pod
+from node_refresh.simulation.simulator import Room, Simulator
 from nodekeeper_common.api.client import Client
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.api.paging import Query
+from nodekeeper_common.clock import utc_now
 from nodekeeper_common.concurrency import for_each
-from nodekeeper_common.nodes.node import NODES
+from nodekeeper_common.nodes.node import DETAILED_NODES, NODES
+from nodekeeper_common.runtime.store import Store
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
 
@@ -39,9 +41,7 @@ async def trial(sandbox: Sandbox, seed: int, busiest: bool = False) -> tuple[boo
     drained = hosts.most_common()[0][0] if busiest else dice.choice(list(hosts))
     moving = sorted((pod for pod in pods if pod.node == drained), key=lambda pod: pod.name)
 
-    nodes = await client.list(NODES)
-    node = next(each for each in nodes if each.name == drained)
-    room = await Scout(client, nodes, {}, {}).room_for(node, {pod.uid for pod in moving})
+    room = await verdict(client, drained, pods)
 
     await _remove(client, moving)
     await _cordon(client, next(it for it in made.nodes if it["metadata"]["name"] == drained))
@@ -49,6 +49,15 @@ async def trial(sandbox: Sandbox, seed: int, busiest: bool = False) -> tuple[boo
     left = await _schedule(client, [_replacement(manifests[pod.name]) for pod in moving])
     await _clear(sandbox, made)
     return not room.no_place, not left
+
+
+async def verdict(client: Client, drained: str, pods: Sequence[Pod]) -> Room:
+    """What node-refresh says of a drain of this node."""
+    caches = Caches(nodes=Store(await client.list(DETAILED_NODES)), pods=Store(pods))
+    node, reader = next(it for it in caches.nodes if it.name == drained), Reader(client, utc_now)
+    moving = sorted(caches.pods_on[drained], key=lambda pod: pod.name)
+    volumes, namespaces = await reader.volumes_of(pods), await reader.namespace_labels()
+    return Simulator(caches, lambda _: None, {}).room_for(node, moving, volumes, namespaces)
 
 
 def _replacement(pod: Json) -> Json:
@@ -61,8 +70,8 @@ async def _create(client: Client, pods: Sequence[Json]) -> int:
 
     async def create(pod: Json) -> None:
         body = pod | {"metadata": pod["metadata"] | {"uid": None}}
-        stored = await client.create(resources.PODS, body, namespace="default")
-        versions.append(int(stored["metadata"]["resourceVersion"]))
+        stored = await client.create(PODS, body, namespace="default")
+        versions.append(int(stored.resource_version))
 
     await for_each(pods, create)
     return max(versions)
@@ -98,7 +107,7 @@ async def _schedule(client: Client, pods: Sequence[Json]) -> Sequence[Json]:
     return pods
 
 
-async def _judged(client: Client, version: int, *, everywhere: bool = False) -> list[Tenant]:
+async def _judged(client: Client, version: int, *, everywhere: bool = False) -> list[Pod]:
     """The pods without a node, or all, once the scheduler has dealt with each."""
     query: Query = {
         "resourceVersion": version,
@@ -107,11 +116,9 @@ async def _judged(client: Client, version: int, *, everywhere: bool = False) -> 
     }
     async with asyncio.timeout(120):
         while True:
-            pages = [
-                page.items or () async for page in client.pages(TENANTS.path("default"), query)
-            ]
-            pods = [pod for items in pages for pod in map(TENANTS.decode, items) if pod]
-            if all(pod.node or pod.stuck for pod in pods):
+            pages = [page.items or () async for page in client.pages(PODS.path("default"), query)]
+            pods = [pod for items in pages for pod in map(PODS.decode, items)]
+            if all(pod.node or pod.unschedulable for pod in pods):
                 return pods
             await asyncio.sleep(0.03)
 
@@ -125,11 +132,11 @@ async def _cordon(client: Client, node: Json) -> None:
     async with asyncio.timeout(120):
         while await _schedule(client, [probe]):
             pass
-    await client.request("DELETE", resources.PODS.path("default", "probe"), body=_NOW)
+    await client.request("DELETE", PODS.path("default", "probe"), body=_NOW)
 
 
-async def _remove(client: Client, pods: Sequence[Tenant]) -> None:
-    paths = [resources.PODS.path(pod.namespace, pod.name) for pod in pods]
+async def _remove(client: Client, pods: Sequence[Pod]) -> None:
+    paths = [PODS.path(pod.namespace, pod.name) for pod in pods]
     await for_each(paths, lambda path: client.request("DELETE", path, body=_NOW))
 
 
@@ -141,7 +148,7 @@ async def _clear(sandbox: Sandbox, made: random_clusters.Cluster) -> None:
         )
         await sandbox.delete(each)
 
-    await sandbox.client.request("DELETE", resources.PODS.path("default"), body=_NOW)
+    await sandbox.client.request("DELETE", PODS.path("default"), body=_NOW)
     await sandbox.client.request("DELETE", NODES.path())
     await for_each([*made.storage, random_clusters.RUNTIME], drop)
 
