@@ -4,10 +4,12 @@ import asyncio
 import shlex
 from datetime import timedelta
 
+import pytest
 from msgspec.structs import replace
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
+from nodekeeper_common.nodes.marks import RELEASED_ANNOTATION
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.store import Store
@@ -200,3 +202,43 @@ async def test_nodes_fail_over_where_the_node_maintenance_crd_is_absent(sandbox)
     async with scripted_endpoint(off) as endpoint:
         await start(sandbox, proxy=proxy, FENCE_URL=endpoint.url)
         await machine.until(is_tainted)
+
+
+@pytest.mark.slow
+async def test_with_node_refresh_a_drain_fails_over_and_pods_that_a_hold_left_do_not(sandbox):
+    async def off(_):
+        return 200
+
+    (dying,) = await add(sandbox, "dying")
+    await sandbox.apply(objects.stateful_set("db"))
+    await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(app="db")))
+    kept, _ = await add(sandbox, "kept", "spare")
+    await sandbox.apply(objects.deployment("pinned", nodeName="kept"))
+    await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(app="pinned")))
+    await sandbox.start("node-refresh", env={"LEADER_ELECT": "false"})
+    keep = objects.node_maintenance("keep", "kept", urgent=True)
+    await sandbox.apply(keep)
+
+    async def left_a_pod():
+        return (await sandbox.read(keep)).get("status", {}).get("podsLeft")
+
+    await eventually(left_a_pod)
+    await dying.halt()
+    await sandbox.apply(objects.node_maintenance("drain", "dying", urgent=True))
+    await eventually(lambda: any(pod.terminating for pod in sandbox.kubelets.find(app="db")))
+    await kill([dying, kept])
+
+    async with scripted_endpoint(off) as endpoint:
+        replica = await start(sandbox, FENCE_URL=endpoint.url, **NO_OUTAGES)
+        await eventually(lambda: sandbox.kubelets.find(app="db", node="spare"))
+        await withheld(sandbox, kept, "maintenance")
+
+        # With no operator to see the hold end, only the Node's annotation dates the release.
+        replica.kill()
+        await sandbox.client.delete(resources.NODE_MAINTENANCES, "keep")
+        await kept.until(lambda node: RELEASED_ANNOTATION in node.annotations)
+        replica = await start(sandbox, FENCE_URL=endpoint.url, **NO_OUTAGES)
+        await eventually(lambda: blocked(replica, "kept", "maintenance"))
+        assert not endpoint.about("kept")
+        move_clock(replica, minutes=15)
+        await kept.until(is_tainted)
