@@ -12,8 +12,8 @@ import msgspec
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from node_refresh.resources.window import Window
 
+from node_refresh.api.window import Window
 from nodekeeper_cli.environment import Environment
 from nodekeeper_cli.main import _parser
 from nodekeeper_cli.migrate import kured_notes
