@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from node_refresh.api.maintenance import MAINTENANCES, NODE_LABEL, Maintenance, Phase, as_label
-from node_refresh.api.maintenance_status import Step
+from node_refresh.api.maintenance_status import Result, Step
 from node_refresh.api.refresh import REFRESHES
 from nodekeeper_cli import terminal
 from nodekeeper_cli.caller import Caller, open_caller
@@ -56,7 +56,9 @@ async def run_refresh(flags: Namespace) -> None:
         else:
             name = f"refresh-{node.name}"[:253].rstrip(".-")
             for each in (each for each in earlier if each.name == name and each.by_hand):
-                await _delete(caller, each)
+                # The record of an action that failed counts against the node, so it stays.
+                if each.result is Result.SUCCEEDED or not each.status.runs:
+                    await _delete(caller, each)
             spec = {key: like["spec"][key] for key in like["spec"].keys() & {"drain", "silence"}}
             spec["action"] = like["spec"].get("action", {"type": "Uncordon"})
             spec["reason"] = f"refresh like {like['metadata']['name']}"[:256]

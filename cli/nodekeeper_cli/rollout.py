@@ -2,6 +2,8 @@
 
 import secrets
 from argparse import Namespace
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -15,7 +17,6 @@ from node_refresh.api.maintenance import (
 )
 from node_refresh.api.maintenance_status import Result, Step
 from node_refresh.api.refresh import ABORT_ANNOTATION, REFRESHES, Abort
-from node_refresh.maintenance.ending import can_retry
 from node_refresh.pools.standing import State
 from node_refresh.refresh.children import child_manifest
 from nodekeeper_cli import terminal
@@ -30,45 +31,35 @@ _WITH_ITS_ACTION = {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
 
 async def run_retry(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
-        name, records = (
-            flags.node,
-            [it for it in await caller.records_of(flags.node) if not it.is_hold],
-        )
-        if running := next(
-            (it for it in records if it.has_node and it.step is not Step.FAILED), None
-        ):
-            raise NodekeeperError(f"NodeMaintenance {running.name} is still at work on {name}")
-        failed = [it for it in records if it.step is Step.FAILED] or _since_its_last_success(
-            records
-        )
-        await caller.node(name)
-        if not (failed and can_retry(failed[-1])):
+        name = (await caller.node(flags.node)).name
+        records = [it for it in await caller.records_of(name) if not it.is_hold]
+        for it in records:
+            if it.has_node and it.step is not Step.FAILED:
+                raise NodekeeperError(f"NodeMaintenance {it.name} is still at work on {name}")
+        if not (failed := _to_retry(records)):
             raise NodekeeperError(
                 f"no action has failed on {name}: to run one now, use nodekeeper refresh {name}"
             )
         annotations = {RETRY_ANNOTATION: secrets.token_hex(6), SKIP_ANNOTATION: None}
-        it = await _annotate(caller, failed[-1], annotations)
-        await caller.record(
-            name, "RetryRequested", f"retried by {caller.user}: {it.name}", it.audit
-        )
-        await follow(
-            caller,
-            flags,
-            it,
-            Phase.COMPLETE,
-            f"NodeMaintenance {it.name} runs {it.last_action} on {name} again",
-        )
+        it = await _annotate(caller, failed, annotations)
+        what = f"retried by {caller.user}: {it.name}"
+        await caller.record(name, "RetryRequested", what, replace(it.audit, result=None))
+        headline = f"NodeMaintenance {it.name} runs {it.last_action} on {name} again"
+        await follow(caller, flags, it, Phase.COMPLETE, headline)
 
 
-def _since_its_last_success(records: list[Maintenance]) -> list[Maintenance]:
-    """The finished records that no later success of the same action has made good."""
+def _to_retry(records: list[Maintenance]) -> Maintenance | None:
+    """The latest failure or skip that no later success of the same action has made good."""
     done = {str(it.last_action): it.order for it in records if it.result is Result.SUCCEEDED}
     left = [
         it
         for it in records
-        if it.finished and it.order > done.get(str(it.last_action), (it.created, ""))
+        if it.result in {Result.FAILED, Result.SKIPPED} and not (it.unreadable or it.deleting)
+        if it.order > done.get(str(it.last_action), (datetime.min.replace(tzinfo=UTC), ""))
     ]
-    return [it for it in left if it.status.runs] or left
+    return max(
+        left, key=lambda it: (it.step is Step.FAILED, bool(it.status.runs), it.order), default=None
+    )
 
 
 async def run_skip(flags: Namespace) -> None:
@@ -84,24 +75,23 @@ async def run_skip(flags: Namespace) -> None:
             )
         skipped = [await _annotate(caller, it, {SKIP_ANNOTATION: flags.reason}) for it in work]
         skipped = skipped or await _skip_ahead(caller, name, flags.reason)
+        succeeded = all(it.result is Result.SUCCEEDED for it in skipped)
+        audit = replace(skipped[0].audit, result=None if succeeded else Result.SKIPPED.value)
         what = f"skipped by {caller.user}: {flags.reason}"
-        await caller.record(
-            name,
-            "SkipRequested",
-            what,
-            Audit(
-                cause=skipped[0].cause, action=skipped[0].audit.action, result=Result.SKIPPED.value
-            ),
-        )
+        await caller.record(name, "SkipRequested", what, audit)
     if flags.output == "json":
         terminal.print_json({"skipped": list(map(caller.summary, skipped))})
-    elif all(it.result is Result.SUCCEEDED for it in skipped):
+        return
+    if succeeded:
         terminal.say(f"The action on {name} has succeeded. Its workloads are no longer awaited.")
-    else:
-        terminal.say(
-            f"{name} is skipped, and is given back. It counts as Skipped in nodekeeper report."
-        )
-        terminal.say(f"To do it after all: nodekeeper retry {name}", "dim")
+        return
+    terminal.say(f"{name} is skipped, and counts as Skipped in nodekeeper report.")
+    for it in (it for it in skipped if it.has_node):
+        run = it.status.runs[-1] if it.status.runs else None
+        unended = run and run.job and run.exit_code is None
+        when = f"once Job {run.job} has ended" if run and unended else "now"
+        terminal.say(f"NodeMaintenance {it.name} gives the node back {when}.")
+    terminal.say(f"To do it after all: nodekeeper retry {name}", "dim")
 
 
 async def _skip_ahead(caller: Caller, name: str, reason: str) -> list[Maintenance]:
@@ -169,6 +159,10 @@ async def run_abort(flags: Namespace) -> None:
             ("failed, and still cordoned", listing(failed)),
         ]
     )
+    for name in failed:
+        terminal.say(
+            f"To free {name}: nodekeeper retry {name}, or nodekeeper skip {name} --reason TEXT"
+        )
     terminal.say(
         "Nothing starts until its spec changes, refresh-now is set, or its schedule comes round.",
         "dim",

@@ -151,6 +151,8 @@ def _verdict(status: Status) -> str:
         return f"Not all of the {count} nodes are up to date: see nodekeeper report."
     if shown := {*(each.node for _, each in status.nodes), *status.cordoned}:
         return f"{len(shown)} of {count} nodes are named above."
+    if any(each.result == "Failed" for each in status.maintenances):
+        return "A NodeMaintenance below has failed."
     return f"{count} of {count} nodes need no attention."
 
 

@@ -1,7 +1,10 @@
 import codecs
 import json
+from datetime import timedelta
 
+from node_refresh_builders import add_nodes, run_on
 from nodekeeper_common.api import resources
+from nodekeeper_common.clock import utc_now
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.waiting import eventually
 from taint_preserver_builders import config_map, name_of, store
@@ -41,6 +44,41 @@ async def test_a_plan_names_nodes_pods_and_blockers_and_changes_nothing(
     await sandbox.kubectl("apply", "-f-", stdin=MANIFEST)
     assert "2. second: blocked" in (await nodekeeper("plan", "workers")).stdout
     assert not [each for each in proxy.writes() if "accessreviews" not in each.path]
+
+
+async def test_a_plan_tells_of_scratch_space_returning_pods_freezes_and_hours(sandbox, nodekeeper):
+    a, b = await add_nodes(sandbox, "a", "b")
+    scratch = objects.deployment("scratch", volumes=[{"name": "tmp", "emptyDir": {}}])
+    tolerant = objects.deployment("tolerant", tolerations=[{"operator": "Exists"}])
+    await run_on(sandbox, a, scratch)
+    tolerant["spec"]["template"]["spec"]["nodeName"] = "a"
+    await run_on(sandbox, a, tolerant)
+    shop = objects.deployment("shop")
+    hours = {"nodekeeper.io/do-not-disrupt": "Mon-Sun 08:00-18:00 Europe/Berlin"}
+    shop["spec"]["template"]["metadata"]["annotations"] = hours
+    await run_on(sandbox, b, shop)
+
+    async def planned(**window):
+        manifest = json.dumps(objects.node_refresh("workers", {"pool": "a"}, window=window))
+        (plan,) = (await nodekeeper.json("plan", "-f", "-", stdin=manifest))["plans"]
+        text = (await nodekeeper("plan", "-f", "-", stdin=manifest)).stdout
+        return plan, {node["name"]: node for node in plan["nodes"]}, text
+
+    today = utc_now().date()
+    freeze = f"{today - timedelta(days=1)}/{today + timedelta(days=9)}"
+    plan, nodes, text = await planned(**{"except": [freeze]})
+    assert plan["starts"] == f"{today + timedelta(days=10)}T00:00:00Z"
+    assert plan["starts"] in text
+    for field, app in (("lostEmptyDirs", "scratch"), ("returning", "tolerant")):
+        (pod,) = sandbox.kubelets.find(app=app)
+        assert [each["pod"] for each in nodes["a"][field]] == [pod.key]
+        assert nodes["a"][field][0]["reason"] in text
+    assert "NoCommonHours" not in str(plan)
+
+    plan, nodes, text = await planned(start="10:00", end="12:00", timeZone="Europe/Berlin")
+    (no_gap,) = [it for it in nodes["b"]["holds"] if it["reason"] == "NoCommonHours"]
+    assert (nodes["a"]["state"], nodes["b"]["state"]) == ("ready", "blocked")
+    assert no_gap["wayOut"] in text
 
 
 async def test_a_bad_manifest_names_its_line(nodekeeper):

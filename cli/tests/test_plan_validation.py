@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from node_refresh.forecast.manifest import ManifestError, as_applied
 
+from node_refresh.api.manifest import ManifestError, as_applied
 from nodekeeper_cli.manifests import read_manifests
 from nodekeeper_common.errors import NodekeeperError
 from nodekeeper_common.runtime.store import Store

@@ -130,7 +130,10 @@ def _would_lose_data(pod: Pod, rules: DrainRules, view: View) -> Iterator[Blocke
         )
     if rules.evict_empty_dir is None and holds_its_data(pod):
         message = f"pod {pod.key} of a StatefulSet keeps its data in an emptyDir"
-        way_out = f'give it a persistent volume, or annotate it {SAFE_TO_EVICT}="true"'
+        way_out = (
+            "give it a persistent volume, or if that data may be lost, run "
+            f"kubectl annotate pod -n {pod.namespace} {pod.name} {SAFE_TO_EVICT}=true --overwrite"
+        )
         yield blocked(message, way_out, pod)
     # The API server asks no budget about a Pending pod, and refuses one that is under two.
     if not pod.pending and len(covering := view.caches.budgets_over(pod)) > 1:

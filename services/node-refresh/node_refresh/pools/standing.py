@@ -83,6 +83,11 @@ def way_out_of(record: Maintenance, node: Node | None) -> str:
     """For a failed NodeMaintenance that still has its node."""
     if node is None or record.unreadable:
         return f"find out what happened, then run kubectl delete nodemaintenance {record.name}"
+    if record.status.condition("Progressing").reason == "JobRunning":
+        return (
+            f"wait for Job {record.status.runs[-1].job} to end, since it must not run on an open "
+            f"node; if the machine is off for good, run kubectl delete node {node.name}"
+        )
     return (
         f"mend the cause and run nodekeeper retry {node.name}, or give the node back as it is "
         f"with nodekeeper skip {node.name} --reason TEXT"
