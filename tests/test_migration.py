@@ -79,7 +79,10 @@ async def original_record(sandbox, node):
 @pytest.mark.parametrize("helm", ["helm-3", "helm-4"])
 @pytest.mark.slow
 async def test_the_guide_loses_no_object_and_no_record(helm):
-    async with open_sandbox({"crds": {"enabled": False}}) as sandbox:
+    # The sandbox applies the chart's policies itself. They name the records' namespace, and would
+    # conflict with Helm's if they named another than the guide does.
+    records = {"config": {"configmapNamespace": "default"}}
+    async with open_sandbox({"crds": {"enabled": False}, "taint-preserver": records}) as sandbox:
         last_refresh = (utc_now() - timedelta(days=1)).isoformat()
         stored = await original_resources(sandbox, last_refresh)
         stored.append(await original_record(sandbox, "away"))
