@@ -32,24 +32,24 @@ class Wakeups:
     silences: Controller
 
     def follow(self, term: Term) -> None:
-        caches, self._cluster_changed = self.context.caches, asyncio.Event()
+        caches, self.cluster_changed = self.context.caches, asyncio.Event()
         term.follow(caches.nodes, self._on_node)
         term.follow(caches.maintenances, self._on_maintenance)
         term.follow(caches.refreshes, self._on_refresh)
         term.follow(caches.pods, self._on_pod)
         term.follow(caches.budgets, self._on_budget)
         term.follow(caches.attachments, self._on_attachment)
-        term.follow(self.context.pauses, lambda *_: self._wake_all())
+        term.follow(self.context.pauses, lambda *_: self.wake_all())
         term.keep_running(self._coalesce())
 
     async def _coalesce(self) -> None:
         while True:
-            await self._cluster_changed.wait()
+            await self.cluster_changed.wait()
             await asyncio.sleep(_COALESCE_SECONDS)
-            self._cluster_changed.clear()
-            self._wake_all()
+            self.cluster_changed.clear()
+            self.wake_all()
 
-    def _wake_all(self) -> None:
+    def wake_all(self) -> None:
         self.refreshes.enqueue_all()
         if self.context.caches.pending:
             self.admission.enqueue_all()
@@ -68,7 +68,7 @@ class Wakeups:
             return
         self.context.pools.note_change(node.name)
         self._wake_node(node.name)
-        self._cluster_changed.set()
+        self.cluster_changed.set()
 
     def _only_unnamed_conditions_differ(self, old: Node, new: Node) -> bool:
         """Some agents give their condition a new time with each heartbeat."""
@@ -93,10 +93,10 @@ class Wakeups:
         if it.spec.refresh:
             self.refreshes.enqueue(it.spec.refresh.name)
         if new and new.failure and not (old and old.failure):
-            self._wake_all()  # The other drains of its pool are undone at once.
+            self.wake_all()  # The other drains of its pool are undone at once.
         if not (old and new) or _for_others(old) != _for_others(new):
             self.admission.enqueue_all()
-            self._cluster_changed.set()
+            self.cluster_changed.set()
 
     def _on_refresh(self, old: Refresh | None, new: Refresh | None) -> None:
         if not (refresh := new or old):
@@ -110,7 +110,7 @@ class Wakeups:
             new.deleting,
         ):
             self.context.reader.forget()
-            self._wake_all()
+            self.wake_all()
             self.silences.enqueue_all()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -124,7 +124,7 @@ class Wakeups:
             self.nodes.enqueue(it.node_name)
         hours = any(it.hours for each in (old, new) if each for it in each.protections)
         if hours or is_control_plane_pod(pod) or pod.namespace == context.settings.pod_namespace:
-            self._cluster_changed.set()
+            self.cluster_changed.set()
 
     def _on_budget(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
         if budget := new or old:

@@ -12,12 +12,15 @@ from node_refresh.api.maintenance import Spec as MaintenanceSpec
 from node_refresh.api.maintenance_status import Outcome, Reason, Result, Run, Step
 from node_refresh.api.maintenance_status import Status as MaintenanceStatus
 from node_refresh.api.mark import has_traces
-from node_refresh.api.refresh import Refresh, Status
+from node_refresh.api.refresh import Cycle, Refresh, Status
 from node_refresh.api.spec import ActionRules, Spec
-from node_refresh.checks.view import View
+from node_refresh.checks import ADMISSION
+from node_refresh.checks.check import first_blocker
+from node_refresh.checks.view import Request, View
 from node_refresh.cluster.caches import Caches
 from node_refresh.cluster.pods import Pod, Workload
 from node_refresh.pools.pool import Pools
+from node_refresh.refresh.decision import ChooseNode, decide
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -30,6 +33,7 @@ from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import eventually
 
 NOW = datetime(2026, 3, 4, 12, tzinfo=UTC)
+CYCLE = Cycle("cycle", NOW - timedelta(hours=1))
 POOL = {"pool": "a"}
 SETTINGS = Settings(pod_namespace="nodekeeper", pod_name="node-refresh-0")
 LAST_REFRESHED = "nodekeeper.io/last-refreshed"
@@ -58,6 +62,11 @@ def a_refresh(name="workers", *, status=None, request=None, **spec):
     return Refresh(name=name, uid=name, spec=spec, status=status or Status(), refresh_now=request)
 
 
+def running(name="workers", **spec):
+    """A NodeRefresh in the middle of a cycle."""
+    return a_refresh(name, status=Status(cycle=CYCLE), **spec)
+
+
 def a_pod(name, kind="Deployment", owner=None, **fields):
     """A ready pod on the node a. `owner` names its workload, if that is not the pod's own name."""
     namespace = fields.pop("namespace", "default")
@@ -84,6 +93,12 @@ def at(step, node="a", since=NOW, **fields):
     return MaintenanceStatus(step=step, **usual | fields)
 
 
+def draining(refresh, nodes, **fields):
+    """The records of the nodes that the NodeRefresh has begun."""
+    fields |= {"pools": (refresh.name,)}
+    return [a_maintenance(it, of=refresh, status=at(Step.DRAINING, it, **fields)) for it in nodes]
+
+
 def ran(refresh, node, *actions, time=NOW - timedelta(hours=1), result=Result.SUCCEEDED):
     """The finished record of these actions, or of the NodeRefresh's first."""
     rules = [msgspec.convert(each, ActionRules) for each in actions] or [refresh.spec.action]
@@ -100,6 +115,15 @@ def conditions(*kinds, status="True", since=NOW - timedelta(hours=1)):
 def view_of(nodes, *refreshes, at=NOW, records=(), pods=(), budgets=(), settings=SETTINGS, **more):
     caches = Caches(*map(Store, (nodes, refreshes, records, pods, budgets)))
     return View(caches, Pools(caches, settings), at, settings, **more)
+
+
+def next_nodes(refresh, view):
+    """The names of the nodes that may start now, in order, as far as the caches decide it."""
+    queue = view.pool(refresh).queue if decide(refresh, view) == ChooseNode() else ()
+    asked = (
+        Request.for_candidate(refresh, it, view.caches.nodes.get(it.name), view) for it in queue
+    )
+    return "".join(it.node.name for it in asked if not first_blocker(ADMISSION, it, view))
 
 
 async def start(sandbox, **env):
@@ -162,7 +186,7 @@ async def status_of(sandbox, name="workers"):
     return (await sandbox.client.get(resources.NODE_REFRESHES, name)).get("status", {})
 
 
-async def until_status(sandbox, phase, reason=None, name="workers", within=90, progress=None):
+async def until_status(sandbox, phase, reason=None, name="workers", within=60, progress=None):
     async def reached():
         status = await status_of(sandbox, name)
         assert status.get("phase") == phase, status
@@ -179,7 +203,7 @@ async def records_of(sandbox, node=None):
     return sorted((it for it in found if node in {None, it.node_name}), key=lambda it: it.order)
 
 
-async def until_step(sandbox, node, step, reason=None, *, naming="", within=90):
+async def until_step(sandbox, node, step, reason=None, *, naming="", within=60):
     """Waits until a NodeMaintenance of the node is at this step, waiting for this reason."""
 
     async def reached():

@@ -1,8 +1,8 @@
 """Jobs, reboots, deletion, the handover and surge, on the sandbox."""
 
 import pytest
-from node_refresh.resources.pods import PODS
 
+from node_refresh.cluster.pods import PODS
 from node_refresh.diagnosis import explain, plan
 from node_refresh_builders import (
     ALL_SWITCHES,
@@ -13,7 +13,6 @@ from node_refresh_builders import (
     SETTINGS,
     add_nodes,
     apply_refresh,
-    at_step,
     cordons,
     hold_drain,
     look_at,
@@ -24,6 +23,7 @@ from node_refresh_builders import (
     start,
     uncordon,
     until_status,
+    until_step,
     watching,
 )
 from nodekeeper_common.api import resources
@@ -57,9 +57,9 @@ async def test_a_job_that_fails_stops_the_cycle_until_its_node_is_uncordoned_by_
     replica = await start(cluster)
 
     await apply_refresh(cluster, action=JOB, maxUnavailable=1)
-    await until_status(cluster, "Failed", "kubectl uncordon a")
+    await until_status(cluster, "Failed", "ActionFailed")
     await apply_refresh(cluster, action=JOB, maxUnavailable=3)
-    await cluster.event("a", "ActionFailed", "BackoffLimitExceeded")
+    await cluster.event("a", "ActionFailed", "kubectl logs -n nodekeeper-jobs job/")
     await consistently(lambda: cordons(replica) == ["a"])
 
     assert (await a.get()).cordoned
@@ -71,7 +71,7 @@ async def test_a_job_that_fails_stops_the_cycle_until_its_node_is_uncordoned_by_
 
     await apply_refresh(cluster, action=JOB)
     await uncordon(a)
-    await until_status(cluster, "Succeeded", "2 of 3")
+    await until_status(cluster, "Succeeded", progress="2/3")
     assert cordons(replica) == ["a", "b", "c"]
     assert not refreshed(await a.until(released))
     assert all([refreshed(await node.get()) for node in (b, c)])
@@ -84,14 +84,14 @@ async def test_a_failure_undoes_the_drains_beside_it_and_a_deleted_job_is_not_ma
     jobs_on(cluster, Fate.READY, "a")
     replica = await start(cluster)
     await apply_refresh(cluster, action=JOB, maxUnavailable=2)
-    await until_status(cluster, "ProcessingNode", "to complete")
-    await b.until(at_step("Draining"))
+    await until_step(cluster, "a", "Acting", "Acting")
+    await until_step(cluster, "b", "Draining")
 
     replica.kill()
     await cluster.delete({"apiVersion": "batch/v1", "kind": "Job", **(await jobs(cluster))["a"]})
     await start(cluster)
 
-    await until_status(cluster, "Failed", "was deleted")
+    await until_status(cluster, "Failed", "ActionFailed")
     await b.until(lambda node: released(node) and not refreshed(node))
     assert (await a.get()).cordoned
     assert not await jobs(cluster)
@@ -99,15 +99,15 @@ async def test_a_failure_undoes_the_drains_beside_it_and_a_deleted_job_is_not_ma
 
 async def test_only_a_new_boot_and_a_ready_node_end_a_reboot_even_with_the_refresh_gone(cluster):
     a, b = await add_nodes(cluster, "a", "b")
-    jobs_on(cluster, Fate.FAIL, "a")
+    jobs_on(cluster, Fate.READY, "a")
     await start(cluster)
     manifest = await apply_refresh(cluster, action=REBOOT)
 
-    await until_status(cluster, "ProcessingNode", "waiting for a reboot (Job")
+    await eventually(lambda: [pod for pod in cluster.kubelets.find(node="a") if pod.ready])
     await a.die()
     a.boot_id = "second"
     await a.revive(ready=False)
-    await until_status(cluster, "ProcessingNode", "waiting for the node to be Ready")
+    await until_step(cluster, "a", "Verifying", "Acting")
     await a.set_ready(True)
     await a.until(refreshed)
 
@@ -124,7 +124,7 @@ async def test_only_a_new_boot_and_a_ready_node_end_a_reboot_even_with_the_refre
     await b.until(refreshed)
 
     await apply_refresh(cluster, action={**REBOOT, "timeoutSeconds": 1})
-    await until_status(cluster, "Failed", "waiting for a reboot")
+    await until_status(cluster, "Failed", "ActionFailed")
     assert (await a.get()).cordoned
 
 
@@ -135,13 +135,13 @@ async def test_delete_is_only_for_nodes_whose_machine_ends_with_them(cluster):
     replica = await start(cluster)
 
     await apply_refresh(cluster, action={"type": "Delete"})
-    await until_status(cluster, "ProcessingNode", "waiting for the Node to go")
+    await a.until(lambda node: node.deleted)
     assert not cluster.kubelets.find(node="a")
     assert (await a.get()).cordoned
     await a.halt()
     await a.edit(NodeChange(finalizers=()))
 
-    status = await until_status(cluster, "Failed", "1 of 3")
+    status = await until_status(cluster, "Failed", progress="1/3")
     assert f"b (it lacks the finalizer {KARPENTER}" in message_of(status)
     assert cordons(replica) == ["a"]
     assert await replica.metric("node_refresh_nodes_total", result="success") == 1
@@ -157,11 +157,12 @@ async def test_without_its_switch_or_template_no_node_is_touched_and_the_status_
         "surge": {"drain": {"surge": True}},
     }.items():
         await apply_refresh(sandbox, name, **spec)
-        await until_status(sandbox, "Failed", f"node-refresh.{name}.enabled=true", name)
+        status = await until_status(sandbox, "Failed", "NotEnabled", name)
+        assert f"node-refresh.{name}.enabled=true" in message_of(status)
         await apply_refresh(sandbox, name, suspend=True)
     await sandbox.install(ALL_SWITCHES)
     await apply_refresh(sandbox, action={**JOB, "template": "typo"})
-    await until_status(sandbox, "Failed", "no PodTemplate nodekeeper-jobs/typo")
+    assert "nodekeeper-jobs/typo" in message_of(await until_status(sandbox, "Failed", "NotEnabled"))
 
     assert not replica.proxy.writes("/nodes/")
 
@@ -180,7 +181,7 @@ async def test_the_controllers_own_node_goes_last_and_only_after_a_handover(clus
 
     leader = await replica_on("leader", "a")
     manifest = await apply_refresh(cluster, action=JOB)
-    await until_status(cluster, "Failed", "no standby")
+    await until_status(cluster, "Failed", "NodesLeft")
     assert cordons(leader) == ["b", "c"]
     (explanation,) = await explain(await look_at(cluster), SETTINGS, "a")
     assert "no standby" in explanation.held_by
@@ -189,10 +190,10 @@ async def test_the_controllers_own_node_goes_last_and_only_after_a_handover(clus
 
     standby = await replica_on("standby", "b")
     await apply_refresh(cluster, action=JOB, drain={"evictBarePods": True})
-    await until_status(cluster, "Succeeded", "3 of 3")
+    await until_status(cluster, "Succeeded", progress="3/3")
 
     await cluster.event("a", "HandingOver", "standby")
-    assert (cordons(leader), cordons(standby)) == (["b", "c"], ["a"])
+    assert (cordons(leader), cordons(standby)) == (["b", "c", "a"], [])
     assert refreshed(await a.get())
     assert not cluster.kubelets.pods.get("nodekeeper/leader")
     assert await leader.metric("node_refresh_phase") is None
@@ -222,13 +223,13 @@ async def test_surge_moves_a_single_replica_without_a_gap_and_says_where_it_cann
     async with watching(cluster, kubelets.PODS, count):
         serving.clear()
         await apply_refresh(cluster, drain={"surge": True}, nodeCooldownSeconds=600)
-        await until_status(cluster, "ProcessingNode", "waiting for its replacement")
+        await until_step(cluster, "a", "Draining", naming="its replacement")
         for name, why in zip(cannot, ("Recreate", "maxSurge", "maxUnav", "paused"), strict=True):
             assert why in (await cluster.event("a", "CannotSurge", name))["message"]
         first.kill()
         second = await start(cluster)
         slow.lift()
-        await until_status(cluster, "WaitingCooldown", "cooling down")
+        await until_status(cluster, "WaitingCooldown", "CoolingDown")
 
     assert min(serving) == 1
     assert not first.proxy.writes("/pods/web-") + second.proxy.writes("/pods/web-|/deployments")
@@ -244,7 +245,7 @@ async def test_a_surge_that_ends_just_after_the_pods_were_listed_is_left_alone(c
     slow = cluster.kubelets.decree(Fate.UNREADY, lambda pod: pod.node == "b")
     replica = await start(cluster)
     await apply_refresh(cluster, drain={"surge": True}, nodeCooldownSeconds=600)
-    await until_status(cluster, "ProcessingNode", "waiting for its replacement")
+    await until_step(cluster, "a", "Draining", naming="its replacement")
     await eventually(lambda: cluster.kubelets.find(node="b"))
 
     async def rolled_out():

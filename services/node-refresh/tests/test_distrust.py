@@ -1,6 +1,5 @@
 """Wrong clocks, stale views, undone writes and edits by hand."""
 
-import json
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -8,22 +7,15 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from node_refresh.checks.holds import Wait
-from node_refresh.resources.pods import PODS
-from node_refresh.resources.progress import (
-    PROGRESS_ANNOTATION,
-    Progress,
-    claimant_of,
-    progress_of,
-)
-from node_refresh.resources.refresh import REFRESHES, Claim, Cycle, Status, Step
-from node_refresh.resources.request import Request
-from node_refresh.scheduling.decision import decide, expected
-from node_refresh.scheduling.stored_times import corrected
-from node_refresh.scheduling.survey import Survey, survey
-from node_refresh.turn.decision import decide_drain, drain_deadline
 
-from node_refresh.diagnosis import checkup, explain, refreshes
+from node_refresh.api.maintenance import MAINTENANCES
+from node_refresh.api.maintenance_status import Run, Step
+from node_refresh.api.refresh import Cycle, Status
+from node_refresh.api.spec import ActionRules
+from node_refresh.blockers import Blocker
+from node_refresh.cluster.pods import PODS
+from node_refresh.diagnosis import checkup, explain
+from node_refresh.refresh.decision import decide, expected
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -31,14 +23,14 @@ from node_refresh_builders import (
     NOW,
     SETTINGS,
     a_node,
-    a_pod,
     a_refresh,
     add_nodes,
     apply_refresh,
-    at_step,
+    at,
     cordons,
     hold_drain,
     look_at,
+    records_of,
     refreshed,
     released,
     run_on,
@@ -46,15 +38,18 @@ from node_refresh_builders import (
     status_of,
     uncordon,
     until_status,
+    until_step,
     view_of,
 )
 from nodekeeper_common.api import resources
+from nodekeeper_common.nodes.marks import PROGRESS_ANNOTATION
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Fail, Rewrite
 from nodekeeper_sandbox.waiting import consistently, eventually
 from tests.forks import move_clock
+from virtual_cluster import VirtualCluster
 
 MARK = "nodekeeper.io/refreshing"
 ABSURD = "9999-12-31T23:59:59Z"
@@ -66,41 +61,30 @@ moments = st.one_of(
 maybe = st.none() | moments
 
 
-@given(began=moments, ended=maybe, cooldown=maybe, retry=maybe, settled=maybe, last=moments)
-def test_no_stored_time_more_than_doubles_a_wait(began, ended, cooldown, retry, settled, last):
-    claims = (Claim("a", "uid-a", "1", Step.SETTLING, ended=settled),) if settled else ()
-    cycle = Cycle("c", began, ended, retry_at=retry, cooldown_from=cooldown)
-    status = Status(cycle=cycle, nodes=claims, last_refresh_timestamp=last.isoformat())
-    refresh = corrected(a_refresh(status=status, window={"start": "0:00", "end": "0:00"}), NOW)
-    view = view_of([a_node("a"), a_node("b")], refresh)
+@given(began=moments, ended=maybe, last=moments)
+def test_no_stored_time_more_than_doubles_a_wait(began, ended, last):
+    status = Status(cycle=Cycle("c", began, ended), last_refresh_timestamp=last.isoformat())
+    refresh = a_refresh(status=status, window={"start": "0:00", "end": "0:00"}).with_possible_times(
+        NOW
+    )
 
-    found = survey(refresh, refresh.cycle, view) if refresh.cycle else Survey()
-    verdict = decide(refresh, found, view)
+    verdict = decide(refresh, view_of([a_node("a"), a_node("b")], refresh))
 
-    longest = {"Scheduled": timedelta(days=6), "NodesLeft": timedelta(hours=1)}
-    if isinstance(verdict, Wait) and verdict.until:
-        assert verdict.until - NOW <= longest.get(verdict.reason, timedelta(minutes=10))
+    if isinstance(verdict, Blocker) and verdict.until:
+        assert verdict.until <= NOW + timedelta(days=6)
     assert expected(refresh, NOW) <= NOW + timedelta(days=6)
-    assert corrected(refresh, NOW + timedelta(seconds=1)) == refresh
+    assert refresh.with_possible_times(NOW + timedelta(seconds=1)) == refresh
 
 
-@given(since=moments, deadline=moments)
-def test_no_stored_time_stretches_a_drain_or_an_action(since, deadline):
-    stored = Progress(Step.ACTING, since, deadline=deadline, timeout_seconds=60)
-    progress = stored.corrected(NOW)
-    assert progress.deadline <= NOW + timedelta(seconds=60)
-    request = Request.of(a_refresh(), a_node("a"))
-    assert drain_deadline(request, progress) <= NOW + timedelta(seconds=900)
-    assert progress.corrected(NOW + timedelta(seconds=1)) == progress
+@given(since=moments, began=moments)
+def test_no_stored_time_stretches_a_drain_or_an_action(since, began):
+    stored = at(Step.ACTING, since=since, runs=(Run(ActionRules(timeout_seconds=60), began),))
+    status = stored.with_possible_times(NOW)
 
-
-def test_times_that_can_be_true_are_left_as_they_are():
-    day = timedelta(days=1)
-    first_release = Progress(Step.ACTING, NOW - day, deadline=NOW + day)
-    assert first_release.corrected(NOW) == first_release
-    cycle = Cycle("c", NOW - day, retry_at=NOW + timedelta(hours=1), cooldown_from=NOW)
-    refresh = a_refresh(status=Status(cycle=cycle, last_refresh_timestamp="2026-03-01T00:00:00Z"))
-    assert corrected(refresh, NOW) == refresh
+    assert status.runs[0].deadline <= NOW + timedelta(seconds=60)
+    assert status.since <= NOW
+    assert status.with_possible_times(NOW + timedelta(seconds=1)) == status
+    assert (status.since == since) == (NOW - timedelta(days=20000) < since <= NOW)
 
 
 @pytest.mark.parametrize("date", [ABSURD, "0000-01-01T00:00:00Z"])
@@ -110,34 +94,49 @@ def test_a_pod_is_read_whatever_its_nodes_clock_says(date):
     assert PODS.decode(msgspec.json.encode(pod)).ready
 
 
-@pytest.mark.parametrize(
-    ("status", "held"),
-    [
-        ({"nodes": [{"name": "a", "uid": "u", "id": "1", "step": "Levitating"}]}, ["a"]),
-        ({"nodes": [{"name": "a"}, 7, {}], "cycle": {"id": "c"}}, ["a"]),
-        ({"nodes": "a"}, []),
-        ("broken", []),
-    ],
-)
-def test_an_unreadable_status_keeps_the_nodes_that_it_names(status, held):
-    stored = {**objects.node_refresh("bad", {"pool": "a"}), "status": status}
-    refresh = REFRESHES.decode(msgspec.json.encode(stored))
-    view = view_of([], refresh)
-    assert list(view.claimants) == held
-    assert decide(refresh, Survey(), view).reason == "UnreadableStatus"
+@pytest.mark.parametrize("status", [{"step": "Levitating"}, {"step": "Acting"}, {"runs": 7}])
+async def test_an_unreadable_record_keeps_its_budget_and_is_never_overwritten(status):
+    cluster = VirtualCluster(*"abc")
+    stored = objects.node_maintenance("bad", "a", action=JOB) | {"status": status}
+    cluster.api.put("nodemaintenances", stored)
+    cluster.apply()
+
+    assert (await cluster.reason(), cluster.cordoned) == ("ActionFailed", [])
+    assert cluster.api.one("nodemaintenances", "bad")["status"] == status
+    cluster.api.remove("nodemaintenances", "bad")
+    await cluster.settle()
+    assert cluster.cordoned == [*"abc"]
 
 
-def test_a_stale_view_holds_cycles_and_drains_but_not_their_deadline():
-    node, progress = a_node("a", cordoned=True), Progress(Step.DRAINING, NOW)
-    for status in (Status(), Status(cycle=Cycle("c", NOW))):
-        refresh = a_refresh(status=status)
-        view = view_of([node], refresh, stale="no watch")
-        assert decide(refresh, Survey(), view).reason == "StaleView"
-    request = Request.of(a_refresh(action=JOB), node)
-    for pods in ([], [a_pod("web")]):
-        assert "stale" in decide_drain(request, progress, pods, view).reason
-        late = view_of([], at=NOW + timedelta(hours=1), stale="no watch")
-        assert decide_drain(request, progress, pods, late).result == "timeout"
+@pytest.mark.parametrize("text", ["", "{", "[]"])
+async def test_a_damaged_mark_is_written_again_and_the_node_stays_cordoned(text):
+    cluster = VirtualCluster("a", "b")
+    cluster.apply(action=JOB)
+    await cluster.settle()
+    cluster.start_job("a")
+    before = cluster.node("a").annotations
+    cluster.annotate("nodes", "a", refresh_progress=text)
+    await cluster.settle()
+
+    assert (cluster.node("a").annotations, cluster.node("a").cordoned) == (before, True)
+
+
+async def test_a_stale_view_holds_cycles_and_drains_but_not_their_deadline():
+    cluster = VirtualCluster("a", "b")
+    cluster.add_pod("web-1", "a")
+    cluster.refuses = lambda _: not cluster.stale
+    cluster.apply(action=JOB)
+    await cluster.settle()
+
+    cluster.stale = "no watch"
+    await cluster.settle(seconds=30)
+    assert cluster.doing("a") == ("Draining", "StaleView")
+    await cluster.settle(minutes=15)
+    assert (await cluster.reason(), cluster.record("a").status.outcome.reason) == (
+        "StaleView",
+        "DrainTimedOut",
+    )
+    assert (cluster.evicted, cluster.cordoned, cluster.node("a").cordoned) == ([], ["a"], False)
 
 
 async def patch_status(sandbox, name, **status):
@@ -148,62 +147,49 @@ async def patch_status(sandbox, name, **status):
 async def test_a_cycle_gets_past_the_year_9999_and_waits_out_a_stale_view(sandbox):
     a, b = await add_nodes(sandbox, "a", "b")
     budget = await hold_drain(sandbox, a)
-    await apply_refresh(sandbox, nodeCooldownSeconds=300)
-    cycle = {"id": "c", "began": ABSURD, "cooldownFrom": ABSURD}
+    await apply_refresh(sandbox)
+    cycle = {"id": "c", "began": ABSURD}
     await patch_status(sandbox, "workers", cycle=cycle, lastRefreshTimestamp=ABSURD)
-    (summary,) = await refreshes(await look_at(sandbox), SETTINGS)
-    assert "9999" not in summary.blocked_by
     replica = await start(sandbox)
-    await until_status(sandbox, "WaitingCooldown", "cooling down")
-    move_clock(replica, seconds=300)
 
-    def postdate(node):
-        stored = json.loads(node.annotations[PROGRESS_ANNOTATION]) | {"since": ABSURD}
-        return NodeChange(annotations={PROGRESS_ANNOTATION: json.dumps(stored)})
+    async def corrected():
+        return (await records_of(sandbox, "a"))[-1].status.since.year < 9999
 
-    await a.until(at_step("Draining"))
-    await a.edit(postdate)
-    await a.until(lambda node: progress_of(node).since.year < 9999)
+    it = await until_step(sandbox, "a", "Draining", naming="budget guarded")
+    await sandbox.client.patch(
+        MAINTENANCES, it.name, {"status": {"since": ABSURD}}, subresource="status"
+    )
+    await eventually(corrected)
 
     blind = replica.proxy.inject(Fail(), method="WATCH", path="/nodes")
     replica.proxy.close_watches("/nodes")
-    await until_status(sandbox, "ProcessingNode", "the view of Nodes is stale")
+    await until_step(sandbox, "a", "Draining", "StaleView")
     await sandbox.delete(budget)
     move_clock(replica, seconds=20)
     await consistently(lambda: sandbox.kubelets.find(node="a"))
     assert cordons(replica) == ["a"]
 
     blind.lift()
-    await a.until(refreshed)
-    await until_status(sandbox, "WaitingCooldown", "cooling down")
-    move_clock(replica, seconds=300)
     await b.until(refreshed)
 
 
-async def test_an_unreadable_status_is_reported_and_uses_only_its_own_budget(sandbox):
-    a, *_ = await add_nodes(sandbox, "a", "b", "c")
-    await add_nodes(sandbox, "x", "y", labels={"pool": "other"})
-    await apply_refresh(sandbox, "bad", maxUnavailable=1)
-    claim = {"name": "a", "uid": a.uid, "id": "1", "step": "Acting", "action": "Levitate"}
-    await patch_status(sandbox, "bad", nodes=[claim])
+async def test_an_unreadable_status_is_reported_and_stops_only_its_own_work(sandbox):
+    await add_nodes(sandbox, "a", "b")
+    await apply_refresh(sandbox, "bad")
+    cycle = {"id": "c", "began": "2026-01-01T00:00:00Z", "canaries": [{}]}
+    await patch_status(sandbox, "bad", cycle=cycle)
     replica = await start(sandbox)
+    await apply_refresh(sandbox)
 
-    await apply_refresh(sandbox, "overlapping", maxUnavailable=1)
-    await apply_refresh(sandbox, "other", {"pool": "other"}, maxUnavailable=1)
-    await until_status(sandbox, "Succeeded", "2 of 2", "other")
-    await until_status(sandbox, "FindingNodes", "a is held by bad", "overlapping")
-
-    await sandbox.event("bad", "UnreadableStatus", "status.nodes[0].action")
-    assert await status_of(sandbox, "bad") == {"nodes": [claim]}
+    await until_status(sandbox, "Succeeded", progress="2/2")
+    await sandbox.event("bad", "UnreadableStatus", "status.cycle.canaries[0]")
+    assert await status_of(sandbox, "bad") == {"cycle": cycle}
     assert await replica.metric("node_refresh_phase", name="bad", phase="Failed") == 1
-    cluster = await look_at(sandbox)
-    summary, *_ = await refreshes(cluster, SETTINGS)
-    assert (summary.phase, summary.nodes, summary.degraded) == ("Failed", ("a",), True)
-    (finding,) = await checkup(cluster, SETTINGS, running=True)
-    assert (finding.subject, "Levitate" in finding.problem) == ("NodeRefresh bad", True)
+    (finding,) = await checkup(await look_at(sandbox), SETTINGS, running=True)
+    assert finding.subject == "NodeRefresh bad"
 
-    await patch_status(sandbox, "bad", nodes=None)
-    await until_status(sandbox, "Succeeded", "3 of 3", "bad")
+    await patch_status(sandbox, "bad", cycle=None)
+    await until_status(sandbox, "Succeeded", name="bad", progress="2/2")
 
 
 async def test_a_mark_set_by_hand_lifts_no_cordon_and_status_sees_an_uncordon(sandbox):
@@ -213,42 +199,44 @@ async def test_a_mark_set_by_hand_lifts_no_cordon_and_status_sees_an_uncordon(sa
     by_hand = NodeChange(cordoned=True, annotations={MARK: "workers"})
     await admins.edit(by_hand)
     replica = await start(sandbox)
-    await sandbox.event("admins", "NodeReleased", "not set by node-refresh; its cordon stays")
+    await sandbox.event("admins", "NodeReleased", "stays cordoned")
     await apply_refresh(sandbox)
-    await until_status(sandbox, "ProcessingNode", "budget guarded")
+    await until_step(sandbox, "a", "Draining", naming="budget guarded")
     replica.kill()
 
     await uncordon(a)
-    cluster = await look_at(sandbox)
-    told = [*await refreshes(cluster, SETTINGS), *await explain(cluster, SETTINGS)]
-    assert "uncordoned" in told[0].blocked_by
-    assert "draining" not in str(told)
+    (told,) = await explain(await look_at(sandbox), SETTINGS)
+    assert (told.node, told.state) == ("a", "releasing")
 
     assert (await admins.get()).cordoned
     await admins.edit(by_hand)
     await a.edit(NodeChange(annotations={MARK: None}))
     assert (await sandbox.run("node-refresh", "cleanup")).returncode == 0
     node = await admins.get()
-    assert (node.cordoned, claimant_of(node)) == (True, None)
+    assert (node.cordoned, has_traces(node)) == (True, False)
     # Left there, it would make the next mark that is set by hand pass for ours.
     assert PROGRESS_ANNOTATION not in (await a.get()).annotations
 
 
 async def test_nothing_is_evicted_on_the_word_of_a_watch_that_is_down(sandbox):
     a, _ = await add_nodes(sandbox, "a", "b")
-    await hold_drain(sandbox, a)
+    budget = await hold_drain(sandbox, a)
     replica = await start(sandbox)
     await apply_refresh(sandbox, nodeCooldownSeconds=600)
-    await until_status(sandbox, "ProcessingNode", "budget guarded")
-    await eventually(lambda: [it for it in replica.proxy.requests if "Name%3Da&" in it.path][2:])
+    await until_step(sandbox, "a", "Draining", naming="budget guarded")
 
     blind = replica.proxy.inject(Fail(), method="WATCH", path="/pods")
     replica.proxy.close_watches("/pods")
     await eventually(lambda: blind.hits)
     (pod,) = sandbox.kubelets.find(app="guarded")
     await sandbox.kubectl("annotate", "pod", pod.name, "nodekeeper.io/do-not-disrupt=true")
+    await until_step(sandbox, "a", "Draining", "StaleView")
+    await sandbox.delete(budget)
     move_clock(replica, seconds=10)
-    await sandbox.event("a", "NodeBlocked", "do-not-disrupt", within=10)
+
+    blind.lift()
+    await sandbox.event("a", "NodeBlocked", "do-not-disrupt")
+    assert [it.uid for it in sandbox.kubelets.find(app="guarded")] == [pod.uid]
 
 
 async def test_refused_evictions_share_one_rate(sandbox):
@@ -299,17 +287,16 @@ async def test_no_write_that_admission_undoes_passes_for_done(sandbox):
     for node in (a, b):
         await sandbox.event(node.name, "NodeBlocked", "admission undid")
         assert released(stored := await node.get())
-        assert not stored.annotations
+        assert stored.annotations.keys() <= {"nodekeeper.io/released"}
     suspending.lift()
 
     await sandbox.event("c", "WriteUndone", "the cordon")
-    status = await until_status(sandbox, "ProcessingNode", "admission undid our change")
-    assert status["progress"] == "0/4"
+    await until_step(sandbox, "c", "Recovering", "RequestFailed")
     assert not await sandbox.events("c", "NodeRefreshed")
     assert suspending.hits + cordoning.hits < 12
     cordoning.lift()
 
-    await until_status(sandbox, "Failed", "2 of 4")
+    await until_status(sandbox, "Failed", progress="2/4")
     assert refreshed(await c.get())
 
 

@@ -7,34 +7,18 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
-from node_refresh.actions.verdicts import CarryOut
-from node_refresh.resources import notices
-from node_refresh.resources.jobs import Job
-from node_refresh.resources.pods import DISRUPTION_BUDGETS, PODS
-from node_refresh.resources.progress import Progress, Result, cordon, release
-from node_refresh.resources.refresh import Claim, Status, Step
-from node_refresh.resources.request import Request
-from node_refresh.resources.volumes import BOUND_VOLUMES
-from node_refresh.turn.decision import (
-    BeginAction,
-    decide_action,
-    decide_drain,
-    decide_turn,
-    next_to_go,
-)
 
+from node_refresh.api import mark
+from node_refresh.cluster.budgets import DISRUPTION_BUDGETS
+from node_refresh.cluster.volumes import BOUND_VOLUMES
 from node_refresh.diagnosis import explain
 from node_refresh_builders import (
     ALL_SWITCHES,
-    JOB,
     JOBS,
     KARPENTER,
     NOW,
     SETTINGS,
     a_node,
-    a_pod,
-    a_refresh,
     add_nodes,
     apply_refresh,
     close_budget,
@@ -46,7 +30,7 @@ from node_refresh_builders import (
     run_on,
     start,
     until_status,
-    view_of,
+    until_step,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
@@ -57,80 +41,9 @@ from nodekeeper_sandbox.waiting import consistently, eventually
 from tests.forks import move_clock
 
 MINUTE = timedelta(minutes=1)
-NODE = a_node("a", cordoned=True)
-DRAINING = Progress(Step.DRAINING, NOW, NODE.uid, "c0ffee", "beef")
 BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-
-
-def drain(*pods, at=NOW, node=NODE, **spec):
-    return decide_drain(Request.of(a_refresh(**spec), node), DRAINING, pods, view_of([], at=at))
-
-
-@pytest.mark.parametrize(
-    ("rules", "pod"),
-    [
-        ({"waitForJobs": True}, a_pod("slow", "Job", protection=DO_NOT_DISRUPT)),
-        ({"waitForPods": "app=backup"}, a_pod("slow", None, labels={"app": "backup"})),
-    ],
-)
-def test_nothing_is_evicted_until_the_awaited_pods_have_finished(rules, pod):
-    web = a_pod("web")
-    assert drain(web, pod).result is Result.BLOCKED
-    waiting = drain(web, pod, drain=rules)
-    assert ("default/slow" in waiting.reason, waiting.until) == (True, NOW + 15 * MINUTE)
-    late = drain(web, pod, drain=rules, at=waiting.until)
-    assert (late.result, "default/slow" in late.reason) == (Result.TIMEOUT, True)
-    assert drain(web, replace(pod, finished=True), drain=rules).pods == (web,)
-
-
-def test_load_balancers_get_their_time_even_on_an_empty_node():
-    node, rules = replace(NODE, labels={BALANCERS: "true"}), {"leaveLoadBalancersSeconds": 60}
-    assert drain(node=node, drain=rules, action=JOB).until == NOW + MINUTE
-    assert drain(node=node, drain=rules, action=JOB, at=NOW + MINUTE) == BeginAction()
-
-
-def test_ordinary_pods_go_first_then_critical_ones_then_those_with_no_place():
-    web, dns = a_pod("web", terminating=True), a_pod("dns", critical=True)
-    big = [a_pod("big"), a_pod("big-dns", critical=True)]
-    no_place = {pod.uid for pod in big}
-    assert next_to_go([*big, dns, web], no_place) == [web]
-    assert next_to_go([*big, dns], no_place) == [dns]
-    assert next_to_go(big, no_place) == big
-
-
-def test_no_action_begins_over_a_pod_that_came_back():
-    back = a_pod("back", ignores_cordon=True, created=NOW + MINUTE)
-    verdict = drain(back, action=JOB)
-    assert (verdict.result, "default/back" in verdict.reason) == (Result.BLOCKED, True)
-    assert drain(replace(back, long_running=False), action=JOB).until == NOW + 15 * MINUTE
-    assert drain(replace(back, finished=True), action=JOB) == BeginAction()
-
-
-def test_a_strict_window_undoes_the_drain_when_it_closes():
-    loose, closes = {"start": "11:00", "end": "12:05"}, NOW + 5 * MINUTE
-    strict = {**loose, "strict": True}
-    assert drain(a_pod("web"), window=strict).until == closes
-    assert drain(window=loose, action=JOB, at=closes) == BeginAction()
-    for pods in ([], [a_pod("web")]):
-        assert drain(*pods, window=strict, action=JOB, at=closes).result is Result.INTERRUPTED
-
-    job = Job(name="job", uid="job")
-    stored = {"action": "Job", "job": job.ref, "deadline": NOW + 30 * MINUTE, "start_by": closes}
-    acting = replace(DRAINING, step=Step.ACTING, **stored)
-    assert decide_action(NODE, acting, job, NOW) == CarryOut()
-    assert decide_action(NODE, acting, job, closes).result is Result.INTERRUPTED
-    assert "to complete" in decide_action(NODE, acting, replace(job, started=True), closes).reason
-
-
-def test_an_administrators_do_not_disrupt_undoes_a_drain_and_ours_does_not():
-    refresh = a_refresh(status=Status(nodes=(Claim("a", NODE.uid, "beef", Step.DRAINING),)))
-    held = notices.post(NODE, autoscalers=True, load_balancers=False).applied_to(NODE)
-    held, view = cordon("workers", DRAINING).applied_to(held), view_of([], refresh)
-    assert isinstance(decide_turn(held, DRAINING, view), Request)
-    held = NodeChange(annotations={"nodekeeper.io/do-not-disrupt": "true"}).applied_to(held)
-    assert decide_turn(held, DRAINING, view).result is Result.INTERRUPTED
 
 
 def own(*keys):
@@ -141,21 +54,13 @@ def own(*keys):
 def test_a_nodes_own_labels_and_annotations_come_back(labels, annotations, times):
     node = before = a_node("a", labels=labels, annotations=annotations)
     for _ in range(times):
-        node = notices.post(node, autoscalers=True, load_balancers=True).applied_to(node)
+        node = mark.cordon(
+            node, mark.Mark("it", node.uid), "workers", autoscalers=True, balancers=True
+        ).applied_to(node)
         assert node.annotations[SCALE_DOWN] == node.annotations[DO_NOT_DISRUPT] == "true"
         assert BALANCERS in node.labels
-    assert release(node, DRAINING, Result.TIMEOUT, "", (), NOW).applied_to(node) == before
-
-
-def test_a_start_that_is_dated_far_ahead_does_not_stretch_a_pods_protection():
-    def ends(started):
-        annotations = {DO_NOT_DISRUPT: "1h"}
-        metadata = {"creationTimestamp": NOW.isoformat(), "annotations": annotations}
-        stored = {"metadata": metadata, "status": {"startTime": started}}
-        return PODS.decode(msgspec.json.encode(stored)).protection_ends(NOW)
-
-    assert ends("2026-03-04T12:10:00Z") == NOW + 70 * MINUTE
-    assert ends("2036-03-04T12:00:00Z") == NOW + 60 * MINUTE
+    expected = mark.note_release(NOW).applied_to(before)
+    assert mark.unmark(node, NOW, uncordon=True).applied_to(node) == expected
 
 
 @pytest.mark.parametrize(
@@ -231,18 +136,18 @@ async def test_a_drain_waits_for_load_balancers_and_jobs_and_then_goes_in_order(
 
     rules = {"waitForJobs": True, "leaveLoadBalancersSeconds": 120, "requireRoom": "None"}
     await apply_refresh(sandbox, drain=rules, nodeCooldownSeconds=600)
-    await until_status(sandbox, "ProcessingNode", "leaving load balancers")
+    await until_step(sandbox, "a", "Draining", "LeavingLoadBalancers")
     held = await a.get()
     assert held.labels[BALANCERS] == held.annotations[SCALE_DOWN] == "true"
     move_clock(replica, seconds=120)
-    await until_status(sandbox, "ProcessingNode", "to finish: default/batch-")
+    await until_step(sandbox, "a", "Draining", "WaitingForPods", naming="default/batch-")
     (explanation,) = await explain(await look_at(sandbox, later=2 * MINUTE), SETTINGS, "a")
     assert (explanation.state, "default/batch-" in explanation.held_by) == ("draining", True)
     assert not evicted(replica)
 
     running.lift()
-    await until_status(sandbox, "ProcessingNode", "budget web")
-    assert evicted(replica) == ["web"]
+    await until_step(sandbox, "a", "Draining", naming="budget web")
+    await eventually(lambda: evicted(replica) == ["web", "dns"])
     await sandbox.delete(budget)
     move_clock(replica, seconds=10)
 
@@ -265,13 +170,13 @@ async def test_a_closed_budget_stops_a_surge_and_a_strict_window_undoes_the_drai
     marks = dict.fromkeys(["nodekeeper.io/refreshing", "nodekeeper.io/refresh-progress"])
     await a.edit(NodeChange(cordoned=False, annotations=marks))
     await a.until(lambda node: not {SCALE_DOWN, DO_NOT_DISRUPT} & node.annotations.keys())
-    await until_status(sandbox, "Succeeded", "1 of 2")
+    await until_status(sandbox, "Succeeded", progress="1/2")
 
     await sandbox.kubectl("annotate", "nr", "workers", "nodekeeper.io/refresh-now=1")
     await a.until(lambda node: node.cordoned)
     move_clock(replica, minutes=5)
     await sandbox.event("a", "NodeReleased", "the window has closed")
-    await until_status(sandbox, "FindingNodes", "the window opens")
+    await until_status(sandbox, "FindingNodes", "OutsideWindow")
     assert released(await a.get())
     assert not replica.proxy.writes("/deployments")
 
@@ -296,7 +201,8 @@ async def test_delete_waits_for_volumes_to_detach_and_spares_a_node_with_local_d
     await sandbox.event(
         "a", "NodeBlocked", "the local volume local, which is bound to default/local"
     )
-    await until_status(sandbox, "ProcessingNode", "(waiting for volumes to detach: data)")
+    waiting = await until_step(sandbox, "b", "Detaching", "VolumesAttached", naming="data")
+    assert "logs" not in waiting.status.condition("Progressing").message
     await consistently(lambda: not [it for it in replica.proxy.writes() if it.method == "DELETE"])
     assert DO_NOT_DISRUPT not in (await b.get()).annotations
 

@@ -5,8 +5,8 @@ import re
 import time
 
 import pytest
-from node_refresh.resources.progress import claimant_of
 
+from node_refresh.api.mark import mark_of
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -25,8 +25,10 @@ from node_refresh_builders import (
     start,
     status_of,
     until_status,
+    until_step,
     watching,
 )
+from nodekeeper_common.errors import ConflictError
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import kubelets, objects
@@ -34,22 +36,29 @@ from nodekeeper_sandbox.proxy import After, Before, Drop, Fail
 from nodekeeper_sandbox.waiting import eventually
 
 STEPS = {
-    "status": ("Succeeded", "Settling", '"action"', '"workloads"', "Cordoning"),
-    "nodes": ("last-refreshed", "Acting", "Draining"),
+    "status": (
+        *(
+            f'"step":"{it}"'
+            for it in ("Finished", "Recovering", "Verifying", "Acting", "Draining", "Admitted")
+        ),
+        "Succeeded",
+    ),
+    "nodes": ("last-refreshed", "deadline", "unschedulable"),
     "eviction": (),
     "jobs": (),
+    "nodemaintenances$": (),
 }
 
 
 def step_of(write):
     """Tells the steps of a cycle apart, and nothing else: not nodes, times or messages."""
-    if not (what := re.search("|".join(STEPS), write.path)):
+    if not (
+        what := next((it for it in STEPS if re.search(it, write.path.partition("?")[0])), None)
+    ):
         return None
-    return (
-        write.method,
-        what[0],
-        next((it for it in STEPS[what[0]] if it.encode() in write.body), ""),
-    )
+    body = write.body.replace(b" ", b"")
+    step = next((it for it in STEPS[what] if it.encode() in body), "")
+    return write.method, what, step, b'"job":' in body and b'"uid":' in body
 
 
 async def start_doomed(sandbox, survived):
@@ -88,7 +97,8 @@ async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, act
 
     async def play_the_machines():
         for node in nodes:
-            if action == REBOOT and node.name in {*runs.values()} - rebooted:
+            ran = [it for it in sandbox.kubelets.find(node=node.name) if it.phase == "Succeeded"]
+            if action == REBOOT and ran and node.name not in rebooted:
                 rebooted.add(node.name)
                 await node.reboot()
             if node.alive and (await node.get()).deleted:
@@ -99,7 +109,7 @@ async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, act
     async def finished():
         await play_the_machines()
         cordoned = [node for node in await sandbox.client.list(NODES) if node.cordoned]
-        unexplained.extend(node for node in cordoned if claimant_of(node) != "workers")
+        unexplained.extend(node for node in cordoned if not mark_of(node))
         if (await status_of(sandbox)).get("phase") == "Succeeded":
             return True
         if sandbox.replicas[-1].status is not None:
@@ -135,10 +145,11 @@ async def test_the_budget_holds_when_answers_are_lost_and_the_caches_are_behind(
     async def go_blind():
         proxy.silence_watches("/nodes")
 
+    proxy.inject(Drop(applied=True), method="POST", path="/nodemaintenances", times=1)
     proxy.inject(
-        Drop(applied=True), path="/status", when=lambda it: b"Cordoning" in it.body, times=1
+        Drop(applied=True), path="/status", when=lambda it: b"Admitted" in it.body, times=1
     )
-    proxy.inject(After(go_blind), path="/status", when=lambda it: b"Cordoning" in it.body, times=1)
+    proxy.inject(After(go_blind), path="/status", when=lambda it: b"Admitted" in it.body, times=1)
     proxy.inject(
         Fail(applied=True), path="/nodes/a", when=lambda it: b":true" in it.body.replace(b" ", b"")
     )
@@ -147,49 +158,31 @@ async def test_the_budget_holds_when_answers_are_lost_and_the_caches_are_behind(
         await apply_refresh(sandbox)
         await a.until(lambda node: node.cordoned)
         await apply_refresh(sandbox, "second", {"pool": "other"})
-        await until_status(sandbox, "FindingNodes", "a is held by workers", "second")
+        await until_status(sandbox, "FindingNodes", "BudgetUsed", "second")
         proxy.close_watches()
         await sandbox.delete(budget)
-        await until_status(sandbox, "Succeeded", "2 of 2")
-        await until_status(sandbox, "Succeeded", "2 of 2", "second")
+        await until_status(sandbox, "Succeeded", progress="2/2")
+        await until_status(sandbox, "Succeeded", progress="2/2", name="second")
 
     assert max(counts) == 1
     assert sorted(cordons(replica)) == ["a", "b", "x", "y"]
 
 
-async def test_a_claim_that_the_cache_has_not_seen_keeps_the_node_from_being_cordoned(sandbox):
-    await add_nodes(sandbox, "a", "b")
-    (x,) = await add_nodes(sandbox, "x", labels={})
-    replica = await start(sandbox)
-
-    async def an_earlier_leaders_claim_lands():
-        replica.proxy.silence_watches("/noderefreshes")
-        await apply_refresh(sandbox, "rival", {"pool": "other"})
-        claim = f'{{"name": "x", "uid": "{x.uid}", "id": "1", "step": "Cordoning"}}'
-        patch = ("patch", "nr", "rival", "--subresource=status", "--type=merge", "-p")
-        await sandbox.kubectl(*patch, f'{{"status": {{"nodes": [{claim}]}}}}')
-
-    fault = Before(an_earlier_leaders_claim_lands)
-    replica.proxy.inject(fault, path="/status", when=lambda it: b"Cordoning" in it.body, times=1)
-    await apply_refresh(sandbox)
-
-    status = await until_status(sandbox, "FindingNodes", "x is held by rival")
-    assert not status["nodes"]
-    assert not cordons(replica)
-
-
-async def test_a_cordon_that_was_given_up_cannot_land_later(sandbox):
+async def test_a_cordon_whose_answer_was_lost_cannot_land_after_the_work_is_given_up(sandbox):
     a, _ = await add_nodes(sandbox, "a", "b")
     replica = await start(sandbox)
-    replica.proxy.inject(Drop(), method="PATCH", path="/nodes/a", times=1)
+    replica.proxy.inject(
+        Drop(), method="PATCH", path="/nodes/a", when=lambda it: b"unschedulable" in it.body
+    )
+    manifest = await apply_refresh(sandbox)
+    (lost, *_) = await eventually(lambda: replica.proxy.writes("/nodes/a"))
 
-    await apply_refresh(sandbox)
-    await until_status(sandbox, "Succeeded", "2 of 2")
+    await sandbox.delete(manifest)
+    await until_step(sandbox, "a", "Finished")
 
-    lost, fence, *_ = (write.json() for write in replica.proxy.writes("/nodes/a"))
-    assert lost["spec"] == {"unschedulable": True}
-    assert fence["spec"] == {}
-    assert refreshed(await a.get())
+    with pytest.raises(ConflictError):
+        await sandbox.client.patch(NODES, "a", lost.json())
+    assert released(await a.get())
 
 
 async def test_a_cordon_that_keeps_failing_is_reported_and_tried_ever_more_slowly(sandbox):
@@ -203,7 +196,7 @@ async def test_a_cordon_that_keeps_failing_is_reported_and_tried_ever_more_slowl
 
     failing = replica.proxy.inject(Fail(), method="PATCH", path="/nodes/", when=is_cordon, times=8)
     await apply_refresh(sandbox)
-    await until_status(sandbox, "Succeeded", "2 of 2")
+    await until_status(sandbox, "Succeeded", progress="2/2")
 
     assert failing.hits == len(attempts) == 8
     assert attempts[-1] - attempts[-2] > 0.9
@@ -220,7 +213,7 @@ async def test_a_refused_cordon_or_eviction_is_reported_and_the_others_go_on(san
     replica.proxy.inject(Fail(400), path="/eviction", times=2)
 
     await apply_refresh(sandbox)
-    status = await until_status(sandbox, "Failed", "2 of 3")
+    status = await until_status(sandbox, "Failed", progress="2/3")
 
     assert "a (the cordon was refused: injected 403)" in message_of(status)
     assert refreshed(await c.get())
@@ -232,9 +225,9 @@ async def test_a_pod_that_is_protected_in_mid_drain_ends_the_drain_at_once(sandb
     await hold_drain(sandbox, a)
     await start(sandbox)
     await apply_refresh(sandbox)
-    await until_status(sandbox, "ProcessingNode", "budget guarded")
+    await until_step(sandbox, "a", "Draining", naming="budget guarded")
 
     await sandbox.kubectl("annotate", "pods", "--all", "nodekeeper.io/do-not-disrupt=true")
 
-    await until_status(sandbox, "Failed", "is annotated nodekeeper.io/do-not-disrupt")
+    await until_step(sandbox, "a", "Finished", "NodeBlocked", naming="nodekeeper.io/do-not-disrupt")
     assert released(await a.get())

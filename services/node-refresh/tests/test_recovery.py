@@ -1,15 +1,12 @@
 """What is awaited after an action: the Job's pod, DaemonSets, and controllers of every kind."""
 
-import re
 from datetime import timedelta
 
 from msgspec.structs import replace
-from node_refresh.resources import jobs
-from node_refresh.resources.progress import Progress, progress_of
-from node_refresh.resources.refresh import Step
-from node_refresh.resources.request import Request
 
+from node_refresh.actions import job as jobs
 from node_refresh.checks import daemons
+from node_refresh.cluster.daemons import DaemonSet
 from node_refresh.diagnosis import explain
 from node_refresh_builders import (
     ALL_SWITCHES,
@@ -18,6 +15,7 @@ from node_refresh_builders import (
     NOW,
     REBOOT,
     SETTINGS,
+    a_maintenance,
     a_node,
     a_pod,
     a_refresh,
@@ -25,15 +23,15 @@ from node_refresh_builders import (
     apply_refresh,
     cordons,
     look_at,
+    records_of,
     refreshed,
     run_on,
     start,
-    until_status,
+    until_step,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch
-from nodekeeper_common.api.labels import check_value
-from nodekeeper_common.clock import format_time, utc_now
+from nodekeeper_common.api.labels import check_value, is_subdomain
 from nodekeeper_common.nodes.provisions import CONDITION, CSI_DRIVER, RESOURCE, Provisions
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
@@ -42,31 +40,35 @@ from tests.forks import move_clock
 
 
 def test_a_daemon_counts_only_with_a_ready_pod_that_is_not_left_over():
-    old = a_pod("agent", "DaemonSet", ready=True, run="old")
-    surged, new = replace(old, run="surged"), replace(old, run="new")
-    before = daemons.ready_among([old, surged, a_pod("web", ready=True)])
+    old = a_pod("agent", "DaemonSet", instance="old")
+    surged, new = replace(old, instance="surged"), replace(old, instance="new")
 
-    def missing(*pods, earlier=before, problem=""):
-        expected = dict.fromkeys(before, daemons.DaemonSet(Provisions(problem=problem)))
-        facts = daemons.Facts(daemons.ready_among(pods), expected, a_node("a"))
-        return list(daemons.missing(facts, earlier))
+    def missing(*pods, old_boot=("old", "surged"), problem=""):
+        facts = daemons.Facts({old.key: DaemonSet(Provisions(problem=problem))})
+        return dict(daemons.missing(a_node("a"), pods, [old.key], facts, {old.key: old_boot}))
 
-    assert missing(new) == missing(old, earlier={}) == []
-    assert missing(old) == missing(surged) == ["DaemonSet default/agent to be ready in this boot"]
-    assert "annotation corrected (why)" in missing(new, problem="why")[0]
-    for pods in ([], [replace(new, ready=False)], [replace(new, terminating=True)]):
-        assert missing(*pods) == ["DaemonSet default/agent to be ready"]
+    assert not missing(new)
+    assert not missing(old, old_boot=())
+    assert "why" in missing(new, problem="why")[old.key]
+    for pods in (
+        [],
+        [old],
+        [surged],
+        [replace(new, ready=False)],
+        [replace(new, terminating=True)],
+    ):
+        assert missing(*pods)
 
 
 def test_a_daemon_that_has_started_anew_must_stay_ready_by_a_clock_that_cannot_stall_it():
-    def wait(ready_in, run="new", least=0):
+    def wait(ready_in, instance="new", least=0):
         since = NOW + timedelta(seconds=ready_in)
-        pod = a_pod("agent", "DaemonSet", ready=True, run=run, ready_changed=since)
-        facts = daemons.Facts({}, {pod.key: daemons.DaemonSet(Provisions(), least)}, a_node("a"))
-        found = daemons.unsteady(facts, [pod], {pod.key: "old"}, NOW)
+        pod = a_pod("agent", "DaemonSet", instance=instance, ready_changed=since)
+        facts = daemons.Facts({pod.key: DaemonSet(Provisions(), least)})
+        found = daemons.unsteady([pod], [pod.key], facts, {pod.key: ["old"]}, NOW)
         return sum((until - NOW).seconds for _, until in found)
 
-    assert (wait(0), wait(-5), wait(0, run="old"), wait(-20, least=60)) == (5, 0, 0, 40)
+    assert (wait(0), wait(-5), wait(0, instance="old"), wait(-20, least=60)) == (5, 0, 0, 40)
     assert (wait(5), wait(3600)) == (10, 0)
 
 
@@ -75,8 +77,8 @@ def test_a_job_says_whose_it_is_and_knows_its_node():
     template = objects.pod_template("patch", initContainers=[{"name": "init", "env": [own]}])
 
     def made(node):
-        request = Request.of(a_refresh(action=JOB), a_node(node))
-        return jobs.manifest(template, Progress(Step.DRAINING, NOW), request)
+        it = a_maintenance(node, of=a_refresh(action=JOB))
+        return jobs.manifest(template, it, jobs.next_job(it, JOBS), it.spec.action)
 
     job, labels = made("a"), {"nodekeeper.io/node": "a", "nodekeeper.io/refresh": "workers"}
     pod = job["spec"]["template"]
@@ -84,8 +86,9 @@ def test_a_job_says_whose_it_is_and_knows_its_node():
     assert pod["metadata"]["labels"] == {"app": "patch", **labels}
     assert pod["spec"]["containers"][0]["env"] == [{"name": "NODE_NAME", "value": "a"}]
     assert pod["spec"]["initContainers"][0]["env"] == [own]
-    long = (made("a." * 100 + last)["metadata"]["labels"]["nodekeeper.io/node"] for last in "xy")
-    assert len(set(map(check_value, long))) == 2
+    long = [made("a." * 100 + last)["metadata"] for last in "xy"]
+    assert len({check_value(it["labels"]["nodekeeper.io/node"]) for it in long}) == 2
+    assert all(is_subdomain(it["name"]) and len(it["name"]) <= 58 for it in long)
 
 
 async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_node(sandbox):
@@ -102,38 +105,41 @@ async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_
     await eventually(lambda: sum(pod.ready for pod in kubelets.find()) == 6)
     replica = await start(sandbox)
     await apply_refresh(sandbox, action=REBOOT)
-    await eventually(lambda: kubelets.find(node="a", app="patch"))
+    await eventually(lambda: any(pod.ready for pod in kubelets.find(node="a", app="patch")))
 
     # The patch restarts the runtime before it reboots, and the reboot leaves that status behind.
     silent = kubelets.decree(Fate.IGNORED, lambda pod: pod.labels["app"] != "patch")
-    before = progress_of(await a.get()).daemons
+    before = (await until_step(sandbox, "a", "Acting")).status.daemons
+
+    async def noted():
+        return (await records_of(sandbox, "a"))[-1].status.daemons != before
+
     (pod,) = kubelets.find(node="a", app="storage")
     container = {"name": "app", "image": "x", "imageID": "", "ready": True, "restartCount": 1}
     restarted = {"status": {"containerStatuses": [container]}}
     await kubelets.pods.patch(pod, restarted, subresource="status", how=Patch.STRATEGIC)
-    await a.until(lambda node: progress_of(node).daemons != before)
+    await eventually(noted)
     lingering = kubelets.decree(Fate.IGNORED, lambda pod: pod.labels["app"] == "patch")
     await a.reboot()
     await sandbox.delete(objects.daemon_set("retired"))
 
-    await until_status(sandbox, "ProcessingNode", "for the Job's pod nodekeeper-jobs/refresh-a-")
-    assert not await sandbox.client.list(resources.JOBS)
+    await until_step(sandbox, "a", "Verifying", naming="nodekeeper-jobs/refresh-a-")
     lingering.lift()
     waiting = "waiting for DaemonSet default/storage to be ready in this boot"
-    await until_status(sandbox, "ProcessingNode", f"({waiting})")
+    await until_step(sandbox, "a", "Verifying", naming=waiting)
     (explanation,) = await explain(await look_at(sandbox), SETTINGS, "a")
-    assert (explanation.state, explanation.held_by) == ("acting", waiting)
+    assert (explanation.state, "default/storage" in explanation.held_by) == ("acting", True)
     silent.lift()
-    await until_status(sandbox, "ProcessingNode", "DaemonSet default/storage to stay ready")
+    await until_step(sandbox, "a", "Verifying", naming="default/storage to stay ready")
     move_clock(replica, seconds=120)
     await a.until(refreshed)
 
-    await eventually(lambda: kubelets.find(node="b", app="patch"))
+    await eventually(lambda: any(pod.ready for pod in kubelets.find(node="b", app="patch")))
     kubelets.decree(Fate.CRASH_LOOP, lambda pod: "storage-" in pod.name and pod.node == "b")
     await b.reboot()
-    await until_status(sandbox, "ProcessingNode", "DaemonSet default/storage to be ready)")
+    await until_step(sandbox, "b", "Verifying", naming="default/storage")
     move_clock(replica, minutes=30)
-    await until_status(sandbox, "Failed", "waiting for DaemonSet default/storage to be ready")
+    await until_step(sandbox, "b", "Failed", naming="default/storage")
     assert (cordons(replica), (await b.get()).cordoned) == (["a", "b"], True)
 
 
@@ -159,18 +165,18 @@ async def test_a_node_that_is_back_with_seven_of_eight_gpus_stops_the_rollout(sa
     replica = await start(sandbox)
     await apply_refresh(sandbox, action=REBOOT)
 
-    await eventually(lambda: sandbox.kubelets.find(node="a", app="patch"))
+    await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(node="a", app="patch")))
     move_clock(replica, seconds=10)
     await a.reboot()
     await a.until(refreshed)
 
-    await eventually(lambda: sandbox.kubelets.find(node="b", app="patch"))
+    await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(node="b", app="patch")))
     await has_gpus(b, "7")
     await b.reboot()
     lack = "DaemonSet default/gpu to provide the resource nvidia.com/gpu=8 (it has 7)"
-    await until_status(sandbox, "ProcessingNode", f"(waiting for {lack})")
+    await until_step(sandbox, "b", "Verifying", naming=lack)
     move_clock(replica, minutes=30)
-    await until_status(sandbox, "Failed", lack)
+    await until_step(sandbox, "b", "Failed", naming=lack)
     assert (cordons(replica), (await b.get()).cordoned) == (["a", "b"], True)
 
 
@@ -195,43 +201,15 @@ async def test_controllers_of_any_kind_are_awaited_unless_they_want_no_replaceme
     replica = await start(sandbox)
 
     await apply_refresh(sandbox)
-    await until_status(sandbox, "WaitingCooldown", "ReplicaSet default/bare has 0 of 1 ready")
+    await until_step(sandbox, "a", "Recovering", naming="ReplicaSet default/bare has 0 of 1 ready")
     await operate("db-2", "db", "a")
     slow.lift()
-    await until_status(sandbox, "WaitingCooldown", "a: ConfigMap default/db has 1 of 2 ready")
+    await until_step(sandbox, "a", "Recovering", naming="ConfigMap default/db has 1 of 2 ready")
     move_clock(replica, minutes=3)
     starting.lift()
-    await until_status(sandbox, "WaitingCooldown", "a: ConfigMap default/shrunk has 0 of 1 ready")
+    await until_step(sandbox, "a", "Recovering", naming="ConfigMap default/shrunk has 0 of 1 ready")
     assert cordons(replica) == ["a"]
 
     move_clock(replica, minutes=2)
     await sandbox.event("workers", "NoReplacement", "default/shrunk")
     await b.until(refreshed)
-
-
-async def test_nodes_that_await_the_same_workloads_share_a_few_reads(sandbox):
-    names = [f"app-{number}" for number in range(12)]
-    for name in names:
-        await sandbox.apply(objects.deployment(name))
-    moved = [{"kind": "Deployment", "namespace": "default", "name": n, "ready": 1} for n in names]
-    now = format_time(utc_now())
-    claim = {"uid": "gone", "step": "Settling", "ended": now, "workloads": moved}
-    claims = [{"name": f"node-{n}", "id": str(n), **claim} for n in range(20)]
-    await apply_refresh(sandbox)
-    body = {"status": {"cycle": {"id": "c", "began": now}, "nodes": claims}}
-    await sandbox.client.patch(resources.NODE_REFRESHES, "workers", body, subresource="status")
-    replica = await start(sandbox)
-
-    await until_status(sandbox, "WaitingCooldown", "default/app-0 has 0 of 1 ready")
-    reads = [it for it in replica.proxy.requests if re.search("/deployments/app-", it.path)]
-    assert 0 < len(reads) < 40
-
-    for name in names:
-        await sandbox.delete(objects.deployment(name))
-    await add_nodes(sandbox, "a", "b")
-    await eventually(lambda: no_claim_waits(sandbox))
-
-
-async def no_claim_waits(sandbox):
-    status = (await sandbox.client.get(resources.NODE_REFRESHES, "workers"))["status"]
-    return not [each for each in status.get("nodes", ()) if each["uid"] == "gone"]

@@ -3,10 +3,8 @@
 from datetime import timedelta
 
 import pytest
-from node_refresh.resources import runs
-from node_refresh.resources.progress import progress_of
 
-from node_refresh.diagnosis import explain, plan, refreshes
+from node_refresh.diagnosis import explain, plan, summaries
 from node_refresh_builders import (
     JOB,
     JOBS,
@@ -16,7 +14,6 @@ from node_refresh_builders import (
     SETTINGS,
     add_nodes,
     apply_refresh,
-    at_step,
     cordons,
     look_at,
     refreshed,
@@ -25,6 +22,7 @@ from node_refresh_builders import (
     status_of,
     uncordon,
     until_status,
+    until_step,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch
@@ -54,15 +52,16 @@ def started(*replicas):
     return sum(it.method == "PATCH" and it.status == 200 for it in writes)
 
 
-def curing(node):
-    return (progress := progress_of(node)) and progress.curing and progress.step == "Acting"
+async def verifying(cluster, node):
+    """Waits until the action is done, and the node has yet to stop being due."""
+    await until_step(cluster, node.name, "Verifying", "StillDue")
 
 
 async def test_a_patch_costs_one_reboot_of_its_node_whatever_restarts(cluster):
     a, b, _ = await add_nodes(cluster, "a", "b", "c")
     first = await start(cluster)
     manifest = await apply_refresh(cluster, when={"rebootRequired": True}, action=REBOOT)
-    await until_status(cluster, "Idle", "no node is due")
+    await until_status(cluster, "Idle", "NoneDue")
 
     async def reconciles():
         return sum(it.value for it in await first.samples() if it.name == RECONCILES)
@@ -83,19 +82,21 @@ async def test_a_patch_costs_one_reboot_of_its_node_whatever_restarts(cluster):
 
     await consistently(undisturbed, seconds=0.6)
 
-    refusal = first.proxy.inject(Fail(500), method="PATCH", path=runs.NAME)
+    refusal = first.proxy.inject(
+        Fail(500), method="PATCH", path="/nodemaintenances", when=lambda it: b"Acting" in it.body
+    )
     await b.set_condition("RebootRequired", True)
-    await until_status(cluster, "ProcessingNode", "injected 500")
+    await eventually(lambda: refusal.hits)
     assert not started(first)
     refusal.lift()
     await eventually(lambda: started(first))
     await b.reboot()
-    await b.until(curing)
+    await verifying(cluster, b)
     (due,) = (await status_of(cluster))["due"]
     assert (due["cause"], due["message"]) == ("rebootRequired", "b (it has RebootRequired=True)")
     await b.set_condition("RebootRequired", False)
     await b.until(refreshed)
-    await until_status(cluster, "Succeeded", "refreshed 1 of 1")
+    await until_status(cluster, "Succeeded", progress="1/1")
 
     first.kill()
     await b.delete()
@@ -107,7 +108,7 @@ async def test_a_patch_costs_one_reboot_of_its_node_whatever_restarts(cluster):
     (planned,) = (await plan(look, SETTINGS, manifest)).nodes
     assert (planned.due, planned.holds[0].reason) == ("it has RebootRequired=True", "DueAgain")
     assert "RebootRequired" in str((await explain(look, SETTINGS, "b"))[0].sees)
-    assert [it.node for it in (await refreshes(look, SETTINGS))[0].due] == ["b"]
+    assert [it.node for it in (await summaries(look, SETTINGS))[0][0].due] == ["b"]
     move_clock(second, hours=23)
     cause = {"name": "workers", "cause": "rebootRequired"}
     assert await second.metric("node_refresh_nodes_due", **cause) == 1
@@ -130,11 +131,10 @@ async def test_a_repair_escalates_and_a_node_with_no_action_left_is_held(cluster
     assert not cordons(replica)
 
     move_clock(replica, seconds=300)
-    await a.until(curing)
+    await verifying(cluster, a)
     move_clock(replica, seconds=600)
     await cluster.event("a", "Escalating", "after Job patch: still due: it has KernelDeadlock")
     await cluster.event("a", "Escalating", "Job reimage is next")
-    await cluster.event("a", "Escalating", "failed")
     await a.until(lambda node: node.deleted)
     assert (started(replica), cordons(replica)) == (2, ["a"])
     await a.edit(NodeChange(finalizers=()))
@@ -143,10 +143,10 @@ async def test_a_repair_escalates_and_a_node_with_no_action_left_is_held(cluster
 
     (a,) = await add_nodes(cluster, "a", finalizers=[KARPENTER])
     await a.set_condition("KernelDeadlock", True)
-    await cluster.event("a", "DueAgain", "held as failed")
-    await until_status(cluster, "Failed", "no action is left")
+    await cluster.event("a", "DueAgain")
+    await until_status(cluster, "Failed", "ActionFailed")
     assert started(replica) == 2
-    assert not (await a.until(at_step("Failed"))).deleted
+    assert not (await a.get()).deleted
 
 
 async def _has_next(cluster):
@@ -165,23 +165,24 @@ async def test_like_draino_it_holds_sick_nodes_and_goes_on_up_to_max_failures(cl
     assert not cordons(replica)
 
     await apply_refresh(cluster, when={**when, "maxSick": "100%"}, maxFailures=1)
-    await a.until(curing)
+    await verifying(cluster, a)
     await eventually(lambda: [it for it in cluster.kubelets.find(app="web") if it.ready])
     move_clock(replica, seconds=600)
-    await b.until(curing)
-    assert (await a.until(at_step("Failed"))).cordoned
+    await verifying(cluster, b)
+    await until_step(cluster, "a", "Failed")
+    assert (await a.get()).cordoned
     await b.set_condition("KernelDeadlock", False)
     await b.until(refreshed)
-    await until_status(cluster, "Succeeded", "a (failed: still due")
+    await until_status(cluster, "Succeeded", progress="1/2")
     assert await replica.metric("node_refresh_nodes_failed", name="workers") == 1
 
     await c.set_condition("KernelDeadlock", True)
-    await c.until(curing)
+    await verifying(cluster, c)
     move_clock(replica, seconds=600)
-    await until_status(cluster, "Failed", "stopped")
+    await until_status(cluster, "Failed", "ActionFailed")
     await a.set_ready(True)
     await uncordon(a)
-    await until_status(cluster, "Idle", "cordoned or terminating: c")
+    await until_status(cluster, "Idle", "NoneDue")
 
 
 async def test_a_node_that_was_mended_by_hand_waits_for_no_retry_when_it_is_sick_again(cluster):
@@ -191,12 +192,12 @@ async def test_a_node_that_was_mended_by_hand_waits_for_no_retry_when_it_is_sick
         await machine.set_condition("KernelDeadlock", True)
     replica = await start(cluster)
     await apply_refresh(cluster, when={"conditions": [{"type": "KernelDeadlock"}], "maxSick": 2})
-    await a.until(curing)
+    await verifying(cluster, a)
     move_clock(replica, seconds=600)
-    await a.until(at_step("Failed"))
+    await until_step(cluster, "a", "Failed")
     await a.set_condition("KernelDeadlock", False)
     await uncordon(a)
-    await until_status(cluster, "FindingNodes", "do-not-repair")
+    await until_status(cluster, "FindingNodes", "DoNotRepair")
     await a.set_condition("KernelDeadlock", True)
     await a.until(lambda node: node.cordoned)
     assert not replica.logs("NodesLeft")
@@ -208,9 +209,9 @@ async def test_an_escalation_that_is_called_off_leaves_the_node_cordoned(cluster
     await a.set_condition("KernelDeadlock", True)
     when = {"conditions": [{"type": "KernelDeadlock"}]}
     await apply_refresh(cluster, labels=POOL, when=when, escalation=[JOB])
-    await a.until(curing)
+    await verifying(cluster, a)
     await a.edit(NodeChange(annotations={"karpenter.sh/do-not-repair": "true"}))
     move_clock(replica, seconds=600)
-    await cluster.event("a", "ActionFailed", "the next action was given up: it is sick, and")
+    await cluster.event("a", "ActionFailed")
     assert (await a.get()).cordoned
     assert not started(replica)

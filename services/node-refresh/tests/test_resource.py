@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 import yaml
-from node_refresh.resources.refresh import REFRESHES
-from node_refresh.resources.spec import Spec, read_spec
 
+from node_refresh.api.refresh import REFRESHES
+from node_refresh.api.spec import Spec, read_spec
 from node_refresh.settings import Settings
 from node_refresh_builders import (
     JOBS,
@@ -19,10 +19,10 @@ from node_refresh_builders import (
     add_nodes,
     apply_refresh,
     cordons,
-    message_of,
     start,
     status_of,
     until_status,
+    until_step,
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
@@ -77,6 +77,16 @@ BAD = [
     ({"escalation": [{"type": "Delete"}] * 2}, "repeats an action"),
     ({"action": REBOOT, "escalation": [{**REBOOT, "expectReboot": True}]}, "repeats an action"),
     ({"maxFailures": -1}, "maxFailures"),
+    ({"deadlineSeconds": 0}, "deadlineSeconds"),
+    ({"after": ["Not A Name"]}, "after"),
+    ({"targetNodeSelector": "a: b"}, "targetNodeSelector"),
+    ({"drain": {"evict": False}, "action": {"type": "Delete"}}, "drain.evict"),
+    ({"drain": {"evict": False}, "escalation": [{"type": "Delete"}]}, "drain.evict"),
+    ({"window": {"timeZone": "UTC"}}, "except"),
+    *(
+        ({"window": {"except": [it]}}, "2027-04-02")
+        for it in ("2.4.2027", "2027-02-30", "2027-01-04/2026-12-20")
+    ),
     ({"healthChecks": [{"name": "a"}]}, "either promql or alerts"),
     ({"healthChecks": [{"name": "a", "promql": "up", "alerts": ["a=b"]}]}, "not both"),
     ({"healthChecks": [{"name": "a", "promql": " "}]}, "promql"),
@@ -103,6 +113,11 @@ async def test_the_api_server_and_the_controller_refuse_the_same_values(sandbox)
         with pytest.raises(InvalidError, match=hint):
             await apply_refresh(sandbox, **spec)
         assert hint in read_spec({"targetNodeLabels": POOL, **spec})[1]
+    for action in ({}, {"action": {"type": "Delete"}}):
+        with pytest.raises(InvalidError, match=r"drain\.evict"):
+            await sandbox.apply(
+                objects.node_maintenance("it", "a", drain={"evict": False}, **action)
+            )
     with pytest.raises(InvalidError, match="targetNodeLabels"):
         await sandbox.apply({**objects.node_refresh("workers", POOL), "spec": {"suspend": True}})
 
@@ -124,6 +139,7 @@ async def test_the_api_server_and_the_controller_have_the_same_defaults(sandbox)
     stored = (await sandbox.client.get(resources.NODE_REFRESHES, "workers"))["spec"]
     assert (stored["refreshScheduleDays"], stored["nodeCooldownSeconds"]) == (3, 300)
     assert stored["drain"]["timeoutSeconds"] == 900
+    assert "evictEmptyDir" not in stored["drain"]
 
 
 async def test_the_originals_objects_keep_their_schedule_and_lose_its_finalizer(sandbox):
@@ -144,10 +160,15 @@ async def test_the_originals_objects_keep_their_schedule_and_lose_its_finalizer(
 
     replica = await start(sandbox)
 
-    await until_status(sandbox, "Succeeded", "a (cordoned by someone else)", "old")
+    await until_status(sandbox, "Succeeded", name="old", progress="2/3")
     status = await until_status(sandbox, "Idle", name="new")
     assert "currentNode" not in status
-    assert [each["type"] for each in status["conditions"]] == ["Ready", "Progressing", "Degraded"]
+    assert [each["type"] for each in status["conditions"]] == [
+        "UpToDate",
+        "Ready",
+        "Progressing",
+        "Degraded",
+    ]
     due = (yesterday + timedelta(days=3)).replace(microsecond=0)
     assert parse_time(status["nextRefreshTimestamp"]) == due
     assert {it.finalizers for it in await sandbox.client.list(REFRESHES)} == {("test/kept",)}
@@ -210,9 +231,7 @@ async def test_the_examples_are_accepted_and_their_jobs_get_a_pod(sandbox):
     spec = (await sandbox.client.get(resources.PODS, pod.name, namespace=JOBS))["spec"]
     assert spec["hostPID"]
     assert "volumes" not in spec
-    assert "waiting for a reboot" in message_of(
-        await until_status(sandbox, "ProcessingNode", "reboot", "weekend-reboot")
-    )
+    assert (await until_step(sandbox, "a", "Acting")).spec.action.expect_reboot
 
 
 async def test_a_switch_adds_permissions_and_changes_nothing_else(sandbox):

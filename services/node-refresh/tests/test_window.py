@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from node_refresh.resources.window import Window
+
+from node_refresh.api.window import Window
 
 DAYS = ["Monday", "tue", "WED", "Thursday", "fri", "Sat", "sunday"]
 
@@ -74,3 +75,24 @@ def test_what_is_called_open_is_inside_the_window_on_the_wall_clock(
     opened = found.astimezone(ZoneInfo(zone)).replace(tzinfo=None) - timedelta(minutes=start)
     assert opened.weekday() in days
     assert opened.hour * 60 + opened.minute < ((end - start) % 1440 or 1440)
+
+
+def test_a_freeze_cuts_an_overnight_window_at_midnight():
+    window = Window(start="22:00", end="04:00", freezes=("2026-01-11",))
+    eve = datetime.fromisoformat("2026-01-10T23:00Z")
+
+    assert window.closing(eve) == eve + timedelta(hours=1)
+    assert window.next_open(eve + timedelta(hours=1)) == eve + timedelta(hours=25)
+
+
+@pytest.mark.parametrize(
+    ("text", "days", "end", "zone"),
+    [
+        ("Mon-Fri 09:00-17:00 Europe/Berlin", "mon tue wed thu fri", "17:00", "Europe/Berlin"),
+        (" Saturday, sun 9:00 - 24:00 ", "sat sun", "00:00", "UTC"),
+        ("Fri-Mon 22:00-06:00 UTC", "fri sat sun mon", "06:00", "UTC"),
+    ],
+)
+def test_hours_are_read_as_people_write_them(text, days, end, zone):
+    hours = Window.parse(text)
+    assert (" ".join(hours.days), hours.end, hours.time_zone) == (days, end, zone)

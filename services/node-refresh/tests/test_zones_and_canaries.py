@@ -11,8 +11,8 @@ from node_refresh_builders import (
     hold_drain,
     refreshed,
     start,
-    status_of,
     until_status,
+    until_step,
 )
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
@@ -29,17 +29,17 @@ async def test_a_zone_is_finished_before_the_next_begins_even_across_a_restart(s
     first = await start(sandbox)
     await apply_refresh(sandbox, zoneByZone=True, maxUnavailable=4)
     await nodes["d"].until(refreshed)
-    await until_status(sandbox, "ProcessingNode", "budget guarded")
+    await until_step(sandbox, "b", "Draining", naming="budget guarded")
     first.kill()
 
-    # The claim alone now says which zone is short of a node.
+    # The NodeMaintenance alone now says which zone is short of a node.
     starting = sandbox.kubelets.decree(Fate.UNREADY)
     await nodes["b"].delete()
     await sandbox.delete(budget)
     await sandbox.kubectl("delete", "pods", "--all", "--force")
     replica = await start(sandbox)
-    await until_status(sandbox, "WaitingCooldown", "default/guarded has 0 of 1 ready")
-    assert [each["zone"] for each in (await status_of(sandbox))["nodes"]] == ["east"]
+    waiting = await until_step(sandbox, "b", "Recovering", "WaitingForWorkloads")
+    assert waiting.status.zone == "east"
     await consistently(lambda: cordons(first, replica) == ["b", "d"], seconds=0.3)
 
     starting.lift()
@@ -56,13 +56,13 @@ async def test_no_action_begins_while_a_canary_that_failed_during_the_drain_is_u
     budget = await hold_drain(sandbox, b)
     replica = await start(sandbox)
     await apply_refresh(sandbox, action=JOB, canary={"soakSeconds": 0})
-    await until_status(sandbox, "ProcessingNode", "budget guarded")
+    await until_step(sandbox, "b", "Draining", naming="budget guarded")
 
     broken = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: "storage" in pod.name)
     await eventually(lambda: not sandbox.kubelets.find(node="a", app="storage")[0].ready)
     await sandbox.delete(budget)
     move_clock(replica, seconds=10)
-    await until_status(sandbox, "ProcessingNode", "a canary is unwell: a (waiting for DaemonSet")
+    await until_step(sandbox, "b", "Detaching", "CanaryFailed")
     assert not await sandbox.events("b", "ActionStarted")
 
     broken.lift()

@@ -30,7 +30,13 @@ from node_refresh.maintenance.transitions import (
     wait_until,
     with_status,
 )
-from node_refresh.maintenance.verifying import awaiting, awaiting_node, job_failed, run_failed
+from node_refresh.maintenance.verifying import (
+    NOT_SEEN,
+    awaiting,
+    awaiting_node,
+    job_failed,
+    run_failed,
+)
 from nodekeeper_common.nodes.node import Node
 
 
@@ -185,7 +191,10 @@ def _awaiting_reboot(f: Facts, node: Node) -> Decision:
         return run_failed(
             f, f"it rebooted by itself, before Job {run.job} had started{_pod_state(f)}"
         )
-    return Save(f.status.with_run(new_boot_id=node.boot_id).entering(Step.VERIFYING, f.now))
+    # A quick reboot can stop the kubelet before it has reported the start. It may do so afterwards.
+    unseen = NOT_SEEN if f.read.job_progress and not f.read.job_progress.started else ""
+    status = f.status.with_run(new_boot_id=node.boot_id, waiting=unseen)
+    return Save(status.entering(Step.VERIFYING, f.now))
 
 
 def _pod_state(f: Facts) -> str:

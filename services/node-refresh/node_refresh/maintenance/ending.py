@@ -91,14 +91,15 @@ def failed(f: Facts) -> Decision:
 
 def _if_job_may_run(f: Facts) -> Decision | None:
     """A Job that has overrun its timeout still must not run on an open node."""
-    if not (f.node and (f.job_may_run or f.read.error)):
+    if not (f.job_may_run or f.read.error):
         return None
-    if not f.is_cordoned:
+    if f.node and not f.is_cordoned:
         return cordon_again(
             f, f.node, f"since Job {f.run.job} has not ended; uncordon it afterwards"
         )
     job, progress = f.read.job, f.read.job_progress
-    if job and not (job.deleting or (progress and progress.started)):
+    # Without its Node, a pod that is left could start once the Node registers again.
+    if job and not (job.deleting or (f.node and progress and progress.started)):
         return DeleteJob(job)
     return Wait(Blocker("JobRunning", f"waiting for the pod of Job {f.run.job} to end"))
 

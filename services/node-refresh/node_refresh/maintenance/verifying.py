@@ -11,11 +11,13 @@ from node_refresh.maintenance import withdrawal, workloads
 from node_refresh.maintenance.decisions import Decision, DeleteJob, Notice, Save, Wait
 from node_refresh.maintenance.facts import Facts
 from node_refresh.maintenance.transitions import cordon_again, end, fail, succeed, with_status
+from node_refresh.triggers import age
 from node_refresh.triggers.trigger import Subject
 from nodekeeper_common.clock import earliest, format_time
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
 
+NOT_SEEN = "NotSeenToStart"
 # DaemonSets and CSINodes are not watched, so we look again.
 _RECHECK = timedelta(seconds=15)
 
@@ -64,11 +66,16 @@ def _verify_node(f: Facts, node: Node) -> Decision:
         return awaiting(f, f"the API server ({f.read.error})")
     if progress and progress.fault and job and not job.deleting:
         return job_failed(f, progress.fault)
+    if run.waiting == NOT_SEEN and progress and progress.started:
+        ran_before = progress.exit_code is not None
+        return Save(f.status.with_run(waiting="" if ran_before else "StartedAfterReboot"))
     # The kubelet may start the pod again. And a Job that the reboot killed would set off alerts.
     if job and run.new_boot_id and not (job.complete or job.deleting or run.exit_code == 0):
         return DeleteJob(job)
     if not node.ready:
         return awaiting(f, "the node to be Ready")
+    if run.waiting and not (f.job_pod or _need_is_evidence(f)):
+        return run_failed(f, f"it rebooted, but nothing shows that Job {run.job} had run")
     old_boot = workloads.from_old_boot(f.status, node)
     missing = daemons.missing(node, f.pods, run.daemons, f.read.daemon_sets, old_boot)
     awaited: list[tuple[str, datetime | None]] = [(what, None) for _, what in missing]
@@ -81,6 +88,11 @@ def _verify_node(f: Facts, node: Node) -> Decision:
         again = earliest(f.now + _RECHECK, *(until for _, until in awaited))
         return awaiting(f, listing(what for what, _ in awaited), again)
     return Save(f.status.with_run(done_time=f.now))
+
+
+def _need_is_evidence(f: Facts) -> bool:
+    """Whether the node itself will show that the work is done, by no longer being due."""
+    return f.when is not None and f.it.cause in triggers.TRIGGERS.keys() - {age.CAUSE}
 
 
 def _what_was_done(f: Facts) -> str:

@@ -46,6 +46,9 @@ class Chooser:
         self._refused = {name: it for name, it in self._refused.items() if name in candidates}
         if self.next_look and view.now >= self.next_look:
             self._stale, self.next_look = set(self._refused), None
+        self._stale |= {
+            name for name, it in self._refused.items() if it.until and it.until <= view.now
+        }
         for standing, request in self._in_order(refresh, view, choice):
             if len(choice.newly_refused) >= _MOST_IN_A_ROUND:
                 choice.complete = False

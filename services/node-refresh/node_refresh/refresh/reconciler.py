@@ -50,6 +50,8 @@ class _Memory:
     told: dict[str, str] = field(default_factory=dict)
     """For each node, the reason of the last blocker that an Event has reported."""
     written: datetime | None = None
+    created: dict[str, datetime] = field(default_factory=dict)
+    """The name of the latest NodeMaintenance, and when it may be created again."""
 
 
 class RefreshReconciler:
@@ -159,27 +161,35 @@ class RefreshReconciler:
             refresh, view, context.reader, context.clock
         )
         self._tell_refused(refresh, choice)
-        if choice.standing:
-            await self._create_child(refresh, choice.standing, view)
+        if choice.standing and (again := await self._create_child(refresh, choice.standing, view)):
+            return replace(_FINDING, until=again)
         if choice.standing or not choice.complete:
             return verdict
         return decision.when_none_can_start(refresh, cycle, choice.refused, view)
 
-    async def _create_child(self, refresh: Refresh, standing: Standing, view: View) -> None:
+    async def _create_child(
+        self, refresh: Refresh, standing: Standing, view: View
+    ) -> datetime | None:
+        """If the admission has just deleted the same one, this returns when to try again."""
         context, manifest = self._context, child_manifest(refresh, standing, view)
+        memory, name = self._memory(refresh), manifest["metadata"]["name"]
+        if view.now < (again := memory.created.get(name, view.now)):
+            return again
         try:
             child = await context.client.create(MAINTENANCES, manifest)
         except ConflictError:  # An earlier request was stored, and its answer was lost.
-            await context.maintenances.refresh(manifest["metadata"]["name"])
+            await context.maintenances.refresh(name)
             raise
         if not child.spec.refresh:
             await context.client.delete(MAINTENANCES, child.name, uid=child.uid)
             raise OutdatedCrdError(MAINTENANCES.kind, "spec.refresh")
         context.maintenances.absorb(child)
+        memory.created = {name: view.now + _BETWEEN_WRITES}
         if standing.again:
             context.announce(child, "DueAgain", standing.again, warning=True)
         if standing.attempts:
             context.announce(child, "Retrying", f"its drain was undone {standing.attempts} times")
+        return None
 
     async def _turn_cycle(self, stored: Refresh, verdict: Begin | Finish, view: View) -> None:
         """Stores the beginning or the end of a cycle, with the phase that follows from it."""
