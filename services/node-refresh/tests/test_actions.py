@@ -84,7 +84,7 @@ async def test_a_failure_undoes_the_drains_beside_it_and_a_deleted_job_is_not_ma
     jobs_on(cluster, Fate.READY, "a")
     replica = await start(cluster)
     await apply_refresh(cluster, action=JOB, maxUnavailable=2)
-    await until_step(cluster, "a", "Acting", "Acting")
+    await eventually(lambda: cluster.kubelets.find(node="a", app="patch"))
     await until_step(cluster, "b", "Draining")
 
     replica.kill()

@@ -259,7 +259,8 @@ class Crossings(RuleBasedStateMachine):
         for it in cluster.caches.maintenances:
             node = cluster.node(it.node_name)
             if it.status.condition("Drained").status == "True":
-                assert node and node.cordoned and not self.apps(node.name), "Drained is not true"
+                assert node.cordoned, "an open node is called drained"
+                assert not self.apps(node.name), "a node with a pod is called drained"
             if it.is_open_hold and node and it.spec.urgent and not cluster.job_pod(node.name):
                 assert node.cordoned, "an urgent hold has not cordoned"
             assert (it.status.phase == "Failed") == (

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from node_refresh.api.maintenance import MAINTENANCES
 from node_refresh.api.maintenance_status import Run, Step
+from node_refresh.api.mark import has_traces
 from node_refresh.api.refresh import Cycle, Status
 from node_refresh.api.spec import ActionRules
 from node_refresh.blockers import Blocker

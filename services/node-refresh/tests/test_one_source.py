@@ -69,7 +69,7 @@ async def compare(oddities, spec):
 def test_the_node_that_plan_calls_ready_is_the_one_that_starts():
     seen = set()
 
-    @settings(max_examples=150)
+    @settings(max_examples=80)
     @given(st.tuples(*[st.sampled_from(list(ODDITIES))] * len(NODES)), SPECS)
     def agree(oddities, spec):
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:

@@ -112,7 +112,7 @@ async def test_the_api_server_and_the_controller_refuse_the_same_values(sandbox)
     for spec, hint in BAD:
         with pytest.raises(InvalidError, match=hint):
             await apply_refresh(sandbox, **spec)
-        assert hint in read_spec({"targetNodeLabels": POOL, **spec})[1]
+        assert hint in str(read_spec({"targetNodeLabels": POOL, **spec})[1]), spec
     for action in ({}, {"action": {"type": "Delete"}}):
         with pytest.raises(InvalidError, match=r"drain\.evict"):
             await sandbox.apply(
@@ -243,7 +243,7 @@ async def test_a_switch_adds_permissions_and_changes_nothing_else(sandbox):
     assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["delete"]}]
     assert binding["kind"] == "ClusterRoleBinding"
     kinds = {each["kind"]: each for each in await added(example("values-job.yaml"))}
-    assert kinds.keys() == {"Namespace", "PodTemplate", "Role", "RoleBinding"}
+    assert kinds.keys() == {"Namespace", "PodTemplate", "ResourceQuota", "Role", "RoleBinding"}
     assert kinds["Namespace"]["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
     assert "nodekeeper-jobs" not in json.dumps(sandbox.manifests)
 

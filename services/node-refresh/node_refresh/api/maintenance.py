@@ -186,6 +186,16 @@ class Maintenance(Finalizable, frozen=True, kw_only=True):
         return f"{asked}: {self.spec.reason}" if self.spec.reason else asked
 
     @property
+    def step_message(self) -> str:
+        """What the status says while the step waits for nothing."""
+        return f"{self.step.value.lower()} {self.node_name}"
+
+    @property
+    def waits_for(self) -> str | None:
+        message = self.status.condition("Progressing").message
+        return None if message == self.step_message else message
+
+    @property
     def last_action(self) -> ActionRules | None:
         return self.status.runs[-1].action if self.status.runs else self.spec.action
 

@@ -60,7 +60,8 @@ def cordon(node: Node, mark: Mark, by: str, *, autoscalers: bool, balancers: boo
     """Cordon and mark the node in one write. `by` tells people whose cordon it is."""
     annotations = {REFRESHING_ANNOTATION: by, PROGRESS_ANNOTATION: _encode(mark)}
     added = exclusions.add(node, autoscalers=autoscalers, load_balancers=balancers)
-    change = NodeChange(cordoned=True, labels={DRAINING_LABEL: "true"}, annotations=annotations)
+    cordoned = None if node.cordoned else True
+    change = NodeChange(cordoned=cordoned, labels={DRAINING_LABEL: "true"}, annotations=annotations)
     return exclusions.together(added, change)
 
 

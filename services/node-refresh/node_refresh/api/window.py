@@ -48,7 +48,8 @@ class Window(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_f
             _weekday(day)
         if (self.start is None) != (self.end is None) or not (self.start or self.freezes):
             raise ValueError("a window needs both start and end, or except, or all three")
-        _time(self.start or "0:00"), _time(self.end or "0:00")
+        for given in (it for it in (self.start, self.end) if it is not None):
+            _time(given)
         for each in self.freezes:
             _dates(each)
         try:

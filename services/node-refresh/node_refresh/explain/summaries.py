@@ -62,7 +62,7 @@ def _what_blocks(refresh: Refresh, view: View) -> Blocker | None:
     verdict, reported = decide(refresh, view), refresh.status.condition("Degraded")
     work = in_progress(refresh, view)
     if isinstance(verdict, Blocker) and (verdict.degraded or reported.status != "True"):
-        waiting = any(it.status.condition("Progressing").reason != it.step for it in work)
+        waiting = any(it.waits_for for it in work)
         return verdict if verdict.way_out or waiting else None
     # Judging each node's pods would make `status` as slow as `plan`, so we repeat the controller.
     if reported.reason and (

@@ -83,7 +83,7 @@ def _words(it: Maintenance, blocker: Blocker | None) -> tuple[str, str]:
         return blocker.reason, message
     if (outcome := it.status.outcome) and it.step in {Step.RECOVERING, Step.FINISHED, Step.FAILED}:
         return outcome.reason.value, outcome.message
-    return it.step.value, f"{it.step.value.lower()} {it.node_name}"
+    return it.step.value, it.step_message
 
 
 def _is_drained(f: Facts) -> bool:

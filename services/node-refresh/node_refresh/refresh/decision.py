@@ -72,8 +72,7 @@ def busy(work: list[Maintenance], blocker: Blocker | None = None) -> Blocker:
         verb = (
             "acting on" if it.status.phase == "Acting" else (it.status.phase or "starting").lower()
         )
-        said = it.status.condition("Progressing")
-        detail = f" ({said.message})" if said.message and said.reason != it.step else ""
+        detail = f" ({it.waits_for})" if it.waits_for else ""
         return f"{verb} {it.node_name}{detail}"
 
     return Blocker(
