@@ -4,14 +4,21 @@ import json
 import sys
 from datetime import timedelta
 
+from nodekeeper_common.api import resources
 from nodekeeper_common.nodes import marks
+from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects, processes
 from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.proxy import Fail
 from nodekeeper_sandbox.waiting import eventually
 
 STARTUP = f"{marks.STARTUP_TAINT}:NoSchedule"
 _TEMPLATES = {name: objects.pod_template(name) for name in ("patch", "reimage")}
-VALUES = {"node-refresh": {"actions": {"job": {"enabled": True, "templates": _TEMPLATES}}}}
+_ACTIONS = {"job": {"enabled": True, "templates": _TEMPLATES}, "delete": {"enabled": True}}
+VALUES = {"node-refresh": {"actions": _ACTIONS}}
+KARPENTER = "karpenter.sh/termination"
+PATCH = {"type": "Job", "template": "patch"}
+REBOOT = {**PATCH, "expectReboot": True}
 _ENV = {
     "taint-preserver": {"PRESERVE_LABEL_PREFIXES": "rack"},
     "ds-taint-manager": {"REARM_ON_REBOOT": "true", "WAIT_FOR_RESTORE": "false"},
@@ -50,10 +57,18 @@ async def records(sandbox):
     await machine.delete()
 
 
-async def _cycle(sandbox, **spec):
+async def _pool(sandbox, **more):
     for name in "abc":
-        await sandbox.kubelets.add(name, labels={"pool": "a"})
-    await start(sandbox, "node-refresh")
+        await sandbox.kubelets.add(name, labels={"pool": "a"}, **more)
+    return await start(sandbox, "node-refresh")
+
+
+async def _cycle(sandbox, **spec):
+    await _pool(sandbox)
+    return await _refresh(sandbox, **spec)
+
+
+async def _refresh(sandbox, **spec):
     return await sandbox.apply(objects.node_refresh("workers", {"pool": "a"}, **spec))
 
 
@@ -72,14 +87,70 @@ async def mid_drain(sandbox):
 
 async def mid_reboot(sandbox):
     sandbox.kubelets.decree(Fate.READY)
-    action = {"type": "Job", "template": "patch", "expectReboot": True}
-    await until_status(sandbox, await _cycle(sandbox, action=action), "waiting for a reboot")
+    await until_status(sandbox, await _cycle(sandbox, action=REBOOT), "waiting for a reboot")
     await eventually(lambda: [pod for pod in sandbox.kubelets.find(app="patch") if pod.ready])
+
+
+async def job_suspended(sandbox):
+    """The Job of `a` is stored, and has not been started."""
+    replica = await _pool(sandbox)
+    refused = replica.proxy.inject(Fail(), method="PATCH", path="/jobs/")
+    await _refresh(sandbox, action=PATCH)
+    await eventually(lambda: refused.hits)
+
+
+async def rebooted(sandbox):
+    """`a` has rebooted, and is not Ready yet."""
+    await sandbox.apply(objects.daemon_set("cni"))
+    sandbox.kubelets.decree(Fate.READY)
+    await _pool(sandbox)
+    await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.find(app="cni")) == 3)
+    refresh = await _refresh(sandbox, action=REBOOT)
+    await eventually(lambda: [pod for pod in sandbox.kubelets.find(app="patch") if pod.ready])
+    machine = sandbox.kubelets.nodes["a"]
+    await machine.set_ready(False)
+    status = {"status": {"nodeInfo": {"bootID": "second"}}}
+    await sandbox.client.patch(resources.NODES, "a", status, subresource="status")
+    await until_status(sandbox, refresh, "the node to be Ready")
+
+
+async def recovering(sandbox):
+    """`a` is done, and the pod that left it is not ready again."""
+    only_a = {"kubernetes.io/hostname": "a"}
+    web = await sandbox.apply(objects.deployment("web", nodeSelector=only_a))
+    await _pool(sandbox)
+    await until_status(sandbox, web, "'readyReplicas': 1")
+    (first,) = sandbox.kubelets.find(app="web")
+    sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.uid != first.uid)
+    await until_status(sandbox, await _refresh(sandbox), "0 of 1")
+
+
+async def cycle_done(sandbox):
+    await until_status(sandbox, await _cycle(sandbox, action=PATCH), "CycleSucceeded")
+
+
+async def mid_delete(sandbox):
+    """The Node `a` is deleted, and Karpenter has yet to let it go."""
+    await _pool(sandbox, finalizers=[KARPENTER])
+    await _refresh(sandbox, action={"type": "Delete"}, nodeCooldownSeconds=3600)
+    await sandbox.kubelets.nodes["a"].until(lambda node: node.deleted)
+
+
+async def let_go(sandbox, name):
+    await sandbox.kubelets.nodes[name].halt()
+    await sandbox.client.patch(resources.NODES, name, {"metadata": {"finalizers": None}})
+
+
+async def cooling_down(sandbox):
+    """The Node `a` has gone."""
+    await mid_delete(sandbox)
+    await let_go(sandbox, "a")
+    await until_status(sandbox, objects.node_refresh("workers", {}), "CoolingDown")
 
 
 async def failed_action(sandbox):
     sandbox.kubelets.decree(Fate.FAIL)
-    refresh = await _cycle(sandbox, action={"type": "Job", "template": "patch"})
+    refresh = await _cycle(sandbox, action=PATCH)
     await until_status(sandbox, refresh, "ActionFailed")
 
 
@@ -90,7 +161,7 @@ async def mid_repair(sandbox):
     await _cycle(
         sandbox,
         when={"conditions": [{"type": "KernelDeadlock", "forSeconds": 60}]},
-        action={"type": "Job", "template": "patch"},
+        action=PATCH,
         escalation=[{"type": "Job", "template": "reimage"}],
     )
     await sandbox.kubelets.nodes["b"].set_condition("KernelDeadlock", True, ago=timedelta(hours=1))
@@ -102,6 +173,42 @@ async def mid_soak(sandbox):
     refresh = await _cycle(sandbox, canary={"soakSeconds": 3600, "approval": True})
     await until_status(sandbox, refresh, "Soaking")
     await nodekeeper(sandbox, "approve workers")
+
+
+async def awaiting_approval(sandbox):
+    refresh = await _cycle(sandbox, action=PATCH, canary={"soakSeconds": 0, "approval": True})
+    await until_status(sandbox, refresh, "AwaitingApproval")
+
+
+async def label(sandbox, name, value):
+    await sandbox.kubelets.nodes[name].edit(NodeChange(labels={"stale": value}))
+
+
+async def guarded(sandbox):
+    """`a` was patched in an earlier cycle. The Job of `b` is done, and `b` is still due."""
+    refresh = await _cycle(sandbox, action=PATCH, when={"labels": {"stale": "yes"}})
+    await label(sandbox, "a", "yes")
+    await until_status(sandbox, refresh, "no longer due")
+    await label(sandbox, "a", None)
+    await until_status(sandbox, refresh, "CycleSucceeded")
+    await label(sandbox, "b", "yes")
+    await until_status(sandbox, refresh, "no longer due")
+
+
+async def requests(sandbox):
+    """By hand: `a` is patched, the Job of `b` is running, and `c` waits for the budget."""
+    await _cycle(sandbox, suspend=True)
+    for name, state in zip("abc", ("'Complete'", "'Acting'", "'Pending'"), strict=True):
+        request = await sandbox.apply(objects.node_maintenance(name, name, action=PATCH))
+        await until_status(sandbox, request, f"'phase': {state}")
+        sandbox.kubelets.decree(Fate.READY)
+    await eventually(lambda: [pod for pod in sandbox.kubelets.find(node="b") if pod.ready])
+
+
+async def held_after_failure(sandbox):
+    await failed_action(sandbox)
+    hold = await sandbox.apply(objects.node_maintenance("a", "a", reason="looking into it"))
+    await until_status(sandbox, hold, "'phase': 'Held'")
 
 
 async def on_call(sandbox):
@@ -182,5 +289,7 @@ async def drain_safe_app(sandbox):
 
 SCENES = [
     *(records, gate, out_of_service, mid_fence, my_app, drain_safe_app),
-    *(mid_drain, mid_reboot, failed_action, mid_repair, mid_soak, on_call),
+    *(mid_drain, job_suspended, mid_reboot, rebooted, recovering, failed_action, cycle_done),
+    *(mid_delete, cooling_down, mid_repair, mid_soak, awaiting_approval, guarded),
+    *(requests, held_after_failure, on_call),
 ]

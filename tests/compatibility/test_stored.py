@@ -1,4 +1,4 @@
-"""Today's code carries on from what each release stored."""
+"""Today's code carries on from what each release stored. test_upgrade.py has node-refresh."""
 
 import base64
 import json
@@ -6,17 +6,13 @@ import ssl
 
 import pytest
 
-from nodekeeper_common.api import resources
 from nodekeeper_common.nodes import marks
-from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
-from nodekeeper_sandbox.waiting import consistently, eventually
+from nodekeeper_sandbox.waiting import eventually
 from oos_operator_fences import scripted_endpoint
 from tests.compatibility import scenes, stored
-from tests.compatibility.scenes import nodekeeper, start, until_status
-from tests.forks import move_clock
+from tests.compatibility.scenes import nodekeeper, start
 
-REFRESH = objects.node_refresh("workers", {})
 since_v2 = pytest.mark.parametrize("load", stored.RELEASES[1:], indirect=True)
 
 
@@ -27,17 +23,6 @@ async def load(sandbox, request):
     return lambda scene: stored.load(sandbox, request.param, scene)
 
 
-def cordons(replica):
-    writes = (each for each in replica.proxy.writes("/nodes/") if each.status == 200)
-    cordoning = (each for each in writes if each.json().get("spec", {}).get("unschedulable"))
-    return [each.path.rpartition("/")[2] for each in cordoning]
-
-
-async def jobs(sandbox):
-    found = await sandbox.client.list(resources.JOBS)
-    return sorted(job["spec"]["template"]["spec"]["nodeName"] for job in found)
-
-
 async def test_records_bring_taints_and_labels_back(sandbox, load):
     await load("records")
     await start(sandbox, "taint-preserver")
@@ -46,96 +31,6 @@ async def test_records_bring_taints_and_labels_back(sandbox, load):
         node = await (await sandbox.kubelets.add(name)).until(lambda node: node.restored)
         assert {"gpu=a100:NoSchedule", "gpu=a100:NoExecute"} <= set(map(str, node.taints))
         assert node.labels["rack"] == "12"
-
-
-async def test_a_drain_goes_on_and_no_node_is_drained_twice(sandbox, load):
-    before = await load("mid_drain")
-    replica = await start(sandbox, "node-refresh")
-    await eventually(lambda: replica.proxy.writes("/eviction"))
-    await sandbox.delete(before["PodDisruptionBudget/web"])
-
-    status = await until_status(sandbox, REFRESH, "CycleSucceeded")
-
-    cycle = before["NodeRefresh/workers"]["status"]["cycle"]["id"]
-    assert (status["cycle"]["id"], status["progress"], cordons(replica)) == (cycle, "3/3", ["c"])
-
-
-async def test_a_reboot_is_awaited_and_its_job_is_not_run_twice(sandbox, load):
-    sandbox.kubelets.decree(Fate.READY)
-    before = await load("mid_reboot")
-    replica = await start(sandbox, "node-refresh")
-    await eventually(lambda: any("/jobs/" in each.path for each in replica.proxy.requests))
-    assert (await sandbox.kubelets.nodes["a"].get()).cordoned
-    sandbox.kubelets.decree(Fate.SUCCEED, lambda pod: pod.node == "a")
-
-    await sandbox.kubelets.nodes["a"].reboot()
-
-    await eventually(lambda: sandbox.kubelets.find(node="b"))
-    assert cordons(replica) == ["b"]
-    assert len(await sandbox.events("a", "NodeRefreshed")) == 1
-    ran_on_a = {pod.name for pod in sandbox.kubelets.find(node="a")}
-    assert ran_on_a <= {key.removeprefix("Pod/") for key in before}
-    assert not [each for each in replica.proxy.writes("/jobs") if b"refresh-a-" in each.body]
-
-
-async def test_a_failed_action_stops_the_cycle_until_its_node_is_uncordoned(sandbox, load):
-    await load("failed_action")
-    replica = await start(sandbox, "node-refresh")
-    await eventually(lambda: replica.metric("node_refresh_phase", phase="Failed"))
-    await consistently(lambda: not replica.proxy.writes("/nodes|/jobs"), seconds=0.5)
-
-    await sandbox.kubectl("uncordon", "a")
-
-    await until_status(sandbox, REFRESH, "CycleSucceeded")
-    assert (cordons(replica), await jobs(sandbox)) == (["b", "c"], ["a", "b", "c"])
-
-
-@since_v2
-async def test_an_escalation_goes_on_and_its_runs_are_remembered(sandbox, load):
-    running = sandbox.kubelets.decree(Fate.READY, lambda pod: pod.labels.get("app") == "reimage")
-    await load("mid_repair")
-    replica = await start(sandbox, "node-refresh")
-    sick = sandbox.kubelets.nodes["b"]
-
-    await sick.set_condition("KernelDeadlock", False)
-    running.lift()
-    sandbox.kubelets.decree(Fate.SUCCEED)
-
-    await until_status(sandbox, REFRESH, "CycleSucceeded")
-    await sick.set_condition("KernelDeadlock", True)
-    move_clock(replica, seconds=60)
-    await until_status(sandbox, REFRESH, "no action is left")
-    assert await jobs(sandbox) == ["b", "b"]
-
-
-@since_v2
-async def test_a_soak_goes_on_and_its_approval_counts(sandbox, load):
-    await load("mid_soak")
-    replica = await start(sandbox, "node-refresh")
-    await eventually(lambda: replica.metric("node_refresh_phase", phase="WaitingCooldown"))
-    await consistently(lambda: not cordons(replica), seconds=0.5)
-
-    move_clock(replica, hours=1)
-
-    await until_status(sandbox, REFRESH, "CycleSucceeded")
-    assert cordons(replica) == ["b", "c"]
-
-
-@since_v2
-async def test_a_pause_and_a_hold_last_until_they_are_lifted(sandbox, load):
-    await sandbox.declare("node-refresh")
-    await load("on_call")
-    replica = await start(sandbox, "node-refresh")
-    await eventually(lambda: replica.metric("nodekeeper_paused"))
-    status = json.loads(await nodekeeper(sandbox, "status"))
-    (held,) = status["maintenances"]
-    assert (status["pause"]["reason"], held["reason"], held["phase"]) == ("fire", "disk", "Held")
-    assert not replica.proxy.writes("/nodes/")
-
-    await nodekeeper(sandbox, "release a")
-    await nodekeeper(sandbox, "resume")
-
-    assert (await until_status(sandbox, REFRESH, "CycleSucceeded"))["progress"] == "3/3"
 
 
 @since_v2

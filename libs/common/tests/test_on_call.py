@@ -37,7 +37,12 @@ async def store(writer, entries):
 
 
 async def stored(sandbox, **more):
-    return await read_history(sandbox.client, chart.NAMESPACE, **{"since": EVER, **more})
+    found = await read_history(sandbox.client, chart.NAMESPACE, **{"since": EVER, **more})
+    return found.entries, found.problems
+
+
+async def complete_since(sandbox):
+    return (await read_history(sandbox.client, chart.NAMESPACE, since=EVER)).complete_since
 
 
 async def test_the_pages_survive_faults_and_the_oldest_makes_way(sandbox, monkeypatch):
@@ -61,11 +66,13 @@ async def test_the_pages_survive_faults_and_the_oldest_makes_way(sandbox, monkey
 
         await asyncio.gather(*map(rival, range(1, 6)))
         assert await stored(sandbox) == ([entry(number) for number in range(6)], [])
+        assert await complete_since(sandbox) is None
 
         await store(writer, [entry(number) for number in range(6, 150)])
         found, _ = await stored(sandbox)
         assert len(found) > 2 * history.FULL_PAGES
         assert found == [entry(number) for number in range(150 - len(found), 150)]
+        assert await complete_since(sandbox) == found[0].time
         pages = await sandbox.client.list(resources.CONFIG_MAPS, labels=history.LABEL)
         assert len(pages) == history.FULL_PAGES + 1
         assert await stored(sandbox, node="worker-140") == ([entry(140)], [])
