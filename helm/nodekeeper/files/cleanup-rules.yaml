@@ -13,6 +13,7 @@ node-refresh:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
     - {apiGroups: [stable.example.com], resources: [noderefreshes], verbs: [get, list, patch]}
     - {apiGroups: [nodekeeper.io], resources: [nodemaintenances], verbs: [get, list, patch]}
+    - {apiGroups: [nodekeeper.io], resources: [nodemaintenances/status], verbs: [patch]}
 myapp-operator:
   cluster:
     - {apiGroups: [example.com], resources: [myapps], verbs: [get, list, patch]}
