@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from aiohttp import web
+
 from nodekeeper_common.outbound.server import OutboundError, Server
 from nodekeeper_sandbox import processes
 from nodekeeper_sandbox.waiting import eventually
@@ -25,7 +27,13 @@ class Running:
         self.port = processes.free_port()
         self.url = f"http://127.0.0.1:{self.port}/under/here"
         flags = [f"--web.listen-address=127.0.0.1:{self.port}", f"--web.external-url={self.url}"]
-        self.process = processes.Process([*command, *flags], folder / "log")
+        self._command, self._log = [*command, *flags], folder / "log"
+        self.process = processes.Process(self._command, self._log)
+
+    async def restart(self):
+        self.process.kill()
+        self.process = processes.Process(self._command, self._log)
+        await eventually(self.is_ready, "the server to be ready again")
 
     async def ask(self, method, path, **more):
         answer = await Server("it", "TEST", self.url).request(method, path, **more)
@@ -59,6 +67,28 @@ class Alertmanager(Running):
         return json.loads(await self.ask("GET", "/api/v2/silences"))
 
 
+@asynccontextmanager
+async def in_front_of(running, rewrite):
+    """A proxy, for what only other servers do. `rewrite` may answer a request in its place."""
+
+    async def handle(request):
+        if (answer := rewrite(request)) is not None:
+            return answer
+        query = list(request.query.items())
+        body = await request.json() if request.can_read_body else None
+        return web.Response(
+            body=await running.ask(request.method, request.path, query=query, json=body)
+        )
+
+    runner, port = web.ServerRunner(web.Server(handle, access_log=None)), processes.free_port()
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    try:
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        await runner.cleanup()
+
+
 def _from_now(seconds):
     return (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
 
@@ -72,11 +102,11 @@ async def _served(running):
         running.process.kill()
 
 
-def open_prometheus(folder):
+def open_prometheus(folder, **settings):
     """It scrapes nothing: a query makes its own series, as with `vector(1)`."""
     folder.mkdir(exist_ok=True)
     config = folder / "config.yml"
-    config.write_text("{}")
+    config.write_text(json.dumps(settings))
     flags = [f"--config.file={config}", f"--storage.tsdb.path={folder}/data"]
     return _served(Running([program("prometheus"), *flags], folder))
 

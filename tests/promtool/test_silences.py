@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from node_refresh_builders import ALL_SWITCHES, JOB, add_nodes, apply_refresh, at_step, start
+from node_refresh_builders import ALL_SWITCHES, JOB, add_nodes, apply_refresh, start, until_step
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
@@ -48,12 +48,12 @@ async def test_a_held_node_has_one_silence_until_it_is_released(sandbox, alertma
 
 async def test_a_failed_action_ends_the_silence(sandbox, alertmanager):
     await sandbox.install(ALL_SWITCHES)
-    a, _ = await add_nodes(sandbox, "a", "b")
+    await add_nodes(sandbox, "a", "b")
     sandbox.kubelets.decree(Fate.IGNORED)
     replica = await start(sandbox, ALERTMANAGER_URL=alertmanager.url)
     await apply_refresh(sandbox, action={**JOB, "timeoutSeconds": 60}, silence=SILENCE)
-    await a.until(at_step("Acting"))
+    await eventually(lambda: sandbox.kubelets.find(node="a"), "the Job's pod")
     await until_active(alertmanager, "a")
     forks.move_clock(replica, seconds=61)
-    await a.until(at_step("Failed"))
+    await until_step(sandbox, "a", "Failed")
     await until_active(alertmanager)

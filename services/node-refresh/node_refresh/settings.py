@@ -10,6 +10,11 @@ from nodekeeper_common.service.settings import NAMESPACE_OR_OWN, NodeSettings, s
 
 _URL = setting_types.optional(setting_types.URL)
 _FILE = setting_types.optional(setting_types.PATH)
+_TENANT = setting_types.optional(
+    setting_types.matching(
+        "[-A-Za-z0-9!_.*'()|]+", "use letters, digits and !-_.*'(), with | between tenants"
+    )
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +38,9 @@ class Settings(NodeSettings):
     prometheus_ca_file: Path | None = setting(
         _FILE, "", "Its CA, as PEM. Default: the system's CAs."
     )
+    prometheus_tenant: str | None = setting(
+        _TENANT, "", "The header `X-Scope-OrgID`, which Mimir needs."
+    )
     alertmanager_url: str | None = setting(
         _URL,
         "",
@@ -43,20 +51,23 @@ class Settings(NodeSettings):
     alertmanager_ca_file: Path | None = setting(
         _FILE, "", "Its CA, as PEM. Default: the system's CAs."
     )
+    alertmanager_tenant: str | None = setting(
+        _TENANT, "", "The header `X-Scope-OrgID`, which Mimir needs."
+    )
 
     @property
     def prometheus(self) -> Server | None:
-        url, token, ca = self.prometheus_url, self.prometheus_token_file, self.prometheus_ca_file
-        return Server("Prometheus", "PROMETHEUS", url, token, ca) if url else None
+        if not (url := self.prometheus_url):
+            return None
+        files = self.prometheus_token_file, self.prometheus_ca_file
+        return Server("Prometheus", "PROMETHEUS", url, *files, tenant=self.prometheus_tenant)
 
     @property
     def alertmanager(self) -> Server | None:
-        url, token, ca = (
-            self.alertmanager_url,
-            self.alertmanager_token_file,
-            self.alertmanager_ca_file,
-        )
-        return Server("Alertmanager", "ALERTMANAGER", url, token, ca) if url else None
+        if not (url := self.alertmanager_url):
+            return None
+        files = self.alertmanager_token_file, self.alertmanager_ca_file
+        return Server("Alertmanager", "ALERTMANAGER", url, *files, tenant=self.alertmanager_tenant)
 
     def __post_init__(self) -> None:
         if self.job_namespace == self.pod_namespace:

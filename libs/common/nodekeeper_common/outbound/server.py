@@ -1,11 +1,12 @@
 """A server that the settings `X_URL`, `X_TOKEN_FILE` and `X_CA_FILE` describe."""
 
 import ssl
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -43,6 +44,8 @@ class Answer:
         prefix, hint = self.server.prefix, ""
         if 300 <= self.status < 400:
             hint = f", and redirects are not followed: correct {prefix}_URL"
+        elif self.status == 401 and self.body.startswith(b"no org id"):
+            hint = f": set {prefix}_TENANT"
         elif self.status in {401, 403} and self.server.token_file:
             hint = f": check the token in {prefix}_TOKEN_FILE"
         elif self.status == 404:
@@ -75,6 +78,9 @@ class Server:
     token_file: Path | None = None
     ca_file: Path | None = None
     timeout_seconds: float = 10
+    tenant: str | None = None
+    """For Mimir and the like, which take it in the header `X-Scope-OrgID`."""
+    _session: aiohttp.ClientSession | None = field(default=None, repr=False)
 
     @property
     def ca_setting(self) -> str:
@@ -89,6 +95,26 @@ class Server:
             self.headers(), self.trust()
         except OutboundError as cause:
             raise UsageError(f"bad setting {cause}") from None
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        """The same server, with one connection for requests that follow each other.
+
+        Behind a Service, that takes them all to the same replica.
+        """
+        async with self._open() as session:
+            yield replace(self, _session=session)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[aiohttp.ClientSession]:
+        if self._session:
+            yield self._session
+            return
+        # No session is shared between callers, so none waits for a connection. Proxy variables are
+        # ignored, so that no proxy sees the token.
+        limit = aiohttp.ClientTimeout(total=self.timeout_seconds)
+        async with aiohttp.ClientSession(timeout=limit, trust_env=False) as session:
+            yield session
 
     async def request(
         self,
@@ -105,13 +131,10 @@ class Server:
         if self.url == UNREAD_URL:
             raise OutboundError(f"{self.name} was not asked: {self.prefix}_URL is in a Secret")
         headers, trust = self.headers(), self.trust()
-        limit = aiohttp.ClientTimeout(total=self.timeout_seconds)
         try:
             url = URL(self.url)
             url = url.joinpath(path.lstrip("/")).with_query(url.query) if path else url
-            # Each request has its own session, so it never waits for a connection. Proxy variables
-            # are ignored, so that no proxy sees the token.
-            async with aiohttp.ClientSession(timeout=limit, trust_env=False) as session:
+            async with self._open() as session:
                 if method != "GET":
                     write_guard.get()()  # A replica that lost the Lease must change nothing.
                 async with session.request(
@@ -138,6 +161,8 @@ class Server:
 
     def headers(self) -> dict[str, str]:
         headers = {"User-Agent": f"nodekeeper/{__version__}"}
+        if self.tenant:
+            headers["X-Scope-OrgID"] = self.tenant
         if path := self.token_file:
             setting = f"{self.prefix}_TOKEN_FILE={str(path)!r}"
             token = _read(setting, path).strip()

@@ -10,12 +10,20 @@ import msgspec
 from node_refresh.api.spec import HealthCheck
 from node_refresh.settings import Settings
 from nodekeeper_common.api.objects import Wire
-from nodekeeper_common.clock import Clock
+from nodekeeper_common.clock import Clock, format_time, parse_time
 from nodekeeper_common.outbound.server import OutboundError, Server
 from nodekeeper_common.text import listing, printable
 
 AGAIN = timedelta(seconds=15)
+WARM_UP = timedelta(minutes=3)
+"""How long a server that has just started may not know of a problem.
+
+Alertmanager keeps alerts only in memory, and Prometheus can take two minutes to send them again.
+Prometheus itself may have started with an empty disk.
+"""
 _LONGEST_QUOTE = 200
+# These speak of the query. Any other warning may mean that some of the data could not be read.
+_ANNOTATIONS = ("PromQL warning", "PromQL info")
 
 
 @dataclass(frozen=True)
@@ -50,11 +58,24 @@ class Monitoring:
         return reading
 
     async def _ask(self, check: HealthCheck) -> str | None:
+        """The start time is asked last, so that a restart between the two requests shows in it."""
+        settings, now = self._settings, self._clock()
         if check.promql:
-            return await _query(_given(self._settings.prometheus, "PROMETHEUS"), check.promql)
-        return await _alerts(
-            _given(self._settings.alertmanager, "ALERTMANAGER"), check.alerts or ()
+            async with _given(settings.prometheus, "PROMETHEUS").connected() as server:
+                found = await _query(server, check.promql)
+                return found or _why_too_new(server, await _prometheus_start(server), now)
+        async with _given(settings.alertmanager, "ALERTMANAGER").connected() as server:
+            found = await _alerts(server, check.alerts or ())
+            return found or _why_too_new(server, await _alertmanager_start(server), now)
+
+
+def _why_too_new(server: Server, started: datetime | None, now: datetime) -> str | None:
+    if started and now - started < WARM_UP:
+        return (
+            f"has no answer yet: {server.name} started at {format_time(started)}, and may not "
+            f"know of a problem in its first {WARM_UP.seconds // 60} minutes"
         )
+    return None
 
 
 def _given(server: Server | None, prefix: str) -> Server:
@@ -77,6 +98,21 @@ class _Reply(Wire):
     data: _Data | None = None
     error_type: str = ""
     error: str = ""
+    warnings: list[str] | None = None
+    is_partial: bool = False
+
+
+class _RuntimeInfo(Wire):
+    start_time: str | None = None
+
+
+class _RuntimeReply(Wire):
+    data: _RuntimeInfo = _RuntimeInfo()
+
+
+class _Status(Wire):
+    uptime: str | None = None
+    """Despite its name, this is when Alertmanager started."""
 
 
 class _Alert(Wire):
@@ -99,7 +135,31 @@ async def _query(server: Server, promql: str) -> str | None:
         found = msgspec.json.decode(reply.data.result, type=list[_Series])
     except msgspec.DecodeError:
         raise OutboundError(f"{server.name} gave no valid answer") from None
-    return f"finds {_named((it.metric for it in found), '__name__')}" if found else None
+    if found:
+        return f"finds {_named((it.metric for it in found), '__name__')}"
+    # A warning is not quoted, because it can hold the URL of a remote store, with its secrets.
+    if reply.is_partial or not all(it.startswith(_ANNOTATIONS) for it in reply.warnings or ()):
+        return f"has only a partial answer: run its query in {server.name} to see the warnings"
+    return None
+
+
+async def _prometheus_start(server: Server) -> datetime | None:
+    """None for a server that only has Prometheus's query API, as Mimir does."""
+    answer = await server.request("GET", "/api/v1/status/runtimeinfo")
+    if 400 <= answer.status < 500 or answer.status == 501:
+        return None
+    answer.expect_success()
+    return parse_time(answer.decode(_RuntimeReply).data.start_time)
+
+
+async def _alertmanager_start(server: Server) -> datetime:
+    answer = await server.request("GET", "/api/v2/status")
+    if answer.status == 200 and (started := parse_time(answer.decode(_Status).uptime)):
+        return started
+    raise OutboundError(
+        f"{server.name} doesn't say when it started: GET /api/v2/status answered {answer.status}, "
+        "without an uptime"
+    )
 
 
 async def _alerts(server: Server, matchers: Sequence[str]) -> str | None:
