@@ -57,7 +57,8 @@ async def verdict(client: Client, drained: str, pods: Sequence[Pod]) -> Room:
     node, reader = next(it for it in caches.nodes if it.name == drained), Reader(client, utc_now)
     moving = sorted(caches.pods_on[drained], key=lambda pod: pod.name)
     volumes, namespaces = await reader.volumes_of(pods), await reader.namespace_labels()
-    return Simulator(caches, lambda _: None, {}).room_for(node, moving, volumes, namespaces)
+    dra = await reader.dra_resources_for(moving)
+    return Simulator(caches, lambda _: None, {}).room_for(node, moving, volumes, namespaces, dra)
 
 
 def _replacement(pod: Json) -> Json:

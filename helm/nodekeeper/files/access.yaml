@@ -12,6 +12,7 @@ viewer:
     - {apiGroups: [batch], resources: [jobs], verbs: *read}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
     - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: *read}
+    - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
     # `plan` says whether an action's template exists.
     - {apiGroups: [""], resources: [podtemplates], verbs: [get]}

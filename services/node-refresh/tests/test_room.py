@@ -6,16 +6,24 @@ import pytest
 from benchmarks.room import trial
 from node_refresh.cluster.caches import Caches
 from node_refresh.cluster.pods import PODS, Workload
+from node_refresh.cluster.scheduling_decoder import USES_DRA
 from node_refresh.simulation.fit import NodeInfo
 from node_refresh.simulation.simulator import Simulator
-from node_refresh_builders import a_node
+from node_refresh_builders import a_node, add_nodes, start, until_ready, until_step
+from nodekeeper_common.api import resources
 from nodekeeper_common.api.labels import Requirement
 from nodekeeper_common.nodes.placement import AffinityTerm
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.store import Store
+from nodekeeper_sandbox import objects
+from nodekeeper_sandbox.control_plane import ControlPlane
+from nodekeeper_sandbox.kubelets import Fate
+from nodekeeper_sandbox.sandbox import open_sandbox
+from nodekeeper_sandbox.waiting import eventually
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+GPU = "example.com/gpu"
 CPU = "not enough cpu (1 node)"
 
 
@@ -66,7 +74,7 @@ def listening(**port):
     return {"containers": [{"ports": [{"hostPort": 80, **port}]}]}
 
 
-def room_on_a(nodes, pods, draining="", closed=None, volumes=None):
+def room_on_a(nodes, pods, draining="", closed=None, volumes=None, dra=()):
     """What a drain of the node a would do. Each letter of `draining` is a node."""
     caches = Caches(nodes=Store(nodes), pods=Store(pods))
     closed = dict.fromkeys(draining, "draining") | (closed or {})
@@ -74,7 +82,7 @@ def room_on_a(nodes, pods, draining="", closed=None, volumes=None):
     simulator = Simulator(caches, lambda node: closed.get(node.name), leaving)
     namespaces = {"default": {"team": "x"}, "other": {"team": "y"}}
     moving = list(caches.pods_on["a"])
-    return simulator.room_for(caches.nodes.get("a"), moving, volumes or {}, namespaces)
+    return simulator.room_for(caches.nodes.get("a"), moving, volumes or {}, namespaces, dra)
 
 
 def lacks(pods, *others, **more):
@@ -168,8 +176,8 @@ def test_each_node_gives_its_own_reason():
         machine("f", pods="0", **{"example.com/gpu": "1"}),
     ]
     assert lacks([pod("web", **gpu)], *nodes, closed={"d": "not Ready"}) == [
-        "not enough example.com/gpu (2 nodes), the taint team=x:NoExecute (1 node), "
-        "too many pods (1 node), not Ready (1 node)"
+        "not enough example.com/gpu (2 nodes), not Ready (1 node), "
+        "the taint team=x:NoExecute (1 node), too many pods (1 node)"
     ]
     assert not lacks([pod("web")], machine("b", taint="team:PreferNoSchedule"))
 
@@ -227,6 +235,130 @@ def test_few_nodes_are_added_up_where_there_is_room_and_each_once_where_there_is
     added_up.clear()
     assert lacks([pod("web", cpu=3), *full], *nodes) == ["not enough cpu (1000 nodes)"]
     assert len(added_up) == len(set(added_up))
+
+
+def granted(cpu, allocated=None, pending=None, key="containerStatuses"):
+    """A pod's status, with what its container runs with and what the kubelet has set aside."""
+    container = {"name": "it", **box(cpu), "allocatedResources": {"cpu": str(allocated or cpu)}}
+    resize = {"type": "PodResizePending", "status": "True", "reason": pending}
+    return {"phase": "Running", key: [container], "conditions": [resize] if pending else []}
+
+
+RESIZES = [  # The cores in the spec, the status, and the cores that the scheduler counts.
+    (1, granted(3), 3),
+    (3, granted(1), 3),
+    (1, granted(1, allocated=3), 3),
+    (3, granted(1, pending="Deferred"), 3),
+    (3, granted(1, pending="Infeasible"), 1),
+    (1, granted(1), 1),
+]
+
+
+@pytest.mark.parametrize(("asked", "status", "cores"), RESIZES)
+def test_a_pod_in_mid_resize_takes_the_room_that_the_scheduler_counts(asked, status, cores):
+    resized = pod("old", "b", containers=[box(asked, name="it")], status=status)
+    assert not lacks([pod("web", cpu=4 - cores), resized])
+    assert lacks([pod("web", cpu=4.5 - cores), resized]) == [CPU]
+
+
+def test_sidecars_and_whole_pods_are_resized_too_and_other_init_containers_are_not():
+    def cores(status, **spec):
+        return dict(pod("web", status=status, **spec).constraints.needs.requests)["cpu"] / 1000
+
+    status = granted(3, key="initContainerStatuses")
+    assert cores(status, initContainers=[box(1, name="it", **SIDECAR)]) == 3
+    assert cores(status, initContainers=[box(1, name="it")]) == 1
+    assert cores(box(3), **box(2)) == 3
+
+
+def test_a_resize_is_no_restart():
+    daemon = {"ownerReferences": [{"kind": "DaemonSet", "name": "cni", "controller": True}]}
+    before, after = (pod("cni", status=granted(cpu), metadata=daemon) for cpu in (1, 2))
+    assert before.instance == after.instance != ""
+
+
+def test_a_resource_that_dra_backs_is_not_looked_for_in_the_allocatable():
+    gpu = {"containers": [{"resources": {"requests": {GPU: "1", "cpu": "3"}}}]}
+    plugin = {GPU: "1"}
+
+    def verdict(pods, *others, dra=(GPU,)):
+        room = room_on_a([machine("a", **plugin), *others], pods, dra=dra)
+        return [it.name for it, _ in room.no_place], [it.name for it, _ in room.unknown]
+
+    assert verdict([pod("ml", **gpu)], machine("b"), dra=()) == (["ml"], [])
+    assert verdict([pod("ml", **gpu)], machine("b")) == ([], ["ml"])
+    claimed = {"extendedResourceClaimStatus": {"resourceClaimName": "ml-extended"}}
+    assert verdict([pod("ml", status=claimed, **gpu)], machine("b"), dra=()) == ([], ["ml"])
+    # Its CPU is still spoken for, and a device plugin's count still holds.
+    assert verdict([pod("ml", **gpu), pod("web", cpu=2)], machine("b")) == (["web"], ["ml"])
+    taken = pod("old", "b", containers=[{"resources": {"requests": plugin}}])
+    assert verdict([pod("ml", **gpu), taken], machine("b", **plugin)) == (["ml"], [])
+
+
+async def is_scheduled(sandbox, manifest):
+    await sandbox.apply(manifest)
+
+    async def judged():
+        conditions = (await sandbox.read(manifest))["status"].get("conditions", [])
+        return next((it["status"] for it in conditions if it["type"] == "PodScheduled"), None)
+
+    return await eventually(judged, "the scheduler's answer") == "True"
+
+
+async def test_the_real_scheduler_counts_a_resized_pod_as_we_do(sandbox):
+    sandbox.kubelets.decree(Fate.IGNORED, lambda it: it.name.startswith("old"))
+    names = [f"n{number}" for number in range(len(RESIZES))]
+    for name, (asked, status, _) in zip(names, RESIZES, strict=True):
+        await sandbox.kubelets.add(name)
+        sizes = {"status": {"allocatable": {"cpu": "4"}}}
+        await sandbox.client.patch(resources.NODES, name, sizes, subresource="status")
+        containers = [box(asked, name="it", image="it")]
+        await sandbox.apply(objects.bare_pod(f"old-{name}", nodeName=name, containers=containers))
+        await sandbox.client.patch(
+            PODS, f"old-{name}", {"status": status}, namespace="default", subresource="status"
+        )
+    for name in names:
+        node = await sandbox.kubelets.nodes[name].until(lambda it: not it.taints)
+        old = await sandbox.client.get(PODS, f"old-{name}", namespace="default")
+        we_say = not lacks([pod("web", cpu=2), old], node)
+        spec = {"nodeSelector": {HOST: name}, "containers": [box(2, name="it", image="it")]}
+        assert await is_scheduled(sandbox, objects.bare_pod(f"new-{name}", **spec)) == we_say, name
+
+
+@pytest.mark.slow
+async def test_a_node_is_drained_when_the_real_scheduler_finds_its_device_through_dra(monkeypatch):
+    launch = ControlPlane._launch
+
+    def with_the_feature(plane, name, *flags):
+        gate = ["--feature-gates=DRAExtendedResource=true"] * name.startswith("kube-")
+        launch(plane, name, *flags, *gate)
+
+    monkeypatch.setattr(ControlPlane, "_launch", with_the_feature)
+    async with open_sandbox() as sandbox:
+
+        async def create(kind, plural, name, **spec):
+            body = objects.manifest("resource.k8s.io/v1", kind, name, spec=spec)
+            await sandbox.client.request("POST", f"/apis/resource.k8s.io/v1/{plural}", body=body)
+
+        async def add_device(node):
+            pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+            spec = {"driver": "gpu.example.com", "pool": pool, "devices": [{"name": "gpu"}]}
+            await create("ResourceSlice", "resourceslices", node, nodeName=node, **spec)
+
+        await add_nodes(sandbox, "a", "b")
+        await create("DeviceClass", "deviceclasses", "gpu", extendedResourceName=GPU)
+        await add_device("a")
+        container = {"name": "it", "image": "it", "resources": {"limits": {GPU: "1"}}}
+        await sandbox.apply(training := objects.deployment("ml", containers=[container]))
+        await until_ready(sandbox, training)
+        (running,) = await sandbox.client.list(PODS, namespace="default")
+        assert (running.node, running.constraints.unknown) == ("a", USES_DRA)
+
+        await add_device("b")
+        await start(sandbox)
+        await sandbox.apply(objects.node_maintenance("swap", "a"))
+        await until_step(sandbox, "a", "Held")
+        await eventually(lambda: sandbox.kubelets.find(node="b", app="ml"))
 
 
 async def test_the_verdict_is_what_the_real_scheduler_then_does(sandbox):

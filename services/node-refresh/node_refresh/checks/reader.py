@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
 
+from node_refresh.cluster.devices import dra_resources
 from node_refresh.cluster.jobs import JOBS, Job
 from node_refresh.cluster.monitoring import Monitoring
 from node_refresh.cluster.pods import Pod, Workload
@@ -85,6 +86,12 @@ class Reader:
 
         claims = ((pod.namespace, name) for pod in pods for name in pod.volume_claims)
         return await read_each(claims, reach)
+
+    async def dra_resources_for(self, pods: Iterable[Pod]) -> frozenset[str]:
+        """Nothing is read unless a pod requests an extended resource."""
+        if not any("/" in name for pod in pods for name, _ in pod.constraints.needs.requests):
+            return frozenset()
+        return await self.remember("dra", partial(dra_resources, self.client))
 
     async def namespace_labels(self) -> Mapping[str, Labels]:
         return dict(await self.remember("namespaces", partial(self.client.list, _NAMESPACES)))

@@ -39,7 +39,8 @@ async def simulate(request: Request, view: View, reader: Reader) -> Room:
     everyone = [*pods, *simulator.ahead_of(request.node)]
     volumes = await reader.volumes_of(everyone)
     namespaces = await reader.namespace_labels() if simulator.needs_namespaces(everyone) else {}
-    work_out = partial(simulator.room_for, request.node, pods, volumes, namespaces)
+    dra = await reader.dra_resources_for(pods)
+    work_out = partial(simulator.room_for, request.node, pods, volumes, namespaces, dra)
     return view.once(("room", request.node.name, request.drain), work_out)
 
 

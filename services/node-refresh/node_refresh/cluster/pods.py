@@ -12,7 +12,13 @@ from msgspec import Raw, Struct, field, json
 from node_refresh.api.maintenance import NODE_LABEL
 from node_refresh.api.window import Window
 from node_refresh.cluster.scheduling import Constraints
-from node_refresh.cluster.scheduling_decoder import SchedulingSpec, constraints_of
+from node_refresh.cluster.scheduling_decoder import (
+    Granted,
+    PodCondition,
+    SchedulingSpec,
+    SchedulingStatus,
+    constraints_of,
+)
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.clock import parse_duration, parse_time
@@ -138,8 +144,7 @@ class _Spec(SchedulingSpec):
     volumes: tuple[_Volume, ...] = ()
 
 
-class _Condition(Wire):
-    type: str = ""
+class _Condition(PodCondition):
     status: str = ""
     # This is text, because the node's clock wrote it, and Python may be unable to hold the date.
     last_transition_time: str | None = None
@@ -157,13 +162,13 @@ class _State(Wire):
     terminated: _Phase | None = None
 
 
-class _Container(Wire):
+class _Container(Granted):
     container_id: str = field(default="", name="containerID")
     restart_count: int = 0
     state: _State = _State()
 
 
-class _Status(Wire):
+class _Status(SchedulingStatus):
     phase: str = ""
     reason: str = ""
     start_time: str | None = None
@@ -241,6 +246,20 @@ def _ignores_cordon(pod: _Pod) -> bool:
     )
 
 
+def _instance(uid: str, ready: _Condition, status: _Status) -> str:
+    """It is stored in NodeMaintenances, and a resize must not change it."""
+    readiness = {
+        "type": ready.type,
+        "status": ready.status,
+        "lastTransitionTime": ready.last_transition_time,
+    }
+    containers = [
+        {"containerID": it.container_id, "restartCount": it.restart_count, "state": it.state}
+        for it in status.container_statuses
+    ]
+    return f"{crc32(json.encode((uid, readiness, containers))):08x}"
+
+
 def _from_wire(pod: _Pod) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     annotations, owner, volumes = metadata.annotations, metadata.controller, spec.volumes
@@ -249,7 +268,7 @@ def _from_wire(pod: _Pod) -> Pod:
     mirror = "kubernetes.io/config.mirror" in annotations
     instance = ""
     if mirror or (owner and owner.kind == "DaemonSet"):
-        instance = f"{crc32(json.encode((metadata.uid, ready, status.container_statuses))):08x}"
+        instance = _instance(metadata.uid, ready, status)
     protections = tuple(_protection(key, annotations[key]) for key in do_not_disrupt(annotations))
     failures = annotations.get(_INDEX_FAILURES, "")
     return Pod(
@@ -260,7 +279,7 @@ def _from_wire(pod: _Pod) -> Pod:
         workload=_workload(metadata),
         owner_api_version=intern(owner.api_version) if owner else "",
         owner_uid=intern(owner.uid) if owner else "",
-        constraints=constraints_of(spec, metadata),
+        constraints=constraints_of(spec, status, metadata),
         ready=ready.status == "True",
         ready_changed=parse_time(ready.last_transition_time) if instance else None,
         unready=ready.status == "False",

@@ -1,6 +1,6 @@
-"""Reads from a pod's spec what the scheduler would."""
+"""Reads from a pod's spec and status what the scheduler would."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from sys import intern
 
@@ -17,10 +17,11 @@ from node_refresh.cluster.scheduling import (
     Term,
 )
 from nodekeeper_common.api.labels import Requirement, Selector
-from nodekeeper_common.api.objects import Metadata, Wire
+from nodekeeper_common.api.objects import Json, Metadata, Wire
 from nodekeeper_common.api.quantities import thousandths
 from nodekeeper_common.nodes.placement import Affinity, Toleration
 
+USES_DRA = "it claims devices through DRA"
 _NO_POD = (Requirement("", "Exists"),)
 
 
@@ -40,6 +41,7 @@ class _Port(Wire):
 
 
 class _Container(Wire):
+    name: str = ""
     resources: _Resources = _Resources()
     ports: tuple[_Port, ...] = ()
     restart_policy: str = ""
@@ -93,12 +95,34 @@ class SchedulingSpec(Wire):
     resource_claims: tuple[Raw, ...] = ()
 
 
-def constraints_of(spec: SchedulingSpec, metadata: Metadata) -> Constraints:
+class Granted(Wire):
+    """What the kubelet has given a pod or a container. After a resize, its spec differs."""
+
+    name: str = ""
+    resources: _Resources | None = None
+    allocated_resources: dict[str, str] = {}
+
+
+class PodCondition(Wire):
+    type: str = ""
+    reason: str = ""
+
+
+class SchedulingStatus(Granted):
+    conditions: Sequence[PodCondition] = ()
+    init_container_statuses: Sequence[Granted] = ()
+    container_statuses: Sequence[Granted] = ()
+    extended_resource_claim_status: Json | None = None
+
+
+def constraints_of(
+    spec: SchedulingSpec, status: SchedulingStatus, metadata: Metadata
+) -> Constraints:
     namespace = intern(metadata.namespace)
     rules = NodeRules(tuple(spec.node_selector.items()), spec.affinity.terms, spec.tolerations)
     displaces = spec.priority >= 0 and spec.preemption_policy != "Never"
     constraints = Constraints(
-        needs=Needs(_requests(spec), tuple(_ports(spec)), rules, displaces),
+        needs=Needs(_requests(spec, status), tuple(_ports(spec)), rules, displaces),
         affinity=_affinity(spec.affinity.pod_affinity.required, namespace),
         anti_affinity=tuple(
             _term(it, namespace) for it in spec.affinity.pod_anti_affinity.required
@@ -109,7 +133,7 @@ def constraints_of(spec: SchedulingSpec, metadata: Metadata) -> Constraints:
             if each.when_unsatisfiable == "DoNotSchedule"
         ),
         placeholder=spec.priority < 0,
-        unknown=_why_unknown(spec),
+        unknown=_why_unknown(spec, status),
     )
     return _shared(constraints)
 
@@ -120,30 +144,54 @@ def _shared(constraints: Constraints) -> Constraints:
     return constraints
 
 
-def _why_unknown(spec: SchedulingSpec) -> str | None:
+def _why_unknown(spec: SchedulingSpec, status: SchedulingStatus) -> str | None:
     if spec.scheduler_name != "default-scheduler":
         return f"it is placed by the scheduler {spec.scheduler_name}"
-    return "it claims devices through DRA" if spec.resource_claims else None
+    # For an extended resource that DRA backs, the scheduler makes the claim, and notes it here.
+    return USES_DRA if spec.resource_claims or status.extended_resource_claim_status else None
 
 
-def _requests(spec: SchedulingSpec) -> tuple[tuple[str, int], ...]:
+def _requests(spec: SchedulingSpec, status: SchedulingStatus) -> tuple[tuple[str, int], ...]:
     """The most that it needs at any moment. An init container runs beside the earlier sidecars."""
+    granted = {it.name: it for it in (*status.init_container_statuses, *status.container_statuses)}
+    infeasible = any(
+        it.type == "PodResizePending" and it.reason == "Infeasible" for it in status.conditions
+    )
+
+    def size(asked: _Resources, given: Granted | None) -> dict[str, int]:
+        """In mid-resize the larger size counts, unless the kubelet has refused the new one."""
+        if not (given and given.resources):
+            return _amounts(asked.requests)
+        has = _larger(_amounts(given.resources.requests), _amounts(given.allocated_resources))
+        return has if infeasible else _larger(_amounts(asked.requests), has)
+
     running: dict[str, int] = {}
     stages = []
     for each in spec.init_containers:
-        stages.append(stage := _plus(running, each.resources.requests))
+        given = granted.get(each.name) if each.sidecar else None
+        stages.append(stage := _plus(running, size(each.resources, given)))
         running = stage if each.sidecar else running
     for each in spec.containers:
-        running = _plus(running, each.resources.requests)
+        running = _plus(running, size(each.resources, granted.get(each.name)))
     for stage in stages:
-        running = running | {name: max(it, running.get(name, 0)) for name, it in stage.items()}
+        running = _larger(running, stage)
     # What the pod asks for as a whole stands for its containers.
-    total = _plus(running | _plus({"pods": 1000}, spec.resources.requests), spec.overhead)
+    if asked := spec.resources.requests:
+        running |= {name: it for name, it in size(spec.resources, status).items() if name in asked}
+    total = _plus(running | {"pods": 1000}, _amounts(spec.overhead))
     return tuple(each for each in total.items() if each[1])
 
 
-def _plus(total: Mapping[str, int], more: Mapping[str, str]) -> dict[str, int]:
-    return {**total, **{name: total.get(name, 0) + amount(it) for name, it in more.items()}}
+def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
+    return {name: amount(it) for name, it in quantities.items()}
+
+
+def _plus(total: Mapping[str, int], more: Mapping[str, int]) -> dict[str, int]:
+    return {**total, **{name: total.get(name, 0) + it for name, it in more.items()}}
+
+
+def _larger(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
+    return {**one, **{name: max(it, one.get(name, 0)) for name, it in other.items()}}
 
 
 def _ports(spec: SchedulingSpec) -> Iterator[Port]:

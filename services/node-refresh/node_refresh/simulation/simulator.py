@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from node_refresh.cluster.caches import Caches
 from node_refresh.cluster.pods import Pod, Workload
 from node_refresh.cluster.scheduling import Labels, Needs, Terms
+from node_refresh.cluster.scheduling_decoder import USES_DRA, amount
 from node_refresh.simulation.fit import NodeInfo, why_barred, why_pinned
 from node_refresh.simulation.inter_pod import InterPodRules, PodCounts
 from node_refresh.simulation.placement import Placement, Refusals
@@ -77,11 +78,19 @@ class Simulator:
         return any(scope.selector for term in terms for scope in term.peers.scopes)
 
     def room_for(
-        self, node: Node, leaving: Sequence[Pod], volumes: Volumes, namespaces: Mapping[str, Labels]
+        self,
+        node: Node,
+        leaving: Sequence[Pod],
+        volumes: Volumes,
+        namespaces: Mapping[str, Labels],
+        dra: Collection[str] = (),
     ) -> Room:
+        """`dra` has the extended resources that DRA backs."""
         self._counts.namespaces = namespaces
         room, pods = Room(), []
-        for pod in (_bound(it, volumes) for it in leaving if it.workload and it.running):
+        dra = [name for name in dra if self._is_left_to_dra(name, node)]
+        moving = (_bound(it, volumes) for it in leaving if it.workload and it.running)
+        for pod in (_without_devices(it, dra) for it in moving):
             if why := why_pinned(pod.constraints.needs.rules, node, self._nodes):
                 room.pinned.append((pod, why))
             elif pod.constraints.unknown:
@@ -106,6 +115,11 @@ class Simulator:
             if pod.workload not in placed and not self._is_ready_outside(pod, vacated):
                 room.stranded.add(pod.workload)
         return room
+
+    def _is_left_to_dra(self, resource: str, drained: Node) -> bool:
+        """The scheduler asks DRA only on a node where no device plugin offers the resource."""
+        others = (it for it in self._nodes if it.name != drained.name and not self._why_closed(it))
+        return any(not amount(dict(it.allocatable).get(resource, "0")) for it in others)
 
     def _place(
         self,
@@ -185,6 +199,16 @@ class Simulator:
                 and pod.running
                 and peers.include(pod.namespace, pod.labels, counts.namespaces)
             )
+
+
+def _without_devices(pod: Pod, dra: Collection[str]) -> Pod:
+    """We can't say where DRA has a device free, but the pod still takes room for all else."""
+    needs = pod.constraints.needs
+    requests = tuple(it for it in needs.requests if it[0] not in dra)
+    if requests == needs.requests:
+        return pod
+    unknown, needs = pod.constraints.unknown or USES_DRA, replace(needs, requests=requests)
+    return replace(pod, constraints=replace(pod.constraints, needs=needs, unknown=unknown))
 
 
 def _bound(pod: Pod, volumes: Volumes) -> Pod:

@@ -50,6 +50,10 @@
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list]
+# The room check must know which extended resources DRA backs.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  verbs: [list]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
