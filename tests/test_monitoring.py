@@ -70,6 +70,10 @@ async def test_every_query_refers_to_series_that_exist(
     await back.taint(f"{marks.OUT_OF_SERVICE_TAINT}=shutdown:NoExecute")
     await sandbox.event("back", "OutOfServiceTaintAdopted")
     await back.revive()
+    # A deadline has series only while a node waits.
+    await sandbox.kubelets.add("late", labels={"pool": "late"})
+    spec = {"deadlineSeconds": 3600, "after": ["missing"]}
+    await sandbox.apply(objects.node_refresh("late", {"pool": "late"}, **spec))
 
     jobs = [
         {"job_name": each.service, "static_configs": [{"targets": [f"127.0.0.1:{each.port}"]}]}
@@ -106,5 +110,6 @@ async def test_every_query_refers_to_series_that_exist(
 async def has_its_series(ask, query):
     await ask(query)
     grouped = set(re.findall(r"\w+", " ".join(re.findall(GROUPINGS, query))))
-    (selector,) = re.findall(SELECTORS, re.sub(GROUPINGS, "", query))
-    return any(grouped <= series["metric"].keys() for series in await ask(selector))
+    selectors = re.findall(SELECTORS, re.sub(GROUPINGS, "", query))
+    found = [await ask(selector) for selector in selectors]
+    return all(found) and any(grouped <= series["metric"].keys() for series in found[0])

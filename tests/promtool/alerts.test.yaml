@@ -36,7 +36,7 @@ tests:
         values: 0+0x50 1+0x10 0+0x40 2+0x200
       - series: node_refresh_phase{job="node-refresh",name="workers",phase="Failed"}
         values: 0+0x100 1+0x200
-      - series: node_refresh_next_due_timestamp_seconds{job="node-refresh",name="workers"}
+      - series: node_refresh_due_since_timestamp_seconds{job="node-refresh",name="workers"}
         values: -685000+0x300
       - series: node_refresh_longest_due_seconds{job="node-refresh",name="workers",cause="labels"}
         values: 685000+60x300
@@ -113,3 +113,49 @@ tests:
             exp_annotations:
               summary: A NodeMaintenance is taking longer than it was expected to.
               runbook_url: docs/runbooks.md#nodekeepermaintenanceoverdue
+
+  - name: a deadline is announced in its last quarter, and missed only by a pool that isn't done
+    interval: 1m
+    input_series:
+      - {series: 'node_refresh_deadline_seconds{job="node-refresh",name="late"}', values: 14400+0x300}
+      - {series: 'node_refresh_deadline_timestamp_seconds{job="node-refresh",name="late"}', values: 14400+0x300}
+      - {series: 'node_refresh_deadline_seconds{job="node-refresh",name="done"}', values: 14400+0x300}
+      - {series: 'node_refresh_deadline_timestamp_seconds{job="node-refresh",name="done"}', values: 14400+0x170 stale}
+    alert_rule_test:
+      - {eval_time: 180m, alertname: NodekeeperDeadlineNear}
+      - eval_time: 190m
+        alertname: NodekeeperDeadlineNear
+        exp_alerts:
+          - exp_labels: {job: node-refresh, namespace: nodekeeper, severity: warning, name: late}
+            exp_annotations:
+              summary: A node of late is not done, and its deadline is in 50m 0s.
+              runbook_url: docs/runbooks.md#nodekeeperdeadlinenear
+      - {eval_time: 240m, alertname: NodekeeperRefreshOverdue}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing", alertname!="NodekeeperNoLeader"})
+        eval_time: 247m
+        exp_samples: [{value: 1, labels: '{alertname="NodekeeperRefreshOverdue",name="late"}'}]
+
+  - name: a deadline of thirty days takes the place of the eight days
+    interval: 1m
+    input_series:
+      - {series: 'node_refresh_deadline_seconds{job="node-refresh",name="monthly"}', values: 2592000+0x90}
+      - {series: 'node_refresh_deadline_timestamp_seconds{job="node-refresh",name="monthly"}', values: 1728000+0x90}
+      - {series: 'node_refresh_due_since_timestamp_seconds{job="node-refresh",name="monthly"}', values: -864000+0x90}
+      - {series: 'node_refresh_longest_due_seconds{job="node-refresh",name="monthly",cause="labels"}', values: 864000+60x90}
+      - {series: 'node_refresh_due_since_timestamp_seconds{job="node-refresh",name="other"}', values: -864000+0x90}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing", alertname!="NodekeeperNoLeader"})
+        eval_time: 80m
+        exp_samples: [{value: 1, labels: '{alertname="NodekeeperRefreshOverdue",name="other"}'}]
+
+  - name: a failed node is reported while its cycle goes on, unless a retry soon succeeds
+    interval: 1m
+    input_series:
+      - {series: 'node_refresh_phase{job="node-refresh",name="workers",phase="Failed"}', values: 0+0x30}
+      - {series: 'node_refresh_nodes_failed{job="node-refresh",name="workers"}', values: 1+0x30}
+      - {series: 'node_refresh_nodes_failed{job="node-refresh",name="retried"}', values: 1+0x10 0+0x20}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing", alertname!="NodekeeperNoLeader"})
+        eval_time: 16m
+        exp_samples: [{value: 1, labels: '{alertname="NodekeeperNodeFailed",name="workers"}'}]

@@ -64,14 +64,32 @@ node-refresh:
     for: 30m
     labels: {severity: warning}
     annotations: {summary: "The NodeRefresh {{ $labels.name }} keeps failing."}
-  - alert: NodekeeperRefreshOverdue
-    # A week and a day, so that a weekly window doesn't set it off.
-    expr: time() - max by (name) (node_refresh_next_due_timestamp_seconds{job="SERVICE"}) > 8 * 86400
-    for: 1h
+  - alert: NodekeeperNodeFailed
+    # The cycle may go on without such a node: under maxFailures, or once someone has uncordoned it.
+    expr: max by (name) (node_refresh_nodes_failed{job="SERVICE"}) > 0
+    for: 15m
     labels: {severity: warning}
-    annotations: {summary: "The NodeRefresh {{ $labels.name }} has been due for over eight days."}
+    annotations: {summary: "The action of {{ $labels.name }} failed on a node, and has not succeeded there since."}
+  - alert: NodekeeperDeadlineNear
+    expr: >-
+      (min by (name) (node_refresh_deadline_timestamp_seconds{job="SERVICE"}) - time() >= 0)
+      < max by (name) (node_refresh_deadline_seconds{job="SERVICE"}) / 4
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "A node of {{ $labels.name }} is not done, and its deadline is in {{ $value | humanizeDuration }}."}
+  - alert: NodekeeperRefreshOverdue
+    # Without a deadline we allow a week and a day, so that a weekly window doesn't set it off.
+    expr: >-
+      time() - min by (name) (node_refresh_deadline_timestamp_seconds{job="SERVICE"}) > 0
+      or (time() - min by (name) (node_refresh_due_since_timestamp_seconds{job="SERVICE"}) > 8 * 86400
+      unless on (name) node_refresh_deadline_seconds{job="SERVICE"})
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "A node of {{ $labels.name }} is past its deadline, or without one has been due for over eight days."}
   - alert: NodekeeperNodesDueTooLong
-    expr: max by (name, cause) (node_refresh_longest_due_seconds{job="SERVICE", cause!="conditions"}) > 8 * 86400
+    expr: >-
+      max by (name, cause) (node_refresh_longest_due_seconds{job="SERVICE", cause!="conditions"}) > 8 * 86400
+      unless on (name) node_refresh_deadline_seconds{job="SERVICE"}
     for: 1h
     labels: {severity: warning}
     annotations: {summary: "A node of {{ $labels.name }} has been due for over eight days ({{ $labels.cause }})."}

@@ -25,6 +25,13 @@
 - title: Refresh phases
   expr: max by (name, phase) (node_refresh_phase) > 0
   legend: "{{name}} {{phase}}"
+- title: Nodes by state
+  expr: max by (name, state) (node_refresh_pool_nodes)
+  legend: "{{name}} {{state}}"
+- title: Time left to the deadline
+  expr: min by (name) (node_refresh_deadline_timestamp_seconds) - time()
+  legend: "{{name}}"
+  unit: s
 - title: Nodes refreshed in an hour
   expr: sum by (name, result) (increase(node_refresh_nodes_total[1h]))
   legend: "{{name}} {{result}}"

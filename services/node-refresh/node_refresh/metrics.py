@@ -60,6 +60,10 @@ class Metrics:
             "node_refresh_next_due_timestamp_seconds",
             "When the cycle that is not complete yet is or was due. Absent while suspended.",
         )
+        self._due_since = gauge(
+            "node_refresh_due_since_timestamp_seconds",
+            "When the node that has waited longest was found due. Absent while suspended.",
+        )
         self._deadline = gauge(
             "node_refresh_deadline_timestamp_seconds",
             "The earliest deadline of a node that is not done. Absent without deadlineSeconds.",
@@ -110,12 +114,13 @@ class Metrics:
         self._failed.labels(name).set(pool.states[State.FAILED])
         self._up_to_date.labels(name).set(is_up_to_date(refresh, view))
         length = refresh.spec.deadline_seconds
-        deadline = deadline_of(refresh, pool.due_times.first_found()) if length else None
+        due_since = pool.due_times.first_found()
         _set(self._deadline_length, name, length)
         for gauge, moment in (
             (self._last, refresh.last),
             (self._due, due),
-            (self._deadline, deadline),
+            (self._due_since, None if refresh.spec.suspend else due_since),
+            (self._deadline, deadline_of(refresh, due_since)),
         ):
             _set(gauge, name, moment.timestamp() if moment else None)
         by_cause = {each.cause: each for each in pool.due_times.by_cause()}
