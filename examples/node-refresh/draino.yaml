@@ -1,4 +1,5 @@
 # In place of draino: drain a sick node, and keep it cordoned until it is well. Needs no chart switch.
+# Name only conditions under which the kubelet can still end pods, or the drain will time out.
 apiVersion: stable.example.com/v1alpha1
 kind: NodeRefresh
 metadata:
@@ -8,6 +9,6 @@ spec:
   when:
     conditions:
       - {type: KernelDeadlock}
-      - {type: ReadonlyFilesystem}
+      - {type: FrequentKubeletRestart}
   maxFailures: 3
   nodeCooldownSeconds: 600

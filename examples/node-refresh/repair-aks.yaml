@@ -1,4 +1,6 @@
 # Reboot what the problem detector of AKS finds sick. Install the chart with values-reboot.yaml.
+# A repair needs a kubelet and a runtime that can end pods and start a Job. So don't add
+# KubeletProblem, ContainerRuntimeProblem, ReadonlyFilesystem or FilesystemCorruptionProblem.
 apiVersion: stable.example.com/v1alpha1
 kind: NodeRefresh
 metadata:
@@ -8,9 +10,7 @@ spec:
   when:
     conditions:
       - {type: KernelDeadlock, forSeconds: 300}
-      - {type: ReadonlyFilesystem, forSeconds: 300}
-      - {type: FilesystemCorruptionProblem, forSeconds: 300}
-      - {type: KubeletProblem, forSeconds: 600}
-      - {type: ContainerRuntimeProblem, forSeconds: 600}
+      - {type: FrequentKubeletRestart, forSeconds: 600}
+      - {type: FrequentContainerdRestart, forSeconds: 600}
   action: {type: Job, template: reboot, expectReboot: true, timeoutSeconds: 900}
   maxFailures: 2

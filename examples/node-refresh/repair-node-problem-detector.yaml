@@ -1,4 +1,6 @@
 # Reboot what node-problem-detector finds sick. Install the chart with values-reboot.yaml.
+# A repair needs a kubelet and a runtime that can end pods and start a Job. So don't add Ready,
+# KubeletUnhealthy, ContainerRuntimeUnhealthy, ReadonlyFilesystem or XfsShutdown: alert on those.
 apiVersion: stable.example.com/v1alpha1
 kind: NodeRefresh
 metadata:
@@ -8,11 +10,7 @@ spec:
   when:
     conditions:
       - {type: KernelDeadlock, forSeconds: 300}
-      - {type: ReadonlyFilesystem, forSeconds: 300}
-      - {type: XfsShutdown, forSeconds: 300}
       - {type: FrequentKubeletRestart, forSeconds: 600}
       - {type: FrequentContainerdRestart, forSeconds: 600}
-      - {type: ContainerRuntimeUnhealthy, forSeconds: 600}
-      - {type: Ready, status: "False", forSeconds: 900}
   action: {type: Job, template: reboot, expectReboot: true, timeoutSeconds: 900}
   maxFailures: 2

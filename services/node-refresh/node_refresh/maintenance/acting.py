@@ -37,6 +37,7 @@ from node_refresh.maintenance.verifying import (
     job_failed,
     run_failed,
 )
+from node_refresh.triggers import versions
 from nodekeeper_common.nodes.node import Node
 
 
@@ -170,7 +171,9 @@ def _noting_progress(f: Facts) -> Status:
 
 def _awaiting_job(f: Facts) -> Decision:
     job, code = f.read.job, f.run.exit_code
-    if code == 0:
+    # A Job that restarts the runtime is often reported as killed. The node's version then decides.
+    cut_off = code is not None and code >= 128 and f.when and f.it.cause == versions.CAUSE
+    if code == 0 or cut_off:
         return Save(f.status.entering(Step.VERIFYING, f.now))
     if code is not None:
         return job_failed(f, f"exited with {code}")

@@ -70,7 +70,8 @@ def _verify_node(f: Facts, node: Node) -> Decision:
         ran_before = progress.exit_code is not None
         return Save(f.status.with_run(waiting="" if ran_before else "StartedAfterReboot"))
     # The kubelet may start the pod again. And a Job that the reboot killed would set off alerts.
-    if job and run.new_boot_id and not (job.complete or job.deleting or run.exit_code == 0):
+    killed = (run.new_boot_id or run.exit_code) and run.exit_code != 0
+    if job and killed and not (job.complete or job.deleting):
         return DeleteJob(job)
     if not node.ready:
         return awaiting(f, "the node to be Ready")
@@ -98,6 +99,8 @@ def _need_is_evidence(f: Facts) -> bool:
 def _what_was_done(f: Facts) -> str:
     if f.run.new_boot_id:
         return "rebooted"
+    if f.run.exit_code:
+        return f"it reports the wanted version after Job {f.run.job}"
     return f"Job {f.run.job} completed" if f.run.job else "drained"
 
 
