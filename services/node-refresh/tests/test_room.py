@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.room import trial
 from node_refresh.cluster.caches import Caches
+from node_refresh.cluster.devices import dra_resources
 from node_refresh.cluster.pods import PODS, Workload
 from node_refresh.cluster.scheduling_decoder import USES_DRA
 from node_refresh.simulation.fit import NodeInfo
@@ -353,6 +354,10 @@ async def test_a_node_is_drained_when_the_real_scheduler_finds_its_device_throug
         await until_ready(sandbox, training)
         (running,) = await sandbox.client.list(PODS, namespace="default")
         assert (running.node, running.constraints.unknown) == ("a", USES_DRA)
+        assert await dra_resources(sandbox.client) == {
+            GPU,
+            "deviceclass.resource.kubernetes.io/gpu",
+        }
 
         await add_device("b")
         await start(sandbox)
