@@ -13,6 +13,7 @@ from node_refresh.checks.reader import Reader
 from node_refresh.checks.view import View
 from node_refresh.cluster.budgets import DISRUPTION_BUDGETS
 from node_refresh.cluster.caches import Caches
+from node_refresh.cluster.devices import DEVICE_CLASSES
 from node_refresh.cluster.pods import PODS
 from node_refresh.explain import findings
 from node_refresh.explain.nodes import explain_node, needing_attention
@@ -165,6 +166,7 @@ def permissions(settings: Settings) -> Iterator[Permission]:
     yield Permission(resources.NAMESPACES, "list")
     yield Permission(resources.DISRUPTION_BUDGETS, "list watch")
     yield Permission(resources.CSI_NODES, "get")
+    yield Permission(DEVICE_CLASSES, "list")
     yield Permission(resources.JOBS, "get")
     for workloads in (
         resources.DAEMON_SETS,

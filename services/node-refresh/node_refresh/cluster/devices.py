@@ -20,13 +20,13 @@ def _resource_names(it: _DeviceClass) -> tuple[str, ...]:
     return tuple(filter(None, (implicit, it.spec.extended_resource_name)))
 
 
-_DEVICE_CLASSES = resources.resource(
+DEVICE_CLASSES = resources.resource(
     "resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False
 ).decoded(_DeviceClass, _resource_names)
 
 
 async def dra_resources(client: Client) -> frozenset[str]:
     try:
-        return frozenset(name for names in await client.list(_DEVICE_CLASSES) for name in names)
+        return frozenset(name for names in await client.list(DEVICE_CLASSES) for name in names)
     except NotFoundError:  # Kubernetes serves this version from 1.34.
         return frozenset()
