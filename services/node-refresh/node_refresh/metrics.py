@@ -96,9 +96,8 @@ class Metrics:
 
     def show(self, refresh: Refresh, due: datetime | None, view: View, clock: Clock) -> None:
         name, pool = refresh.name, view.pool(refresh)
-        if (
-            name not in self._shown
-        ):  # The counters start from zero, so that increase() sees the first.
+        # The counters start from zero, so that increase() sees the first.
+        if name not in self._shown:
             self._shown.add(name)
             self._drains.labels(name)
             for counter, results in (

@@ -177,13 +177,13 @@ async def test_a_cycle_gets_past_the_year_9999_and_waits_out_a_stale_view(sandbo
 async def test_an_unreadable_status_is_reported_and_stops_only_its_own_work(sandbox):
     await add_nodes(sandbox, "a", "b")
     await apply_refresh(sandbox, "bad")
-    cycle = {"id": "c", "began": "2026-01-01T00:00:00Z", "canaries": [{}]}
+    cycle = {"id": "c", "began": "0000-01-01T00:00:00Z"}
     await patch_status(sandbox, "bad", cycle=cycle)
     replica = await start(sandbox)
     await apply_refresh(sandbox)
 
     await until_status(sandbox, "Succeeded", progress="2/2")
-    await sandbox.event("bad", "UnreadableStatus", "status.cycle.canaries[0]")
+    await sandbox.event("bad", "UnreadableStatus", "status.cycle.began")
     assert await status_of(sandbox, "bad") == {"cycle": cycle}
     assert await replica.metric("node_refresh_phase", name="bad", phase="Failed") == 1
     (finding,) = await checkup(await look_at(sandbox), SETTINGS, running=True)

@@ -125,7 +125,7 @@ def evicted(replica):
 async def test_a_drain_waits_for_load_balancers_and_jobs_and_then_goes_in_order(sandbox):
     (a,) = await add_nodes(sandbox, "a", annotations={SCALE_DOWN: "false"})
     await a.edit(NodeChange(labels={"gpu": "yes"}))
-    await add_nodes(sandbox, "b")
+    await add_nodes(sandbox, "b", labels={})
     running = sandbox.kubelets.decree(Fate.READY)
     template = objects.pod_template("batch", restartPolicy="Never", nodeName="a")
     await sandbox.apply(objects.manifest("batch/v1", "Job", "batch", spec={"template": template}))

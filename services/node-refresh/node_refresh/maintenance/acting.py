@@ -128,11 +128,8 @@ def _if_called_off(f: Facts) -> Decision | None:
 
 def _why_not_now(f: Facts, node: Node) -> str | None:
     window = withdrawal.strict_window(f)
-    if (
-        blocker := f.paused
-        or do_not_disrupt.blocker(node)
-        or (window and not window.until and window)
-    ):
+    closed = window if window and not window.until else None
+    if blocker := f.paused or do_not_disrupt.blocker(node) or closed:
         return blocker.message
     if not plan_drain(f, node).drained:
         return "a pod arrived after the drain"

@@ -13,8 +13,10 @@ from node_refresh.checks import ADMISSION, POOL_CHECKS
 from node_refresh.checks.check import Findings, first_blocker, run_checks
 from node_refresh.checks.view import View
 from node_refresh.context import Context
+from node_refresh.maintenance.decisions import Rest
 from node_refresh.maintenance.facts import Facts
 from node_refresh.maintenance.report import reported
+from node_refresh.maintenance.steps import decide
 from node_refresh.maintenance.transitions import taking, with_status
 from node_refresh.maintenance.withdrawal import why_withdrawn
 from node_refresh.pools.standing import retry_delay
@@ -38,11 +40,11 @@ class Admission:
         context, wakes, errors = self._context, [], []
         unhealthy = context.view().unhealthy
 
-        def place(it: Maintenance) -> object:
+        def place(it: Maintenance) -> tuple[bool, bool, bool, datetime, str]:
             repair = it.routine and it.node_name in unhealthy
             return not it.spec.urgent, not repair, it.routine, it.created, it.name
 
-        waiting = sorted(context.caches.pending, key=place)  # type: ignore[arg-type]
+        waiting = sorted(context.caches.pending, key=place)
         self._stalls = {it.uid: self._stalls.get(it.uid) or StallTimer() for it in waiting}
         for each in waiting:
             it = context.maintenances.get(each.name)
@@ -59,10 +61,8 @@ class Admission:
     async def _consider(self, it: Maintenance) -> datetime | None:
         context = self._context
         f = Facts(it, context.view())
-        if (it.skip is not None and not it.is_hold) or (
-            it.is_open_hold and (f.mark or f.shares_node)
-        ):
-            return None  # The step table deals with these.
+        if decide(f) != Rest():
+            return None  # The step table has something to do first, such as a skip.
         if context.settings.dry_run:
             context.events.would(MAINTENANCES, it, f"cordon and drain {it.node_name}")
             return None
@@ -146,10 +146,7 @@ def blocker_from_caches(it: Maintenance, view: View) -> Blocker | None:
     # Any change to the spec ends the wait after a drain that was undone.
     if status.outcome and status.attempts and it.generation == status.observed_generation:
         retry_at = status.outcome.time + retry_delay(status.attempts, _LONGEST_RETRY)
-        if (
-            view.now < retry_at
-            and status.condition("Progressing").observed_generation == it.generation
-        ):
+        if view.now < retry_at:
             message = f"{status.outcome.message}; trying again at {format_time(retry_at)}"
             return Blocker("DrainUndone", message, until=retry_at, audience=Audience.EVENT)
     return first_blocker(ADMISSION, f.request(f.node), view)

@@ -87,11 +87,8 @@ class Driver:
     async def _store(self, blocker: Blocker | None = None) -> datetime | None:
         """Returns when to store a new message that was held back for now."""
         context, before = self._context, self._stored.status
-        if (
-            self._it.status == before
-            and not blocker
-            and not (self._it.finished and self._stored.generation != before.observed_generation)
-        ):
+        edited = self._it.finished and self._stored.generation != before.observed_generation
+        if self._it.status == before and not (blocker or edited):
             return None
         f = Facts(self._it, context.view())
         status = reported(f, blocker)
@@ -121,12 +118,8 @@ class Driver:
             context.metrics.time_drain(
                 it.mark_name, it.status.runs[0].start_time - it.status.cordon_time
             )
-        if (
-            it.expected_end
-            and it.status.condition("Overdue").status
-            == "True"
-            != before.condition("Overdue").status
-        ):
+        was, now = (each.condition("Overdue").status == "True" for each in (before, it.status))
+        if it.expected_end and now and not was:
             message = f"it was expected to end by {format_time(it.expected_end)} ({it.purpose})"
             context.announce(it, "MaintenanceOverdue", message, warning=True)
 

@@ -64,12 +64,8 @@ def failed(f: Facts) -> Decision:
     it, node, outcome = f.it, f.node, f.status.outcome
     if not outcome:
         return end(f, Reason.ACTION_FAILED, "its status says that it failed", Result.FAILED)
-    if (
-        node
-        and (f.is_new_node or not f.mark)
-        and (node.cordoned or f.is_new_node)
-        and f.has_disrupted
-    ):
+    lost_its_mark = node and (f.is_new_node or (node.cordoned and not f.mark))
+    if node and lost_its_mark and f.has_disrupted:
         return cordon_again(f, node, "since its action has failed")
     if node and it.retry_requested and f.is_cordoned and not it.deleting:
         return Save(_retrying(f, Step.DRAINING), Notice("Retrying", f"retried by {it.by}"))
@@ -142,12 +138,8 @@ def recovering(f: Facts) -> Decision:
 def _is_tried_again(f: Facts, outcome: Outcome) -> bool:
     """A person's request outlasts a drain that was undone. A NodeRefresh makes a new record."""
     wanted = not (f.it.routine or f.it.deleting or f.it.skip is not None)
-    return (
-        wanted
-        and outcome.reason in _TRIED_AGAIN
-        and len(f.status.runs) <= f.status.first_run
-        and outcome.result is Result.SKIPPED
-    )
+    undone = outcome.reason in _TRIED_AGAIN and outcome.result is Result.SKIPPED
+    return wanted and undone and len(f.status.runs) <= f.status.first_run
 
 
 def _give_back(f: Facts, outcome: Outcome) -> Decision:
@@ -169,9 +161,8 @@ def _give_back(f: Facts, outcome: Outcome) -> Decision:
     if node and f.mark:
         return WriteNode(_release(f, node, outcome))
     # This write also makes a cordon fail that got no answer and is still on its way.
-    if node and (mark.released_at(node) or datetime.min.replace(tzinfo=f.now.tzinfo)) < (
-        f.status.since or f.now
-    ):
+    noted = mark.released_at(node) if node else None
+    if node and not (noted and noted >= (f.status.since or f.now)):
         return WriteNode(mark.note_release(f.now), if_refused=lambda _: released)
     return released
 
@@ -215,14 +206,13 @@ def _awaiting_workloads(f: Facts, released: datetime) -> Decision:
     if doubt := stale_view.blocker(f.view):
         return Wait(doubt)
     what, patience = listing(lag.message for lag in lags), min(released + _TO_REPLACE, deadline)
-    if (
-        not lags
-        or (it.deleting and f.now >= deadline)
-        or (it.skip is not None and (f.now >= deadline or it.result is Result.SUCCEEDED))
+    if not lags:
+        return _finish(f, None)
+    skipped = it.skip is not None
+    if ((it.deleting or skipped) and f.now >= deadline) or (
+        skipped and it.result is Result.SUCCEEDED
     ):
-        return _finish(
-            f, Notice("WorkloadsNotReady", f"no longer waiting: {what}", True) if lags else None
-        )
+        return _finish(f, Notice("WorkloadsNotReady", f"no longer waiting: {what}", warning=True))
     if f.now >= patience and not any(lag.certain for lag in lags):
         message = f"{what}, and no other pod is coming; taking it as scaled down or deleted"
         return _finish(f, Notice("NoReplacement", message, warning=True))
@@ -261,12 +251,8 @@ def _lagging_daemons(f: Facts) -> Iterator[Lag]:
 
 
 def _finish(f: Facts, notice: Notice | None) -> Save:
-    if (
-        not notice
-        and f.it.by_hand
-        and f.status.outcome
-        and f.status.outcome.reason is Reason.VERIFIED
-    ):
+    verified = f.status.outcome and f.status.outcome.reason is Reason.VERIFIED
+    if f.it.by_hand and verified and not notice:
         notice = Notice("MaintenanceComplete", f"{f.name} is done")
     # These served only the drain and the recovery, and thousands of records may be kept.
     records = tuple(replace(it, pods=0, evicted=()) for it in f.status.workloads)

@@ -51,17 +51,10 @@ class MaintenanceReconciler:
         never_admitted = it.step is Step.PENDING and not it.status.steps
         if never_admitted and context.settings.dry_run and not it.deleting:
             return None
-        if it.unreadable:
-            context.announce(
-                it,
-                "UnreadableStatus",
-                it.failure.message if it.failure else "",
-                warning=True,
-                once=True,
-            )
-        elif not (never_admitted and it.deleting and it.routine) and (
-            not it.finished or it.retry_requested
-        ):
+        withdrawn = never_admitted and it.deleting and it.routine
+        if it.unreadable and it.failure:
+            context.announce(it, "UnreadableStatus", it.failure.message, warning=True, once=True)
+        elif not withdrawn and (not it.finished or it.retry_requested):
             if not it.deleting:
                 it = await add_finalizer(context.maintenances, it, FINALIZER)
             drivers = self._drivers.setdefault(it.node_name, {})

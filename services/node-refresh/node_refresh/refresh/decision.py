@@ -126,7 +126,7 @@ def when_none_can_start(
 def _stuck(
     pool: Pool, cycle: Cycle, stuck: Mapping[str, Blocker], renewal: datetime | None
 ) -> Blocker:
-    def importance(name: str) -> object:
+    def importance(name: str) -> tuple[bool, bool, bool, int, str]:
         its = stuck[name]
         return (
             its.severity is not Severity.BLOCKED,
@@ -136,7 +136,7 @@ def _stuck(
             name,
         )
 
-    first = stuck[min(stuck, key=importance)]  # type: ignore[arg-type]
+    first = stuck[min(stuck, key=importance)]
     until = earliest(renewal, *(it.until for it in stuck.values()))
     if first.severity is Severity.BLOCKED and not first.degraded:
         retry = earliest(*(it.next for it in stuck.values()))
