@@ -22,6 +22,14 @@ FINALIZER = "nodekeeper.io/maintenance"
 """Keeps the record until its node is given back, so that a running action is seen through."""
 
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+_DOING = {
+    Step.PENDING: "waiting to take",
+    Step.ADMITTED: "cordoning",
+    Step.DETACHING: "finishing the drain of",
+    Step.HELD: "holding",
+    Step.ACTING: "starting the action on",
+    Step.CANCELLING: "cancelling the action on",
+}
 _APPLIED_BY = (
     "app.kubernetes.io/instance",
     "argocd.argoproj.io/",
@@ -188,7 +196,7 @@ class Maintenance(Finalizable, frozen=True, kw_only=True):
     @property
     def step_message(self) -> str:
         """What the status says while the step waits for nothing."""
-        return f"{self.step.value.lower()} {self.node_name}"
+        return f"{_DOING.get(self.step, self.step.value.lower())} {self.node_name}"
 
     @property
     def waits_for(self) -> str | None:
