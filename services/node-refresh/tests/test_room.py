@@ -181,6 +181,8 @@ def test_each_node_gives_its_own_reason():
         "the taint team=x:NoExecute (1 node), too many pods (1 node)"
     ]
     assert not lacks([pod("web")], machine("b", taint="team:PreferNoSchedule"))
+    just_uncordoned = machine("b", taint="node.kubernetes.io/unschedulable:NoSchedule")
+    assert not lacks([pod("web")], just_uncordoned)
 
 
 def test_the_pods_of_a_drain_under_way_get_their_room_first():

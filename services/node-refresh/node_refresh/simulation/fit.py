@@ -11,6 +11,8 @@ from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.placement import AffinityTerm
 from nodekeeper_common.nodes.taints import Taint
 
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
 _HOSTNAME = "kubernetes.io/hostname"
 
 
@@ -70,7 +72,9 @@ def why_barred(rules: NodeRules, node: Node) -> str | None:
         return why
     if not all(_matches(terms, node) for terms in rules.volumes):
         return "out of reach of its volume"
-    if taint := untolerated(rules, node.taints):
+    # This taint outlasts an uncordon by a moment, which is just when the next node is chosen.
+    taints = (it for it in node.taints if node.cordoned or it.key != CORDON_TAINT)
+    if taint := untolerated(rules, taints):
         return f"the taint {taint}"
     return None
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from node_refresh.cluster.pods import Pod
 from node_refresh.cluster.scheduling import Labels, Peers, Spread, Term
-from node_refresh.simulation.fit import untolerated, why_not_selected
+from node_refresh.simulation.fit import CORDON_TAINT, untolerated, why_not_selected
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.nodes.taints import Taint
 from nodekeeper_common.runtime.store import Store
 
-_CORDON = (Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule"),)
+_CORDON = (Taint(key=CORDON_TAINT, effect="NoSchedule"),)
 
 
 @dataclass
