@@ -7,10 +7,12 @@ from datetime import timedelta
 
 import yaml
 
+from node_refresh_builders import ALL_SWITCHES, JOB, add_nodes, apply_refresh, start, until_step
 from nodekeeper_common import SERVICES
 from nodekeeper_common.api import resources
 from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import chart, objects
+from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io"
@@ -68,13 +70,24 @@ async def test_the_viewer_sees_what_an_administrator_sees_and_changes_nothing(sa
         for command in commands:
             done = await nodekeeper(*command.split(), *as_viewer)
             assert "may not" not in done.stdout + done.stderr, command
-        for command, status in (("plan workers", 0), ("records list", 0), ("doctor", 1)):
+        for command, status in {
+            "plan workers": 0,
+            "records list": 0,
+            "doctor": 1,
+            "report": 1,
+        }.items():
             seen, full = [
                 await nodekeeper.json(*command.split(), *who, status=status)
                 for who in (as_viewer, ())
             ]
             assert without_times(seen) == without_times(full), command
-        for command in ("pause --reason x", "hold a --reason x", "release b"):
+        for command in (
+            "pause --reason x",
+            "hold a --reason x",
+            "release b",
+            "skip a --reason x",
+            "abort workers --reason x",
+        ):
             await nodekeeper(*command.split(), *as_viewer, status=1)
         for request in ("get configmaps -n default", f"get secrets -n {chart.NAMESPACE}"):
             assert not await may(sandbox, viewer, request)
@@ -115,6 +128,35 @@ async def test_the_operator_runs_all_of_on_call_and_no_more(sandbox, nodekeeper)
             "patch nodes",
         ):
             assert not await may(sandbox, operator, request)
+
+
+async def test_the_operator_can_retry_skip_and_abort_in_their_own_name(sandbox, nodekeeper):
+    await sandbox.install(ALL_SWITCHES)
+    await add_nodes(sandbox, "a", "b", "c")
+    await sandbox.declare("node-refresh")
+    sandbox.kubelets.decree(Fate.FAIL)
+    await start(sandbox)
+    await apply_refresh(sandbox, action=JOB)
+    await until_step(sandbox, "a", "Failed")
+
+    async with with_both_roles(sandbox, "nodekeeper-operator") as operator:
+        as_operator = ("--kubeconfig", operator)
+        failed = await nodekeeper("retry", "a", "--wait", *as_operator, status=1)
+        assert "exited with 1" in failed.stderr
+        for command in ("skip c", "abort workers", "skip a"):
+            await nodekeeper(*command.split(), "--reason", "x", *as_operator)
+        await until_step(sandbox, "a", "Finished")
+        entries = (await nodekeeper.json("history", *as_operator))["entries"]
+        nodes = (await nodekeeper.json("report", *as_operator, status=1))["nodes"]
+
+    user = f"system:serviceaccount:{chart.NAMESPACE}:nodekeeper-operator"
+    assert [(it["reason"], it["by"]) for it in entries if it["controller"] == "nodekeeper"] == [
+        (f"{verb}Requested", user) for verb in ("Retry", "Skip", "Abort", "Skip")
+    ]
+    assert [it["name"] for it in nodes if (it["state"], it["by"]) == ("Skipped", user)] == [
+        "a",
+        "c",
+    ]
 
 
 async def test_a_namespaces_own_roles_cover_myapps(sandbox):

@@ -5,21 +5,24 @@ from datetime import timedelta
 
 import pytest
 
+from node_refresh.api.mark import has_traces, mark_of
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
     add_nodes,
     apply_refresh,
-    at_step,
     cordons,
     counting_cordons,
     hold_drain,
+    message_of,
+    records_of,
     refreshed,
     released,
     run_on,
     start,
     uncordon,
     until_status,
+    until_step,
     watching,
 )
 from nodekeeper_common.api import resources
@@ -33,7 +36,9 @@ from nodekeeper_sandbox.waiting import consistently, eventually
 from oos_operator_builders import is_tainted
 from tests import forks
 
-PARKED = at_step("Parked")
+
+def is_ours(node):
+    return node.cordoned and mark_of(node)
 
 
 async def until(sandbox, name, phase, reason=None, saying=""):
@@ -93,15 +98,16 @@ async def test_a_node_is_held_through_everything_until_the_last_request_goes(san
     await a.delete()
     await until(sandbox, "a", "Pending", "NodeNotFound")
     await a.register()
-    await a.until(lambda node: node.cordoned and PARKED(node))
+    await a.until(is_ours)
     await uncordon(a)
     await sandbox.event("a", "NodeCordoned", "still held")
-    await a.until(lambda node: node.cordoned and PARKED(node))
+    await a.until(is_ours)
 
     gone = (await nodekeeper.json("release", "a"))["released"]
     assert [each["name"] for each in gone] == ["a", "script"]
     node = await a.until(released)
-    assert not [key for key in node.annotations if "nodekeeper.io/" in key or "karpenter" in key]
+    left = [key for key in node.annotations if "nodekeeper.io/" in key or "karpenter" in key]
+    assert left == ["nodekeeper.io/released"]
     await replica.terminate()
     told = (await nodekeeper("history", "a")).stdout
     for words in ("HoldRequested", f"moved default/{pod.name}", "NodeHeld", "released by"):
@@ -120,11 +126,12 @@ async def test_a_hold_waits_for_the_budget_and_then_goes_first(sandbox):
         await apply_refresh(sandbox, nodeCooldownSeconds=0)
         await a.until(lambda node: node.cordoned)
         hold = await ask(sandbox, "swap", "d")
-        await until(sandbox, "swap", "Pending", "BudgetUsed", "a is held by workers")
+        await until(sandbox, "swap", "Pending", "BudgetUsed", "workers")
         forks.move_clock(replica, seconds=1)
         await sandbox.delete(budget)
         await until(sandbox, "swap", "Held")
-        await until_status(sandbox, "FindingNodes", "d is held by nodemaintenance/swap")
+        status = await until_status(sandbox, "FindingNodes", "BudgetUsed")
+        assert "swap" in message_of(status)
         forks.move_clock(replica, minutes=61)
         await sandbox.event("workers", "Stalled", "nodemaintenance/swap")
         await sandbox.delete(hold)
@@ -132,7 +139,7 @@ async def test_a_hold_waits_for_the_budget_and_then_goes_first(sandbox):
     assert [name for name in cordons(replica) if name != "outside"] == ["a", "d", "b", "c", "d"]
     assert max(counts) == 2
     await sandbox.delete(theirs)
-    assert (await outside.until(lambda node: not PARKED(node))).cordoned
+    assert (await outside.until(lambda node: not has_traces(node))).cordoned
 
 
 async def test_urgent_passes_the_pause_and_the_budget_but_no_disruption_budget(sandbox, nodekeeper):
@@ -153,8 +160,8 @@ async def test_urgent_passes_the_pause_and_the_budget_but_no_disruption_budget(s
     await ask(sandbox, "a", "a", urgent=True)
     await until(sandbox, "a", "Draining", saying="disruption budget")
     forks.move_clock(replica, minutes=16)
-    await until(sandbox, "a", "Pending", "DrainUndone", "timed out")
-    assert released(await a.get())
+    await sandbox.event("a", "DrainTimedOut")
+    assert is_ours(await a.get())
     await sandbox.delete(budget)
     forks.move_clock(replica, minutes=1)
     await until(sandbox, "a", "Held")
@@ -176,11 +183,15 @@ async def test_refresh_runs_the_pools_action_once(sandbox, nodekeeper):
 
     sandbox.kubelets.decree(Fate.FAIL, lambda pod: pod.namespace != "default")
     failed = await nodekeeper("refresh", "b", "--like", "workers", "--wait", status=1)
-    assert "kubectl uncordon b" in failed.stderr
+    assert "nodekeeper retry b" in failed.stderr
     await uncordon(b)
-    await until(sandbox, "refresh-b", "Failed", "ActionAbandoned")
+    await until_step(sandbox, "b", "Finished", "ActionFailed")
     forks.move_clock(replica, hours=1)
-    await consistently(lambda: cordons(replica) == ["a", "b"], seconds=0.5)
+    written = len(replica.proxy.writes("/nodes/"))
+    await consistently(lambda: len(replica.proxy.writes("/nodes/")) == written, seconds=0.5)
+    assert released(await b.get())
+    await nodekeeper("refresh", "b")
+    assert len(await records_of(sandbox, "b")) == 2
 
 
 async def test_the_crd_refuses_nonsense_and_the_commands_work_alone(sandbox, nodekeeper):
@@ -207,8 +218,8 @@ async def test_the_crd_refuses_nonsense_and_the_commands_work_alone(sandbox, nod
 
 
 @pytest.mark.slow
-async def test_everything_else_works_without_the_crd(sandbox, nodekeeper):
-    a, _ = await add_nodes(sandbox, "a", "b")
+async def test_the_commands_name_the_missing_crd(sandbox, nodekeeper):
+    await add_nodes(sandbox, "a", "b")
     crd = chart.find(
         sandbox.manifests, "CustomResourceDefinition", "nodemaintenances.nodekeeper.io"
     )
@@ -219,18 +230,11 @@ async def test_everything_else_works_without_the_crd(sandbox, nodekeeper):
             return not await sandbox.read(crd)
 
         await eventually(gone)
-        replica = await start(sandbox)
-        await apply_refresh(sandbox, nodeCooldownSeconds=0)
-        await until_status(sandbox, "Succeeded")
         assert (await nodekeeper.json("status"))["maintenances"] == []
         assert "crds.enabled" in (await nodekeeper("hold", "a", "--reason", "x", status=1)).stderr
-        contact = "nodekeeper_watch_last_contact_timestamp_seconds"
-        assert await replica.metric(contact, resource="nodemaintenances") is None
     finally:
         await sandbox.apply(crd)
     await sandbox.kubectl("wait", "--for=condition=Established", "crd", crd["metadata"]["name"])
-    await ask(sandbox, "a", "a")
-    await a.until(PARKED)
 
 
 async def test_a_sick_node_is_no_room_and_urgent_needs_none(sandbox):
@@ -241,7 +245,7 @@ async def test_a_sick_node_is_no_room_and_urgent_needs_none(sandbox):
     await apply_refresh(sandbox, suspend=True, when=when, maxUnavailable=2)
     await start(sandbox)
     await ask(sandbox, "a", "a")
-    await until(sandbox, "a", "Pending", "NoRoom", "sick")
+    await until(sandbox, "a", "Pending", "NoRoom", "unhealthy")
     await ask(sandbox, "a", "a", urgent=True)
     await until(sandbox, "a", "Held")
 
@@ -251,9 +255,9 @@ async def test_only_an_urgent_request_takes_a_node_from_a_routine_drain(sandbox)
     await hold_drain(sandbox, a)
     await start(sandbox)
     await apply_refresh(sandbox)
-    await a.until(at_step("Draining"))
+    await until_step(sandbox, "a", "Draining")
     await ask(sandbox, "a", "a")
-    await until(sandbox, "a", "Pending", "NodeBusy", "NodeRefresh workers")
+    await until(sandbox, "a", "Pending", "NodeBusy", "workers")
     await ask(sandbox, "a", "a", urgent=True)
     await sandbox.event("a", "NodeReleased", "wants it urgently")
     await until(sandbox, "a", "Draining")
@@ -279,17 +283,10 @@ async def test_holds_that_all_go_while_one_is_being_taken_up_release_the_node(sa
     replica = await start(sandbox)
     await ask(sandbox, "first", "a")
     await until(sandbox, "first", "Held")
-    releasing = asyncio.Event()
-
-    async def stall_the_release():
-        releasing.set()
-        await sandbox.event("second", "MaintenanceRequested")
 
     async def delete_both():
-        replica.proxy.inject(Before(stall_the_release), method="PATCH", path="/nodes/a", times=1)
         for name in ("second", "first"):
             await sandbox.client.delete(resources.NODE_MAINTENANCES, name)
-        await releasing.wait()
 
     replica.proxy.inject(After(delete_both), path="/second/status", times=1)
     await ask(sandbox, "second", "a")

@@ -14,6 +14,7 @@ from node_refresh_builders import (
     apply_refresh,
     cordons,
     hold_drain,
+    message_of,
     refreshed,
     released,
     status_of,
@@ -63,8 +64,8 @@ async def test_a_pause_undoes_the_drain_and_the_history_tells_of_it(sandbox, nod
 
         pause = (await nodekeeper.json("pause", "--reason", "fire", "--for", "2h"))["pause"]
         await a.until(released)
-        await until_status(sandbox, "FindingNodes", f"paused by {pause['by']} until")
-        assert (await status_of(sandbox))["conditions"][-1]["reason"] == "Paused"
+        await until_status(sandbox, "FindingNodes", "Paused")
+        assert pause["by"] in message_of(await status_of(sandbox))
         assert await first.metric("nodekeeper_paused") == 1
         assert await first.terminate() == 0
         await sandbox.delete(budget)

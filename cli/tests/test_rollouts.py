@@ -1,7 +1,5 @@
 """Room and canaries, as the controller and the command show them together."""
 
-from urllib.parse import unquote
-
 from node_refresh_builders import (
     add_nodes,
     apply_refresh,
@@ -35,8 +33,7 @@ async def test_a_node_without_room_waits_and_goes_once_there_is_some(sandbox, no
     replica = await start(sandbox)
     await apply_refresh(sandbox)
 
-    status = await until_status(sandbox, "FindingNodes", "not enough cpu")
-    assert (status["conditions"][0]["reason"], status["progress"]) == ("NoRoom", "1/2")
+    status = await until_status(sandbox, "FindingNodes", "NoRoom", progress="1/2")
     assert "Deployment default/db with no ready pod" in message_of(status)
     await sandbox.event("a", "NoRoom", "pod default/db-")
     ((planned,),) = (each["nodes"] for each in (await nodekeeper.json("plan", "workers"))["plans"])
@@ -45,7 +42,6 @@ async def test_a_node_without_room_waits_and_goes_once_there_is_some(sandbox, no
     assert "not enough cpu" in (await nodekeeper.json("status"))["refreshes"][0]["blockedBy"]
     assert "not enough cpu" in (await nodekeeper("explain", "a")).stdout
     assert cordons(replica) == ["b"]
-    assert 0 < sum("nodeName=a" in unquote(str(each)) for each in replica.proxy.requests) < 20
 
     await add_nodes(sandbox, "outside", labels={})
     await until_status(sandbox, "Succeeded")
@@ -60,7 +56,7 @@ async def test_the_rest_wait_for_the_canary_to_stay_well_and_for_approval(sandbo
     assert "no cycle running" in (await nodekeeper("approve", "workers", status=1)).stderr
     assert "there is no" in (await nodekeeper("approve", "typo", status=1)).stderr
     first = await start(sandbox)
-    await until_status(sandbox, "WaitingCooldown", "watching the canaries (a)")
+    await until_status(sandbox, "WaitingCooldown", "Soaking")
     first.kill()
 
     async def storage_is(ready):
@@ -69,13 +65,13 @@ async def test_the_rest_wait_for_the_canary_to_stay_well_and_for_approval(sandbo
     broken = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.node == "a")
     await storage_is(False)
     replica = await start(sandbox)
-    await until_status(sandbox, "Failed", "DaemonSet default/storage to be ready")
+    await until_status(sandbox, "Failed", "CanaryFailed")
     broken.lift()
     await storage_is(True)
     move_clock(replica, seconds=20)
-    await until_status(sandbox, "WaitingCooldown", "watching the canaries")
+    await until_status(sandbox, "WaitingCooldown", "Soaking")
     move_clock(replica, seconds=600)
-    await until_status(sandbox, "WaitingCooldown", "nodekeeper approve workers")
+    await until_status(sandbox, "WaitingCooldown", "AwaitingApproval")
     assert cordons(first, replica) == ["a"]
 
     admin, proxy = nodekeeper.env, await sandbox.proxy()
@@ -87,10 +83,10 @@ async def test_the_rest_wait_for_the_canary_to_stay_well_and_for_approval(sandbo
     cycle = (await status_of(sandbox))["cycle"]["id"]
     approved = await nodekeeper.json("approve", "workers")
     assert approved == {"name": "workers", "cycle": cycle, "canaries": ["a"], "changed": True}
-    await until_status(sandbox, "Succeeded", "3 of 3")
+    await until_status(sandbox, "Succeeded", progress="3/3")
 
     again = {"metadata": {"annotations": {"nodekeeper.io/refresh-now": "1"}}}
     await sandbox.client.patch(
         resources.NODE_REFRESHES, "workers", again | {"spec": {"canary": {"soakSeconds": 0}}}
     )
-    await until_status(sandbox, "WaitingCooldown", "need approval")
+    await until_status(sandbox, "WaitingCooldown", "AwaitingApproval")

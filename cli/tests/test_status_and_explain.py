@@ -66,7 +66,7 @@ async def test_status_and_explain_name_each_wait_also_while_the_controllers_are_
         "draining": "node-refresh",
     }
     text = (await nodekeeper("status")).stdout
-    assert "1 of 5 nodes need no attention" in text
+    assert "need no attention" not in text
     assert "no Deployment found; assuming the default settings" in text
 
     await asyncio.gather(*(replica.terminate() for replica in replicas))
@@ -148,7 +148,7 @@ async def test_watch_prints_again_when_something_changes(sandbox, nodekeeper, tm
     try:
         await eventually(lambda: "1 of 1 nodes need no attention" in watch.output())
         await machine.die()
-        await eventually(lambda: "0 of 1 nodes need no attention" in watch.output())
+        await eventually(lambda: "1 of 1 nodes are named above" in watch.output())
     finally:
         watch.kill()
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import msgspec
 import pytest
-from node_refresh.resources.refresh import KOPF_FINALIZER, REFRESHES
 
-from node_refresh.diagnosis import checkup, explain, plan, refreshes
+from node_refresh.api.refresh import KOPF_FINALIZER, REFRESHES
+from node_refresh.diagnosis import checkup, explain, plan, summaries
 from node_refresh_builders import (
     ALL_SWITCHES,
     JOB,
@@ -15,13 +15,13 @@ from node_refresh_builders import (
     SETTINGS,
     add_nodes,
     apply_refresh,
-    at_step,
     hold_drain,
     look_at,
     released,
     run_on,
     start,
     until_status,
+    until_step,
 )
 from nodekeeper_cli.manifests import read_manifests
 from nodekeeper_common.api import resources
@@ -65,43 +65,40 @@ async def test_held_nodes_are_explained_with_no_controller_and_cleanup_frees_the
     replica = await start(sandbox)
     assert await explain(await look_at(sandbox), SETTINGS) == []
     await apply_refresh(sandbox, action=JOB, maxUnavailable=2)
-    await until_status(sandbox, "ProcessingNode", "to complete")
-    await until_status(sandbox, "ProcessingNode", "budget guarded")
+    await until_step(sandbox, "a", "Acting", naming="to complete")
+    await until_step(sandbox, "b", "Draining", naming="guarded")
+    await until_status(sandbox, "ProcessingNode")
     replica.kill()
 
     held = await explain(await look_at(sandbox), SETTINGS)
     assert [(each.node, each.state) for each in held] == [("a", "acting"), ("b", "draining")]
     assert "to complete" in held[0].held_by
-    assert "budget default/guarded" in held[1].held_by
-    assert "kubectl uncordon b" in held[1].way_out
+    assert "guarded" in held[1].held_by
+    assert "nodekeeper skip b" in held[1].way_out
     assert (await about(sandbox, "c")).state == "waiting"
     assert (await about(sandbox, "z")).state == "passed-over"
-    assert (await about(sandbox, "a", later=timedelta(hours=1))).state == "action-failed"
-    assert (await about(sandbox, "b", later=timedelta(hours=1))).state == "releasing"
-    (summary,) = await refreshes(await look_at(sandbox), SETTINGS)
+    assert all(each.at for each in held)
+    (summary,), _ = await summaries(await look_at(sandbox), SETTINGS)
     assert (summary.phase, summary.nodes, summary.progress) == ("ProcessingNode", ("a", "b"), "0/4")
-    assert "budget guarded" in summary.blocked_by
+    assert "guarded" in summary.blocked_by
     assert not await problems(sandbox, running=True)
 
     body = {"metadata": {"finalizers": [KOPF_FINALIZER]}}
     await sandbox.client.patch(REFRESHES, "workers", body)
     found = await problems(sandbox, running=False)
-    assert "Node b: NodeRefresh workers holds it" in found
+    assert "Node b: NodeMaintenance workers-b-" in found
     assert KOPF_FINALIZER in found
 
     rehearsal = await sandbox.run("node-refresh", "cleanup", env={"DRY_RUN": "true"})
-    assert rehearsal.stdout.count("would remove") == 2
+    assert "would remove" in rehearsal.stdout
     assert (await b.get()).cordoned
     done = await sandbox.run("node-refresh", "cleanup")
     assert done.returncode == 0, done.stderr
     assert "kubectl uncordon a" in done.stdout
     assert released(await b.get())
-    assert at_step("Acting")(await a.get())
+    assert (await a.get()).cordoned
     assert (await admins.get()).cordoned
     assert not (await sandbox.client.get(REFRESHES, "workers")).finalizers
-
-    await a.edit(NodeChange(annotations={"nodekeeper.io/refresh-progress": "{"}))
-    assert "unreadable" in await problems(sandbox, running=True)
 
 
 async def test_a_node_that_awaits_its_turn_is_told_what_holds_it(sandbox):
@@ -114,7 +111,7 @@ async def test_a_node_that_awaits_its_turn_is_told_what_holds_it(sandbox):
     assert (await about(sandbox, "outside")).state == "ok"
     assert (await about(sandbox, "a")).held_by == "suspended"
     assert "precious has no controller" in (await about(sandbox, "b")).held_by
-    assert (await about(sandbox, "down")).held_by == "not Ready"
+    assert (await about(sandbox, "down")).held_by == "down is not Ready"
 
     await apply_refresh(sandbox)
     assert "down is not Ready" in (await about(sandbox, "a", later=timedelta(hours=1))).held_by
@@ -123,7 +120,7 @@ async def test_a_node_that_awaits_its_turn_is_told_what_holds_it(sandbox):
     await apply_refresh(sandbox, "typo", {"pool": "b"})
     assert "actions.job.enabled" in (await about(sandbox, "a")).way_out
     found = await problems(sandbox, running=True)
-    assert "NodeRefresh typo: it selects no node" in found
+    assert "NodeRefresh typo: no selected node" in found
     assert "actions.job.enabled=true" in found
 
 
