@@ -49,7 +49,7 @@ image:
 imagePullSecrets: []
 resources:
   requests: {cpu: 20m, memory: 128Mi}
-  limits: {memory: 256Mi}
+  limits: {memory: 768Mi}
 nodeSelector: {}
 affinity: {}
 # Let its pods start on a cordoned node, which clusters of one or two nodes need. See docs/install.md.
