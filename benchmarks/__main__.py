@@ -1,54 +1,59 @@
-"""Measure speed and size, write each result as it comes, and print the tables."""
+"""Measure each target beside its baseline, save the details, and print the table."""
 
 import argparse
 import json
 import os
-import platform
 import sys
 import traceback
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
 
 import uvloop
 
-from benchmarks import report
-from benchmarks.run import CLUSTERS, STEPS, Run, new_results
-from nodekeeper_common import SERVICES, log
-from nodekeeper_sandbox.sandbox import open_sandbox
+from benchmarks import cycles, memory, report, room
+from nodekeeper_common import log
+from nodekeeper_common.api.objects import Json
+
+_Step = tuple[Callable[[], Coroutine[None, None, Json]], Callable[[Json], Iterator[str]]]
 
 
-async def measure(flags: argparse.Namespace) -> bool:
-    """A step that fails costs no other its result."""
+async def _one_node() -> Json:
+    return {"small": await cycles.one_node(500), "large": await cycles.one_node(5000)}
+
+
+STEPS: dict[str, _Step] = {
+    "cycle-60": (lambda: cycles.beside_kubectl(cycles.SMALL), report.cycle),
+    "cycle-500": (lambda: cycles.beside_kubectl(cycles.LARGE), report.cycle),
+    "one-node": (_one_node, report.one_node),
+    "memory": (lambda: memory.peaks(5000), report.memory),
+    "room": (lambda: room.agreement(range(1000, 1500), busiest=False), report.room),
+    "room-busiest": (lambda: room.agreement(range(2000, 2300), busiest=True), report.room),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--output", type=Path, default=Path("build/bench"))
+    flags = parser.parse_args()
     flags.output.mkdir(parents=True, exist_ok=True)
-    results = new_results(flags.nodes)
-    results["machine"] = {"cores": os.cpu_count(), "python": platform.python_version()}
-    for share, steps in CLUSTERS:
-        if not (wanted := [step for step in steps if step in flags.steps]):
+    log.configure("warning", "text", sys.stderr)
+    print(report.HEADER, flush=True)
+    failed = False
+    for name in flags.steps:
+        measure, rows = STEPS[name]
+        # A cycle waits mostly for the control plane's CPU, so there Go collects garbage less often.
+        os.environ["GOGC"] = "400" if name.startswith("cycle") else "100"
+        try:
+            found = uvloop.run(measure())
+        except Exception:  # A step that fails costs no other its result.
+            traceback.print_exc()
+            failed = True
             continue
-        if steps == ("cycle",):
-            os.environ["GOGC"] = "400"  # It is the last, and waits mostly for Go's CPU time.
-        async with open_sandbox(controllers=False) as sandbox:
-            run = Run(sandbox, flags.nodes // share, flags.services, flags.rounds, results)
-            for step in wanted:
-                try:
-                    await run.take(step)
-                except Exception:
-                    traceback.print_exc()
-                    results["failed"].append(step)
-                await sandbox.stop_services()
-                (flags.output / "results.json").write_text(json.dumps(results, indent=2))
-            await run.close()
-    print(report.tables(results))
-    return not results["failed"]
+        found["load"] = os.getloadavg()
+        (flags.output / f"{name}.json").write_text(json.dumps(found, indent=2))
+        print(*rows(found), sep="\n", flush=True)
+    return int(failed)
 
 
-parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-parser.add_argument("--nodes", type=int, default=5000, help="at least 1000 (default 5000)")
-parser.add_argument("--services", nargs="+", choices=SERVICES, default=SERVICES)
-parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-parser.add_argument("--rounds", type=int, default=3, help="repeats of starts and releases")
-parser.add_argument("--output", type=Path, default=Path("build/bench"))
-arguments = parser.parse_args()
-if arguments.nodes < 1000:
-    parser.error("--nodes must be at least 1000, since the small clusters have a tenth of them")
-log.configure("warning", "text", sys.stderr)
-sys.exit(0 if uvloop.run(measure(arguments)) else 1)
+sys.exit(main())

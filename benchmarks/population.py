@@ -7,16 +7,15 @@ with other names and UIDs of the same length, which takes seconds instead of mos
 import base64
 import hashlib
 import itertools
-import json
 import uuid
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 import aiohttp
 
-from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch
 from nodekeeper_common.api.objects import Json
+from nodekeeper_common.api.resources import NODES, PODS
 from nodekeeper_common.clock import format_time, utc_now
 from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
@@ -24,7 +23,9 @@ from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually
 from taint_preserver.policy.decision import FINALIZER
 
-IMAGES = 20
+POOL = {"pool": "bench"}
+REPLICAS = 10
+_IMAGES = 20
 _PER_TRANSACTION, _TRANSACTION_BYTES = 100, 2**20
 
 
@@ -47,7 +48,7 @@ def condition(kind: str, status: str, ago: timedelta = timedelta()) -> Json:
     }
 
 
-def node(number: int, taints: Iterable[Json] = (), images: int = IMAGES) -> Json:
+def node(number: int, taints: Iterable[Json] = ()) -> Json:
     name, sizes = node_name(number), {"cpu": "16", "memory": "64Gi", "pods": "110"}
     labels = {
         "kubernetes.io/hostname": name,
@@ -59,9 +60,9 @@ def node(number: int, taints: Iterable[Json] = (), images: int = IMAGES) -> Json
         "eks.amazonaws.com/nodegroup": "workers",
         "eks.amazonaws.com/capacityType": "ON_DEMAND",
         "example.test/team": "platform",
-        "pool": "bench",
+        **POOL,
     }
-    names = [f"registry.example.test/team/service-{image}" for image in range(images)]
+    names = [f"registry.example.test/team/service-{image}" for image in range(_IMAGES)]
     pressures = ("MemoryPressure", "DiskPressure", "PIDPressure")
     return {
         "metadata": {"name": name, "labels": labels},
@@ -82,7 +83,7 @@ def node(number: int, taints: Iterable[Json] = (), images: int = IMAGES) -> Json
     }
 
 
-def _pod(name: str, app: str, owner: Json) -> Json:
+def _pod(name: str, host: str, app: str, owner: Json) -> Json:
     hash_label = "controller-revision-hash" if owner["kind"] == "DaemonSet" else "pod-template-hash"
     container = {
         "name": "app",
@@ -94,7 +95,7 @@ def _pod(name: str, app: str, owner: Json) -> Json:
         "labels": {"app": app, hash_label: _digest(app)[:10]},
         "ownerReferences": [{"apiVersion": "apps/v1", "controller": True, **owner}],
     }
-    spec = {"nodeName": node_name(0), "containers": [container]}
+    spec = {"nodeName": host, "containers": [container]}
     return {"metadata": metadata, "spec": spec | {"automountServiceAccountToken": False}}
 
 
@@ -113,61 +114,65 @@ def _running(app: str) -> Json:
 
 
 class Population:
-    def __init__(self, sandbox: Sandbox, nodes: int) -> None:
-        self.nodes, self.pods_per_node = nodes, 0
-        self.node_bytes = self.pod_bytes = 0
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.nodes = self.pods_per_node = 0
         self._sandbox, self._client = sandbox, sandbox.client
 
-    async def add_nodes(self, images: int = IMAGES) -> None:
-        for zone in range(3):
-            created = await self._client.create(resources.NODES, node(zone, images=images))
+    async def add_nodes(self, total: int) -> None:
+        """Bring the cluster up to this many, in three zones."""
+        for number in range(self.nodes, self.nodes + 3):
+            name, created = node_name(number), await self._client.create(NODES, node(number))
             # As taint-preserver leaves a node, and without the not-ready taint, which no
             # controller manager is here to take off.
             restored = {marks.RESTORED_ANNOTATION: created["metadata"]["uid"]}
             metadata = {"annotations": restored, "finalizers": [FINALIZER]}
             first = await self._client.patch(
-                resources.NODES, node_name(zone), {"metadata": metadata, "spec": {"taints": None}}
+                NODES, name, {"metadata": metadata, "spec": {"taints": None}}
             )
-            self.node_bytes = _size(first)
-            swaps = ({node_name(zone): node_name(n)} for n in range(zone + 3, self.nodes, 3))
-            await self._copy(f"/registry/minions/{node_name(zone)}", first, swaps)
-        await eventually(lambda: self._client.find(resources.NODES, node_name(self.nodes - 1)))
+            swaps = ({name: node_name(n)} for n in range(number + 3, total, 3))
+            await self._copy(f"/registry/minions/{name}", first, swaps)
+        self.nodes = total
 
-    async def add_pods(self, per_node: int, *, daemons: bool = True) -> None:
-        """Bring each node up to this many. With `daemons`, half of them are DaemonSet pods."""
+    async def add_pods(self, per_node: int, first_node: int = 0) -> None:
+        """Bring each node up to this many. Half are of DaemonSets, and half of Deployments."""
         for slot in range(self.pods_per_node, per_node):
-            app = f"app-{slot:02}"
-            owner = {"kind": "ReplicaSet", "name": app, "uid": str(uuid.uuid4())}
-            if daemons and slot % 2 == 0:
-                tolerations = objects.tolerating(marks.STARTUP_TAINT)
-                created = await self._sandbox.apply(
-                    objects.daemon_set(app, tolerations=tolerations)
-                )
-                owner |= {"kind": "DaemonSet", "uid": created["metadata"]["uid"]}
-            name = f"{app}-00000"
-            await self._client.create(resources.PODS, _pod(name, app, owner), namespace="default")
-            first = await self._client.patch(
-                resources.PODS,
-                name,
-                {"status": _running(app)},
-                namespace="default",
-                subresource="status",
-                how=Patch.STRATEGIC,
-            )
-            self.pod_bytes = _size(first)
-            swaps = (
-                {name: f"{app}-{n:05}", node_name(0): node_name(n)} for n in range(1, self.nodes)
-            )
-            await self._copy(f"/registry/pods/default/{name}", first, swaps)
-            await self._cached(f"{app}-{self.nodes - 1:05}")
+            await self._add_pod_to(range(first_node, self.nodes), slot)
         self.pods_per_node = per_node
+
+    async def _add_pod_to(self, numbers: range, slot: int) -> None:
+        if slot % 2 == 0:
+            app, tolerations = f"daemon-{slot:02}", objects.tolerating(marks.STARTUP_TAINT)
+            created = await self._sandbox.apply(objects.daemon_set(app, tolerations=tolerations))
+            owner = {"kind": "DaemonSet", "name": app, "uid": created["metadata"]["uid"]}
+        else:
+            app, uid = _deployment(slot, numbers[0])
+            owner = {"kind": "ReplicaSet", "name": f"{app}-{_digest(app)[:10]}", "uid": uid}
+
+        def swap(number: int) -> dict[str, str]:
+            old = (*_deployment(slot, numbers[0]), name, node_name(numbers[0]))
+            new = (*_deployment(slot, number), _pod_name(slot, number), node_name(number))
+            return dict(zip(old, new, strict=True))
+
+        name = _pod_name(slot, numbers[0])
+        manifest = _pod(name, node_name(numbers[0]), app, owner)
+        await self._client.create(PODS, manifest, namespace="default")
+        first = await self._client.patch(
+            PODS,
+            name,
+            {"status": _running(app)},
+            namespace="default",
+            subresource="status",
+            how=Patch.STRATEGIC,
+        )
+        await self._copy(f"/registry/pods/default/{name}", first, map(swap, numbers[1:]))
+        await self._cached(_pod_name(slot, numbers[-1]))
 
     async def _cached(self, pod: str) -> None:
         """Wait for the API server's cache to have taken in the copies."""
         query = {"resourceVersion": "0", "fieldSelector": f"metadata.name={pod}"}
 
         async def there() -> bool:
-            reply = await self._client.request("GET", resources.PODS.path("default"), query=query)
+            reply = await self._client.request("GET", PODS.path("default"), query=query)
             return pod.encode() in reply
 
         await eventually(there, "the API server's cache", within=300)
@@ -198,5 +203,11 @@ class Population:
                     await reply.read()
 
 
-def _size(stored: Json) -> int:
-    return len(json.dumps(stored, separators=(",", ":")))
+def _pod_name(slot: int, number: int) -> str:
+    return f"pod-{slot:02}-{number:05}-with-a-usual-length"
+
+
+def _deployment(slot: int, number: int) -> tuple[str, str]:
+    """The name of a pod's Deployment, and the UID of its ReplicaSet."""
+    name = f"static-{slot:02}-{number // REPLICAS:04}"
+    return name, str(uuid.uuid5(uuid.NAMESPACE_DNS, name))

@@ -1,68 +1,47 @@
-"""A run's results as Markdown tables."""
+"""A step's results as the rows of a Markdown table, each a ratio beside its target."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 
+from benchmarks.memory import GO_BASELINES
 from nodekeeper_common.api.objects import Json
 
-_Columns = Mapping[str, Callable[[Json], str]]
+HEADER = "| Measure | Ours | Baseline | Ratio | Target |\n|-|-|-|-|-|"
 
 
-def _beside_bare(row: Json, unit: str) -> str:
-    ours, bare = (row[key] * (1000 if unit == "ms" else 1) for key in ("seconds", "bare"))
-    return f"{row['ratio']:.2f} ({ours:.1f} / {bare:.1f} {unit})"
+def _row(measure: str, ours: float, baseline: float, most: float) -> str:
+    ratio = round(ours / baseline, 2)
+    verdict = f"{most:g}" if ratio <= most else f"{most:g}, **missed**"
+    return f"| {measure} | {ours:,.1f} | {baseline:,.1f} | {ratio:.2f} | {verdict} |"
 
 
-def _start_ratio(start: Json) -> str:
-    return f"{start['synced'] / max(start['imports'], start['fetch']):.2f}"
+def _requests(side: Json) -> float:
+    return float(sum(side["requests"].values()))
 
 
-def _peak(row: Json, *, but: tuple[str, ...]) -> str:
-    return f"{max(mib for step, mib in row['memory'].items() if step not in but):.0f}"
+def cycle(found: Json) -> Iterator[str]:
+    ours, theirs, size = found["node-refresh"], found["kubectl"], f"{found['nodes']} nodes"
+    yield _row(f"{size}, seconds", ours["seconds"], theirs["seconds"], 0.9)
+    yield _row(f"{size}, requests", _requests(ours), _requests(theirs), 1.5)
+    yield _row(f"{size}, evictions", ours["evictions"], theirs["evictions"], 1)
 
 
-_MEMORY: _Columns = {
-    "Peak MiB": lambda row: _peak(row, but=("everything_returns", "many_pods", "large_nodes")),
-    "All nodes return": lambda row: f"{row['memory']['everything_returns']:.0f}",
-    "Nodes of 32 kB": lambda row: f"{row['memory']['large_nodes']:.0f}",
-    "30 pods a node": lambda row: f"{row['memory']['many_pods']:.0f}",
-    "Go": lambda row: f"{row['go']['memory']:.0f}",
-    "Go, Nodes of 32 kB": lambda row: f"{row['go_large_nodes']['memory']:.0f}",
-}
-_START: _Columns = {
-    "Synced, s": lambda row: f"{row['start']['synced']:.2f}",
-    "Imports": lambda row: f"{row['start']['imports']:.2f}",
-    "Bare fetch": lambda row: f"{row['start']['fetch']:.2f}",
-    "Synced / the longer": lambda row: _start_ratio(row["start"]),
-    "Ready": lambda row: f"{row['start']['ready']:.2f}",
-    "Synced, in pages": lambda row: f"{row['start']['idle']:.2f}",
-    "Go": lambda row: f"{row['go']['start']:.2f}",
-}
-_ACTIONS: _Columns = {
-    "One / bare": lambda row: _beside_bare(row["single"], "ms"),
-    "At once / bare": lambda row: _beside_bare(row["burst"], "s"),
-    "After SIGTERM": lambda row: f"{row['SIGTERM']:.1f} s",
-    "After kill -9": lambda row: f"{row['SIGKILL']:.1f} s",
-}
+def one_node(found: Json) -> Iterator[str]:
+    large, small = found["large"], found["small"]
+    name = "One node's work, at 5,000 nodes against 500"
+    yield _row(f"{name}, requests", _requests(large), _requests(small), 1.25)
+    yield _row(f"{name}, ms of CPU", large["cpu"] * 1000, small["cpu"] * 1000, 1.25)
 
 
-def _table(rows: Json, columns: _Columns) -> str:
-    def cell(show: Callable[[Json], str], row: Json) -> str:
-        try:
-            return show(row)
-        except (KeyError, ValueError):  # The step was left out.
-            return "-"
-
-    lines = [
-        ["", *columns],
-        ["---"] * (len(columns) + 1),
-        *([name, *(cell(show, row) for show in columns.values())] for name, row in rows.items()),
-    ]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def memory(found: Json) -> Iterator[str]:
+    for service, baseline in GO_BASELINES.items():
+        yield _row(f"{service}, peak MiB", found["usual"][service], found["go"][baseline], 0.5)
+    proof = found["no room"]
+    yield _row("No room among 150,000 pods, seconds", proof["seconds"], proof["bare"], 2)
 
 
-def tables(results: Json) -> str:
-    others = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 4))
-    rows = others.pop("services")
-    parts = [_table(rows, columns) for columns in (_MEMORY, _START, _ACTIONS)]
-    return "\n".join([*parts, *(f"{key}: {value}" for key, value in others.items())])
+def room(found: Json) -> Iterator[str]:
+    total = found["clusters"]
+    agreed = total - len(found["wrongly_fits"]) - len(found["wrongly_no_room"])
+    verdict = "99%" if agreed >= 0.99 * total else "99%, **missed**"
+    name = f"Verdicts on room for {found['node']} that the scheduler confirms"
+    yield f"| {name} | {agreed} | {total} | {agreed / total:.1%} | {verdict} |"

@@ -1,16 +1,13 @@
-"""python -m benchmarks.room: the verdict on room, against what kube-scheduler then does.
+"""The verdict on room, against what kube-scheduler then does.
 
 Each seed gives a random cluster, of which one node is judged. Then that node is cordoned, and its
 pods are deleted and created again in a random order.
 """
 
-import argparse
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from random import Random
-
-import uvloop
 
 from benchmarks import random_clusters
 from node_refresh.checks.reader import Reader
@@ -154,36 +151,15 @@ async def _clear(sandbox: Sandbox, made: random_clusters.Cluster) -> None:
     await for_each([*made.storage, random_clusters.RUNTIME], drop)
 
 
-def table(outcomes: Counter[tuple[bool, bool]]) -> str:
-    total, agree = outcomes.total(), outcomes[True, True] + outcomes[False, False]
-    return "\n".join(
-        [
-            "| Verdict | The scheduler placed every pod | It left a pod Pending |",
-            "| --- | --- | --- |",
-            f"| fits | {outcomes[True, True]} | {outcomes[True, False]} |",
-            f"| no room | {outcomes[False, True]} | {outcomes[False, False]} |",
-            f"\n{total} clusters: {agree / total:.1%} agree, "
-            f'and "fits" is wrong in {outcomes[True, False] / total:.1%}.',
-        ]
-    )
-
-
-async def compare(seeds: range, busiest: bool = False) -> None:
-    outcomes = Counter[tuple[bool, bool]]()
+async def agreement(seeds: range, busiest: bool) -> Json:
+    """Counts the clusters that lack room, and lists the seeds of the wrong verdicts."""
     async with open_sandbox(controllers=False) as sandbox:
         sandbox.plane.start_scheduler()
-        for seed in seeds:
-            said, found = await trial(sandbox, seed, busiest)
-            outcomes[said, found] += 1
-            if said != found:
-                print(f"seed {seed}: wrongly {'fits' if said else 'no room'}", flush=True)
-    print(table(outcomes))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.room", description=__doc__)
-    parser.add_argument("--first", type=int, default=1000, help="the first seed")
-    parser.add_argument("--clusters", type=int, default=500)
-    parser.add_argument("--busiest", action="store_true", help="drain the node with most pods")
-    flags = parser.parse_args()
-    uvloop.run(compare(range(flags.first, flags.first + flags.clusters), flags.busiest))
+        outcomes = {seed: await trial(sandbox, seed, busiest) for seed in seeds}
+    return {
+        "node": "the busiest node" if busiest else "a random node",
+        "clusters": len(seeds),
+        "lack_room": sum(not fits for _, fits in outcomes.values()),
+        "wrongly_fits": [seed for seed, it in outcomes.items() if it == (True, False)],
+        "wrongly_no_room": [seed for seed, it in outcomes.items() if it == (False, True)],
+    }

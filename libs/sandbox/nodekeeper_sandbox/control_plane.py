@@ -29,6 +29,7 @@ class ControlPlane:
         self.ca = folder / "certs/apiserver.crt"
         self.kubeconfig = folder / "admin.kubeconfig"
         self.parts: dict[str, Process] = {}
+        self.api_server_flags: list[str] = []
         self.serving = False
         self.restarts = 0
         self._node_grace_seconds: int | None = None
@@ -82,6 +83,7 @@ class ControlPlane:
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--service-account-issuer=https://kubernetes.default.svc",
+            *self.api_server_flags,
         )
         await eventually(self._ready, "the API server to start", within=240)
         self.serving = True

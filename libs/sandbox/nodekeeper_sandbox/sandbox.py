@@ -6,7 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -166,12 +166,14 @@ async def open_sandbox(
     controllers: bool = True,
     node_grace_seconds: int = 50,
     public_port: int | None = None,
+    api_server_flags: Sequence[str] = (),
 ) -> AsyncIterator[Sandbox]:
     """Without `controllers` there is only etcd and the API server, as a benchmark wants."""
     programs = await binaries.kubernetes()
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="nodekeeper-sandbox-"))
         plane = ControlPlane(programs, Path(folder), public_port)
+        plane.api_server_flags += api_server_flags
         stack.callback(plane.stop)
         await plane.start()
         client = await stack.enter_async_context(connect("sandbox", str(plane.kubeconfig)))
