@@ -12,7 +12,7 @@ from tests.chaos.run import missed, run_seed
 
 KINDS = (
     "nodes,pods,poddisruptionbudgets,noderefreshes,nodemaintenances,myapps,deployments,jobs,"
-    "configmaps,leases"
+    "configmaps,leases,volumeattachments,events"
 )
 
 

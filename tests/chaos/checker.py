@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from node_refresh.api.maintenance import MAINTENANCES
 from nodekeeper_common.api import resources
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.nodes.node import NODES
@@ -19,7 +20,11 @@ class Checker:
         """Evidence that each check had something to judge."""
         self.nodes = Informer(world.client, NODES)
         self.nodes.on_change(self._node_changed)
+        self.records = Informer(world.client, MAINTENANCES)
         world.kubelets.pods.on_change(self._pod_changed)
+
+    def records_on(self, name):
+        return [it for it in self.records if it.node_name == name]
 
     def require(self, holds, violation):
         if not holds and violation not in self.violations:
@@ -72,7 +77,18 @@ class Checker:
             self.require(enough, f"budget exceeded: only {ready} pods of web were ready")
 
     async def undone(self):
-        return [*self._undone_on_nodes(), *await self._undone_refresh(), *await self._undone_apps()]
+        return [
+            *self._undone_on_nodes(),
+            *self._undone_work(),
+            *await self._undone_refresh(),
+            *await self._undone_apps(),
+        ]
+
+    def _undone_work(self):
+        for it in self.records:
+            if it.finalizers or not it.finished:
+                said = it.status.condition("Progressing").message
+                yield f"the NodeMaintenance {it.name} is at {it.step}: {said}"
 
     def _undone_on_nodes(self):
         for node in self.nodes:

@@ -2,13 +2,22 @@
 
 from datetime import timedelta
 
+from node_refresh.api.maintenance_status import Step
+from node_refresh.api.mark import mark_of
+from nodekeeper_common.api import resources
+from nodekeeper_common.api.client import Patch
 from nodekeeper_common.nodes import marks
 from nodekeeper_sandbox import objects
-from tests.chaos.repairs import LENT, step_of
+from nodekeeper_sandbox.kubelets import Fate
+from tests.chaos.repairs import LENT
 from tests.chaos.world import insist
 
 OPENED = "opened-0"
-"""In no pool. It is switched off and replaced while it is held."""
+"""In no pool. While it is held it gets a pod, is switched off, and is replaced."""
+
+
+def _is_drained(record):
+    return record.status.condition("Drained").status == "True"
 
 
 class Holds:
@@ -26,12 +35,12 @@ class Holds:
         first, second = (
             objects.node_maintenance(f"{name}-{round_number}-{each}", name) for each in "ab"
         )
-        await insist(lambda: sandbox.apply(first))
-        await world.wait(lambda: self._is_drained(first), f"{name} to be drained")
-        await world.wait(lambda: step_of(nodes.get(name)) == "Parked", f"{name} to be parked")
+        await self._drain(first, dice)
+        await world.wait(lambda: nodes.get(name).cordoned, f"{name} to be cordoned")
         self._held.add(name)
         self.checker.seen["holds"] += 1
         if name == OPENED:
+            await self._land_a_pod(first)
             await self._work_on(world.kubelets.nodes[name], dice)
         # The second request may well be news to the controller when the first goes.
         await insist(lambda: sandbox.apply(second))
@@ -39,11 +48,48 @@ class Holds:
         await world.nap(dice.uniform(0.5, 3))
         self._held.discard(name)
         await insist(lambda: sandbox.delete(second))
-        await world.wait(lambda: not step_of(nodes.get(name)), f"{name} to be given back")
+        await world.wait(
+            lambda: not self.checker.records_on(name) and not mark_of(nodes.get(name)),
+            f"{name} to be given back",
+        )
 
-    async def _is_drained(self, request):
-        stored = await insist(lambda: self.world.sandbox.read(request))
-        return stored.get("status", {}).get("phase") == "Held"
+    async def _drain(self, hold, dice):
+        """A volume stays attached for a while after the pods have gone."""
+        sandbox, name = self.world.sandbox, hold["spec"]["nodeName"]
+        source = {"persistentVolumeName": f"disk-of-{name}"}
+        spec = {"attacher": "disks.example.test", "nodeName": name, "source": source}
+        kind = resources.VOLUME_ATTACHMENTS
+        attachment = objects.manifest(kind.api_version, kind.kind, name, spec=spec)
+        await insist(lambda: sandbox.client.patch(kind, name, attachment, how=Patch.APPLY))
+        await insist(lambda: sandbox.apply(hold))
+        await self._until(hold, "drained", lambda it: it.step in {Step.DETACHING, Step.HELD})
+        await self.world.nap(dice.uniform(0, 2))
+        await insist(lambda: self.world.delete(kind, name))
+        await self._until(hold, "held", _is_drained)
+
+    async def _land_a_pod(self, hold):
+        """It stays until it is evicted, and `Drained` has turned false."""
+        world, kubelets = self.world, self.world.kubelets
+
+        async def scale(replicas):
+            ledger = objects.stateful_set("ledger", replicas, nodeName=OPENED)
+            await insist(lambda: world.sandbox.apply(ledger))
+
+        slow = kubelets.decree(Fate.IGNORED, lambda pod: pod.node == OPENED and pod.terminating)
+        await scale(1)
+        await self._until(hold, "no longer drained", lambda it: not _is_drained(it))
+        await scale(0)
+        await world.wait(
+            lambda: all(pod.terminating for pod in kubelets.find(app="ledger")), "ledger to end"
+        )
+        slow.lift()
+        await self._until(hold, "drained again", _is_drained)
+
+    async def _until(self, hold, what, check):
+        name, records = hold["metadata"]["name"], self.checker.records
+        await self.world.wait(
+            lambda: (it := records.get(name)) and check(it), f"{name} to be {what}"
+        )
 
     async def _work_on(self, machine, dice):
         world, nodes = self.world, self.checker.nodes
@@ -55,11 +101,11 @@ class Holds:
             return
         await world.replace(machine)
 
-        def parked_again():
+        def held_again():
             node = nodes.get(machine.name)
-            return node and node.uid == machine.uid and step_of(node) == "Parked"
+            return node and node.uid == machine.uid and node.cordoned and mark_of(node)
 
-        await world.wait(parked_again, f"the new Node of {machine.name} to be held")
+        await world.wait(held_again, f"the new Node of {machine.name} to be held")
         self.checker.seen["held Nodes replaced"] += 1
 
     def _node_changed(self, old, new):

@@ -4,6 +4,7 @@ A request is judged by when it is sent, since a fault can put off its arrival.
 """
 
 import asyncio
+import json
 
 from nodekeeper_common.nodes import marks
 from nodekeeper_common.on_call import pause
@@ -15,8 +16,8 @@ _TICK, _GRACE = 0.1, 20
 _OBEYING = ("node-refresh", "oos-operator")
 
 
-def disruption(request):
-    """What this request would start, if anything."""
+def disruption(request, earlier=frozenset()):
+    """What this request would start, if anything. `earlier` names work that has had its cordon."""
     path = request.path.partition("?")[0]
     if request.method == "POST" and path.endswith("/eviction"):
         return "eviction"
@@ -27,8 +28,19 @@ def disruption(request):
         return "action"
     if any(each["key"] == marks.OUT_OF_SERVICE_TAINT for each in spec.get("taints") or ()):
         return "taint"
-    # The new Node of a held machine is cordoned again, pause or no pause.
-    return "cordon" if spec.get("unschedulable") and b"wasParked" not in request.body else None
+    # Pause or no pause, a node that must stay out is cordoned again, or handed over to a hold.
+    handover = marks.RELEASED_ANNOTATION.encode() in request.body
+    return None if handover or _cordons_for(request) in {None, *earlier} else "cordon"
+
+
+def _cordons_for(request):
+    """The name of the NodeMaintenance for which this request cordons a node, if it does."""
+    if request.method != "PATCH" or "/nodes/" not in request.path:
+        return None
+    body = request.json()
+    mark = body.get("metadata", {}).get("annotations", {}).get(marks.PROGRESS_ANNOTATION)
+    cordons = mark and body.get("spec", {}).get("unschedulable")
+    return json.loads(mark)["maintenance"] if cordons else None
 
 
 class Pauses:
@@ -67,6 +79,9 @@ class Pauses:
             grace -= not (service == "oos-operator" and self.faults.delays[service])
             if grace == 0 and earlier is None:
                 earlier = {id(each): each for each in self.requests(service)}
-        for request in () if earlier is None else self.requests(service):
-            if id(request) not in earlier and (kind := disruption(request)):
+        if earlier is None:
+            return
+        cordoned = set(map(_cordons_for, earlier.values()))
+        for request in self.requests(service):
+            if id(request) not in earlier and (kind := disruption(request, cordoned)):
                 self.checker.require(False, f"{service} ignored a pause: {kind}, {request.path}")

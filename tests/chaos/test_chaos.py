@@ -10,6 +10,8 @@ async def test_nothing_is_lost_under_a_short_run_of_faults(sandbox):
     assert outcome.violations == []
     judged = ["restores", "releases", "cordons", "evictions", "reboot Jobs", "holds", "pauses"]
     judged += [f"{kind} requests" for kind in ("cordon", "eviction", "action")]
+    judged += ["successes", "failures", "Jobs begun", "drains", "pods on held nodes", "handovers"]
+    judged += ["routine cordons", "cordons by hand", "reports of failures", "fence requests"]
     assert [each for each in judged if not outcome.counts.get(each)] == []
 
 

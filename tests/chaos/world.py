@@ -8,6 +8,8 @@ from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 
+from node_refresh.api.maintenance_status import Reason
+from node_refresh.api.refresh import REFRESHES
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.errors import ApiError, NotFoundError
@@ -24,6 +26,8 @@ MORTAL = ["mortal-0", "mortal-1"]
 SICK = "sick-0"
 POOL = [f"pool-{number}" for number in range(5)]
 CORDONED = POOL[-1]
+JOB_NAMESPACE = "nodekeeper-jobs"
+TEMPLATES = ["reboot", "reimage", "patch"]
 APPS = ["app-0", "app-1", "app-2"]
 BUDGET = 2
 WEB_PODS, WEB_MINIMUM = 5, 3
@@ -58,6 +62,7 @@ class World:
         """What the actors wait for."""
         self._seed, self._budget = seed, budget
         self._extra_start_seconds = 0
+        self._switches = defaultdict(asyncio.Lock)
         self._rounds = defaultdict(itertools.count)
 
     async def build(self):
@@ -69,6 +74,9 @@ class World:
             )
             machine.clock_skew = SKEWS[1] if name == SICK else dice.choice(SKEWS)
             await machine.revive()
+        job = {"enabled": True, "templates": {it: objects.pod_template(it) for it in TEMPLATES}}
+        await self.sandbox.install({"node-refresh": {"actions": {"job": job}}})
+        await self.sandbox.namespace(JOB_NAMESPACE)
         await self._store_a_bad_refresh()
         await self.kubelets.nodes[CORDONED].edit(NodeChange(cordoned=True))
         await self.kubelets.nodes[SICK].set_ready(False, ago=timedelta(hours=1))
@@ -142,6 +150,23 @@ class World:
                 subresource="status",
             )
 
+    async def skip_retry_delays(self, records):
+        """A cordon that admission has undone is tried again in a minute. An edit skips that."""
+        for it in list(records):
+            origin, outcome = it.spec.refresh, it.status.outcome
+            progressing = it.status.condition("Progressing")
+            if (progressing.reason, progressing.observed_generation) == (
+                "DrainUndone",
+                it.generation,
+            ):
+                with suppress(ApiError):
+                    await records.patch(it, {"spec": {"reason": f"try {it.generation}"}})
+            elif origin and it.finished and outcome.reason is Reason.BLOCKED:
+                owner = await self.client.find(REFRESHES, origin.name)
+                if owner and (owner.uid, owner.generation) == (origin.uid, origin.generation):
+                    edit = {"drain": {"timeoutSeconds": owner.spec.drain.timeout_seconds + 1}}
+                    await self.client.patch(REFRESHES, owner.name, {"spec": edit})
+
     async def wait(self, check, what):
         self.waiting.add(what)
         await eventually(check, what, within=600)
@@ -152,20 +177,38 @@ class World:
         with suppress(NeverHappenedError):
             await eventually(lambda: self.calm, within=seconds)
 
+    async def delete(self, kind, name, **options):
+        with suppress(NotFoundError):
+            await self.client.delete(kind, name, **options)
+
     async def replace(self, machine, **registration):
         """Its Node is deleted, and registers again under the same name."""
+        await self.remove(machine)
+        await self.register(machine, **registration)
+
+    async def remove(self, machine):
         await insist(lambda: machine.delete(wait=False))
-        await self._node(machine.name, lambda node: node is None)
+        await self.until_node(machine.name, lambda node: node is None)
+
+    async def register(self, machine, **registration):
         await insist(lambda: self._register(machine, registration))
 
-    async def _node(self, name, check):
+    async def power(self, name, *, on):
+        """Both a mortal machine's own fate and the fence endpoint use this switch."""
+        machine = self.kubelets.nodes[name]
+        async with self._switches[name]:
+            if on == (name in self.dead):
+                (self.dead.discard if on else self.dead.add)(name)
+                await insist(machine.reboot if on else machine.die)
+
+    async def until_node(self, name, check):
         async def passes():
             return check(await insist(lambda: self.client.find(NODES, name)))
 
         await self.wait(passes, f"a change to {name}")
 
     async def _recreate(self, name, dice, _):
-        await self._node(
+        await self.until_node(
             name, lambda node: node.restored and not node.has_taint(marks.STARTUP_TAINT)
         )
         machine = self.kubelets.nodes[name]
@@ -200,14 +243,8 @@ class World:
             await machine.register(**registration)
 
     async def _die_and_return(self, name, dice, _):
-        machine = self.kubelets.nodes[name]
-        if name in self.dead:
-            self.dead.discard(name)
-            await insist(machine.revive)
-        else:
-            self.dead.add(name)
-            await insist(machine.die)
-        await asyncio.sleep(dice.uniform(1, 5))
+        await self.power(name, on=name in self.dead)
+        await asyncio.sleep(dice.uniform(1, 7))
 
     async def _edit_app(self, name, dice, round_number):
         if name in self.images and dice.random() < 0.3:
@@ -227,17 +264,14 @@ class World:
             await insist(lambda: self.sandbox.delete(child))
 
     async def _refresh(self, name, dice, round_number):
-        if round_number and dice.random() < 0.2:
-            await insist(lambda: self._delete_refresh(name))
+        # Once pods never end, the first drains are the only ones, so they are not called off.
+        if round_number and dice.random() < 0.2 and not self._extra_start_seconds:
+            await insist(lambda: self.delete(resources.NODE_REFRESHES, name))
             await eventually(lambda: insist(lambda: self._no_refresh(name)), within=600)
         refresh = objects.node_refresh(name, {"pool": "pool"}, maxUnavailable=self._budget)
         refresh["metadata"]["annotations"] = {"nodekeeper.io/refresh-now": str(round_number)}
         await insist(lambda: self.sandbox.apply(refresh))
         await asyncio.sleep(dice.uniform(1, 8))
-
-    async def _delete_refresh(self, name):
-        with suppress(NotFoundError):
-            await self.client.delete(resources.NODE_REFRESHES, name)
 
     async def _no_refresh(self, name):
         return not await self.client.find(resources.NODE_REFRESHES, name)

@@ -15,25 +15,84 @@ if "deaf" in bugs:
 
     pause.pause_among = lambda *_: None
 
-if "blind" in bugs:
-    from nodekeeper_common.nodes import action_deadline
+if "blind" in bugs:  # A cordon and a maintenance mean nothing to oos-operator.
+    from msgspec.structs import replace
 
-    action_deadline.is_parked = lambda _: False
+    from oos_operator.policy import decision
+
+    decide_fence = decision._decide_fence
+    decision.protect_maintenance = lambda *_: None
+    decision._decide_fence = lambda node, *rest: decide_fence(replace(node, cordoned=False), *rest)
+
+if "trusting" in bugs:  # Any answer from the fence endpoint counts as "off".
+    from oos_operator.fencing.endpoint import FenceEndpoint
+    from oos_operator.fencing.progress import Progress
+
+    power_off = FenceEndpoint.power_off
+
+    async def ask_once(endpoint, node):
+        await power_off(endpoint, node)
+        return Progress.OFF
+
+    FenceEndpoint.power_off = ask_once
 
 if "looping" in bugs:
-    from node_refresh.resources import runs
+    from node_refresh.pools import loop_guard
 
-    runs.Run.within = lambda *_: None
+    loop_guard.barred = lambda *_: {}
 
 if "meddling" in bugs:
     from node_refresh.checks import repair
 
     repair._VETO = "example.test/nobody-sets-this"
 
-if "impatient" in bugs:  # A hold ends with the first of its requests.
-    from node_refresh.turn import parking
+if "impatient" in bugs:  # A node is uncordoned although a hold waits for it.
+    from node_refresh.api import mark
+    from node_refresh.maintenance import ending
 
-    from node_refresh.maintenance import keeping
+    ending.release = lambda node, view, *_, **__: mark.unmark(node, view.now, uncordon=True)
 
-    keeping.is_orphaned = lambda *_: False
-    parking.stays = lambda *arguments: not parking.is_orphaned(*arguments)
+if "credulous" in bugs:  # A reboot excuses a Job that has failed.
+    from node_refresh.maintenance import acting, transitions
+
+    awaiting_reboot = acting._awaiting_reboot
+    acting._awaiting_reboot = lambda f, node: awaiting_reboot(
+        transitions.with_status(f, f.status.with_run(exit_code=0)), node
+    )
+
+if "boastful" in bugs:
+    from node_refresh.refresh import status
+
+    status.is_up_to_date = lambda *_: True
+
+if "careless" in bugs:  # Someone's uncordon ends the work, whatever its Job is doing.
+    from node_refresh.api.maintenance_status import Reason
+    from node_refresh.maintenance import acting, transitions
+
+    acting.if_job_is_exposed = lambda f: (
+        transitions.end(f, Reason.ABANDONED, "uncordoned") if f.node and not f.is_cordoned else None
+    )
+
+if "hasty" in bugs:  # Volumes need not detach.
+    from node_refresh.maintenance import draining
+
+    draining._attached = lambda _: []
+
+if "complacent" in bugs:  # `Drained` turns false only once a new pod has been evicted.
+    from node_refresh.maintenance import report
+
+    is_drained = report._is_drained
+    report._is_drained = lambda f: (
+        is_drained(f)
+        or (f.status.hold_time is not None and not any(pod.terminating for pod in f.pods))
+    )
+
+if "privileged" in bugs:  # An action that is asked for by hand passes the budget and failures.
+    import dataclasses
+
+    from node_refresh.checks.view import Request
+
+    for_maintenance = Request.for_maintenance
+    Request.for_maintenance = lambda it, *rest: dataclasses.replace(
+        for_maintenance(it, *rest), urgent=it.by_hand and not it.is_hold
+    )
