@@ -2,18 +2,12 @@
 
 import argparse
 import asyncio
-import shutil
 import sys
-from pathlib import Path
 
 from nodekeeper_common import log
 from nodekeeper_sandbox.sandbox import open_sandbox
+from tests.chaos.evidence import keep_evidence
 from tests.chaos.run import missed, run_seed
-
-KINDS = (
-    "nodes,pods,poddisruptionbudgets,noderefreshes,nodemaintenances,myapps,deployments,jobs,"
-    "configmaps,leases,volumeattachments,events"
-)
 
 
 async def main(flags):
@@ -28,19 +22,9 @@ async def main(flags):
                 print(f"  not caught: {missed(outcome.violations) or 'nothing'}")
             if outcome.violations:
                 failed.append(seed)
-                state = await sandbox.kubectl("get", KINDS, "--all-namespaces", "--output=yaml")
-                keep_evidence(sandbox, state.stdout, Path(f"build/chaos/{seed}"))
+                await keep_evidence(sandbox, seed)
     print(f"{len(flags.seeds) - len(failed)} passed, {len(failed)} failed")
     return bool(failed)
-
-
-def keep_evidence(sandbox, state, folder):
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    (folder / "state.yaml").write_text(state)
-    for file in sandbox.plane.folder.glob("*.log"):
-        shutil.copy(file, folder)
-    print(f"  the logs are in {folder}")
 
 
 parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)

@@ -21,11 +21,12 @@ from nodekeeper_common.on_call.history import PAGE_BYTES, Entry, History
 from nodekeeper_sandbox import chart, objects
 from nodekeeper_sandbox.sandbox import open_sandbox
 from nodekeeper_sandbox.waiting import NeverHappenedError, eventually
+from tests.chaos.evidence import keep_evidence
 from tests.chaos.run import ENV
 from tests.chaos.world import JOB_NAMESPACE, STARTUP
 
 ALLOWED_MIB, ALLOWED_STEP_MIB, ALLOWED_SERIES = 3, 5, 20
-PATIENCE = 300
+PATIENCE = 180
 SHORT_LIVED = ENV | {
     "taint-preserver": {"RECORD_TTL": "20s"},
     "oos-operator": ENV["oos-operator"] | {"REQUIRE_PROOF": "false", "MAX_UNFENCED": "0"},
@@ -147,7 +148,11 @@ async def soak(history, minutes):
 
         numbers, samples, finished = itertools.count(), [], set()
         for tenth in range(1, 11):
-            await churn(sandbox, minutes * 6, numbers)
+            try:
+                await churn(sandbox, minutes * 6, numbers)
+            except NeverHappenedError as cause:
+                await keep_evidence(sandbox, f"soak-{history}")
+                return [str(cause)]
             finished |= {it.uid for it in await sandbox.client.list(MAINTENANCES) if it.finished}
             # Not VmRSS: the kernel can drop 10 MiB of mapped files, which would hide a leak.
             samples.append(
