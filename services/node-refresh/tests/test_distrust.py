@@ -77,6 +77,13 @@ def test_no_stored_time_more_than_doubles_a_wait(began, ended, last):
     assert refresh.with_possible_times(NOW + timedelta(seconds=1)) == refresh
 
 
+def test_the_longest_schedule_keeps_the_end_of_its_last_cycle():
+    status = Status(cycle=Cycle("c", NOW, NOW), last_refresh_timestamp=NOW.isoformat())
+    refresh = a_refresh(status=status, refreshScheduleDays=36500).with_possible_times(NOW)
+
+    assert expected(refresh, NOW) == NOW + timedelta(days=36500)
+
+
 @given(since=moments, began=moments)
 def test_no_stored_time_stretches_a_drain_or_an_action(since, began):
     stored = at(Step.ACTING, since=since, runs=(Run(ActionRules(timeout_seconds=60), began),))

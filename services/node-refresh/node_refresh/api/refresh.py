@@ -181,7 +181,7 @@ class Refresh(Finalizable, frozen=True, kw_only=True):
                 canaries=tuple(canaries),
             )
         # This one is dropped instead, since no cycle was seen to end now.
-        believed = possible(self.last, now + self.spec.schedule) == self.last
+        believed = not self.last or self.last <= now + self.spec.schedule
         last = status.last_refresh_timestamp if believed else None
         return self.with_status(replace(status, cycle=cycle, last_refresh_timestamp=last))
 
