@@ -57,8 +57,8 @@ format: setup ## Format the code
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-generate: setup ## Write the chart's schemas and the docs' settings tables
-	$(BIN)/python tools/generate.py
+generate: setup ## Write the chart's schemas and the tables of docs/reference
+	$(BIN)/python -m tools.generate
 
 bench: setup ## Measure speed and size beside the baselines (ARGS=--help)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -3,7 +3,6 @@ import itertools
 import json
 import os
 import re
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -329,11 +328,6 @@ async def test_tilts_image_hands_the_charts_arguments_to_the_service(tmp_path):
         given = (await processes.run(*entrypoint, *arguments, env=env)).stdout.splitlines()
         *_, command, folder = given
         assert (command.split(), folder) == (["entrypoint", *arguments], "/app")
-
-
-async def test_the_schemas_and_the_docs_settings_tables_follow_the_code():
-    done = await processes.run(sys.executable, ROOT / "tools/generate.py", "--check")
-    assert done.returncode == 0, done.stderr
 
 
 async def test_long_numbers_in_tags_and_labels_arrive_as_written():

@@ -1,25 +1,24 @@
 """Writes what follows from the code: the chart's schemas and version, and the docs' tables.
 
-Usage: generate.py [--check] [SERVICE ...]
+Usage: python -m tools.generate [--check]
 """
 
 import argparse
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from importlib import import_module
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from nodekeeper_common import SERVICES, __version__
-from nodekeeper_common.service.settings import NodeSettings, Setting
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "helm/nodekeeper"
-TABLE = re.compile(r"(<!-- settings -->\n).*?(<!-- /settings -->)", re.DOTALL)
+TABLE = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- /generated -->)", re.DOTALL)
 
 
 def closed(properties: dict[str, Any]) -> dict[str, Any]:
@@ -40,42 +39,25 @@ def schema(*parts: str, **more: Any) -> str:
     )
 
 
-def with_table(page: Path, settings: Iterable[Setting]) -> str:
-    rows = ["| Setting | Chart value | Default | Meaning |", "| --- | --- | --- | --- |"]
-    for each in settings:
-        default = f"`{each.default}`".replace(",", "`, `") if each.default else ""
-        rows.append(f"| `{each.name}` | `{each.chart_value}` | {default} | {each.meaning} |")
-    text, found = TABLE.subn(lambda at: at[1] + "\n".join(rows) + "\n" + at[2], page.read_text())
-    if not found:
-        sys.exit(f"{page.relative_to(ROOT)} needs <!-- settings --> and <!-- /settings --> lines")
-    return text
-
-
-def generated(services: list[str]) -> Iterator[tuple[Path, str]]:
-    shared = NodeSettings.describe()
-    if not services:
-        yield CHART / "values.schema.json", schema("nodekeeper")
-        chart = CHART / "Chart.yaml"
-        yield (
-            chart,
-            re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", chart.read_text()),
-        )
-        page = ROOT / "docs/operations.md"
-        yield page, with_table(page, shared)
-    for name in services or SERVICES:
-        settings = import_module(f"{name.replace('-', '_')}.settings").Settings.describe()
-        config = closed({each.chart_value: each.type.schema for each in settings})
+def generated() -> Iterator[tuple[Path, str]]:
+    yield CHART / "values.schema.json", schema("nodekeeper")
+    chart = CHART / "Chart.yaml"
+    yield chart, re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", chart.read_text())
+    for name in SERVICES:
+        config = closed({it.chart_value: it.type.schema for it in reference.settings_of(name)})
         yield CHART / f"charts/{name}/values.schema.json", schema("service", name, config=config)
-        page = ROOT / f"docs/{name}.md"
-        yield page, with_table(page, (each for each in settings if each not in shared))
+    tables = dict(reference.tables(CHART))
+    for page in sorted(ROOT.glob("docs/reference/*.md")):
+        yield page, TABLE.sub(lambda at: at[1] + tables.pop(at[2]) + at[3], page.read_text())
+    if tables:
+        sys.exit(f"no page in docs/reference has <!-- generated: {next(iter(tables))} -->")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if a file is out of date")
-    parser.add_argument("services", nargs="*", metavar="SERVICE")
     flags = parser.parse_args()
-    for path, text in generated(flags.services):
+    for path, text in generated():
         if path.exists() and path.read_text() == text:
             continue
         if flags.check:

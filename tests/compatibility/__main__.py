@@ -8,13 +8,16 @@ from nodekeeper_sandbox.wipe import wipe
 from tests.compatibility import names, scenes, stored
 
 _KUBERNETES_WORDS = {"List", "False", "Unknown", "NoSchedule", "CriticalAddonsOnly", "MyApp"}
-_MORE_PAGES = {"node-refresh": ("need", "on-call")}
+_KINDS = {"node-refresh": ("noderefresh", "nodemaintenance"), "myapp-operator": ("myapp",)}
 
 
 def documented(reason):
     _, service, word = reason.split()
-    pages = (service, *_MORE_PAGES.get(service, ()))
-    text = "".join((names.ROOT / f"docs/{page}.md").read_text() for page in pages)
+    sections = (names.ROOT / "docs/reference/events.md").read_text().split("\n## ")
+    text = "".join(it for it in sections if it.startswith((service, "Every service")))
+    text += "".join(
+        (names.ROOT / f"docs/reference/{page}.md").read_text() for page in _KINDS.get(service, ())
+    )
     return f"`{word}`" in text and word not in _KUBERNETES_WORDS
 
 

@@ -79,7 +79,7 @@ spec:
                   maximum: 36500
                   default: 3
                 nodeCooldownSeconds:
-                  description: The pause between one node and the next.
+                  description: The wait between one node and the next.
                   type: integer
                   minimum: 0
                   maximum: 999999999
@@ -103,7 +103,7 @@ spec:
                   maximum: 999999999
                   default: 600
                 window:
-                  description: No node is started outside it.
+                  description: When nodes may start. Unset, they may start at any time.
                   type: object
                   x-kubernetes-validations:
                     - rule: has(self.start) == has(self.end) && (has(self.start) || has(self.except))
@@ -137,7 +137,7 @@ spec:
                           - rule: self.matches('^(?i)(mon(day)?|tue(s|sday)?|wed(nesday)?|thu(r|rs|rsday)?|fri(day)?|sat(urday)?|sun(day)?)$')
                             message: use a day of the week, such as Sat or Saturday
                     start: &time
-                      description: A time of day. An end that is not after the start is on the next day.
+                      description: A time of day, such as "22:00". An end that is not after the start is on the next day.
                       type: string
                       maxLength: 32
                       x-kubernetes-validations:
@@ -145,7 +145,7 @@ spec:
                           message: use a time from "00:00" to "23:59"
                     end: *time
                     timeZone:
-                      description: An IANA time zone.
+                      description: An IANA time zone, such as Europe/Berlin.
                       type: string
                       maxLength: 64
                       default: UTC
@@ -153,7 +153,7 @@ spec:
                         - rule: self != '' && !self.contains(':') && timestamp('2025-01-01T00:00:00Z').getHours(self) >= 0
                           message: use an IANA time zone, such as Europe/Berlin
                     strict:
-                      description: Begin no action outside it either, and undo a drain that outlasts it.
+                      description: Begin no action outside the window either, and undo a drain that outlasts it.
                       type: boolean
                       default: false
                 canary:
@@ -161,12 +161,13 @@ spec:
                   type: object
                   properties:
                     nodes:
+                      description: How many nodes are canaries.
                       type: integer
                       minimum: 1
                       maximum: 50
                       default: 1
                     soakSeconds:
-                      description: How long they and their DaemonSets must stay ready before the rest start.
+                      description: How long the canaries and their DaemonSets must stay ready before the rest start.
                       type: integer
                       minimum: 0
                       maximum: 999999999
@@ -180,6 +181,7 @@ spec:
                   type: boolean
                   default: false
                 drain:
+                  description: How pods are moved off a node.
                   type: object
                   default: {}
                   x-kubernetes-validations:
@@ -225,7 +227,7 @@ spec:
                       type: boolean
                       default: false
                     waitForPods:
-                      description: The same for the pods that this label selector matches.
+                      description: After the cordon, let the pods that this label selector matches finish before anything is evicted.
                       type: string
                       maxLength: 1024
                       x-kubernetes-validations: *selector
@@ -246,6 +248,7 @@ spec:
                       message: template and expectReboot need type Job
                   properties: &actionFields
                     type:
+                      description: Uncordon gives the node back at once, Job runs a Job on it, and Delete has Karpenter remove it.
                       type: string
                       maxLength: 16
                       enum: [Uncordon, Job, Delete]
@@ -267,7 +270,7 @@ spec:
                       description: Success is a new boot ID. The reboot may kill the Job, but an exit status of 1 to 127 is a failure.
                       type: boolean
                 escalation:
-                  description: Tried in order, while an action fails or leaves its node due.
+                  description: More actions, with the fields of `action`. They are tried in order while an action fails or leaves its node due.
                   type: array
                   maxItems: 4
                   x-kubernetes-validations:
@@ -293,15 +296,15 @@ spec:
                       message: "when needs rebootRequired: true, olderThanDays, labels, nodeInfoDiffers or conditions; leave it out to go by the schedule"
                   properties:
                     rebootRequired:
-                      description: It has the condition RebootRequired or kured.dev/reboot-required.
+                      description: The node has the condition RebootRequired or kured.dev/reboot-required.
                       type: boolean
                     olderThanDays:
-                      description: Since it was last refreshed, or created.
+                      description: The node was created, or last had this NodeRefresh's action, more than this many days ago.
                       type: integer
                       minimum: 1
                       maximum: 36500
                     labels:
-                      description: It has all of these labels. One must be gone after the action.
+                      description: The node has all of these labels. One must be gone after the action.
                       type: object
                       minProperties: 1
                       maxProperties: 16
@@ -315,7 +318,7 @@ spec:
                         - rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                           message: use the keys of labels, such as example.com/patch
                     nodeInfoDiffers:
-                      description: It reports another value for any of these in status.nodeInfo.
+                      description: The node reports another kernelVersion, osImage, kubeletVersion or containerRuntimeVersion than the one given.
                       type: object
                       minProperties: 1
                       maxProperties: 4
@@ -324,7 +327,7 @@ spec:
                         - rule: self.all(k, k in ['kernelVersion', 'osImage', 'kubeletVersion', 'containerRuntimeVersion'])
                           message: use kernelVersion, osImage, kubeletVersion or containerRuntimeVersion
                     conditions:
-                      description: It is sick, because it has had one of these conditions for long enough.
+                      description: The node is unhealthy, because it has had one of these conditions for long enough.
                       type: array
                       minItems: 1
                       maxItems: 32
@@ -335,11 +338,24 @@ spec:
                           - rule: self.type != 'Ready' || self.status == 'False'
                             message: 'Ready needs status "False": True is healthy, and Unknown is for oos-operator'
                         properties:
-                          type: {type: string, minLength: 1, maxLength: 316}
-                          status: {type: string, enum: ["True", "False", Unknown], default: "True"}
-                          forSeconds: {type: integer, minimum: 0, maximum: 999999999, default: 0}
+                          type:
+                            description: The type of a Node condition, such as KernelDeadlock.
+                            type: string
+                            minLength: 1
+                            maxLength: 316
+                          status:
+                            description: The status that means unhealthy.
+                            type: string
+                            enum: ["True", "False", Unknown]
+                            default: "True"
+                          forSeconds:
+                            description: How long the condition must have had that status.
+                            type: integer
+                            minimum: 0
+                            maximum: 999999999
+                            default: 0
                     maxSick:
-                      description: With more sick nodes than this, and more than one, none is repaired.
+                      description: If more of the pool's nodes than this are unhealthy, and more than one, none is repaired.
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations: *share
                       default: 20%
@@ -362,7 +378,7 @@ spec:
                         - rule: self.matches('^[a-zA-Z_][a-zA-Z0-9_]*$')
                           message: use the name of an alert's label, such as node
                 healthChecks:
-                  description: Asked before each cordon and each action, and through a soak. No answer holds too.
+                  description: These are asked before each cordon and each action, and through a soak. One that gets no answer holds nodes back too.
                   type: array
                   maxItems: 16
                   x-kubernetes-validations:
@@ -375,18 +391,18 @@ spec:
                       - rule: has(self.promql) != has(self.alerts)
                         message: a health check needs either promql or alerts, and not both
                     properties:
-                      name: {type: string, minLength: 1, maxLength: 63}
+                      name: {type: string, minLength: 1, maxLength: 63, description: The check's name in messages.}
                       onlyBeforeDrain:
                         description: Don't ask again before the action. This is for alerts that the drain itself causes.
                         type: boolean
                       promql:
-                        description: Holds while this query to PROMETHEUS_URL returns any series.
+                        description: Nodes wait while this query to PROMETHEUS_URL returns any series.
                         type: string
                         maxLength: 2048
                         pattern: '\S'
                       alerts:
                         description: >-
-                          Holds while ALERTMANAGER_URL has an alert that all of these matchers match,
+                          Nodes wait while ALERTMANAGER_URL has an alert that all of these matchers match,
                           and that is neither silenced nor inhibited.
                         type: array
                         minItems: 1

@@ -39,6 +39,7 @@ spec:
                   message: drain.evict can't be false for a hold, or with the action Delete
               properties:
                 nodeName:
+                  description: The Node to work on. It can't be changed.
                   type: string
                   maxLength: 253
                   x-kubernetes-validations:
@@ -47,7 +48,7 @@ spec:
                     - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       message: use the name of a Node, in lower-case letters, digits, '-' and '.'
                 reason:
-                  description: Why, for the next person.
+                  description: Why the work is done, for the next person.
                   type: string
                   maxLength: 256
                 durationSeconds:
@@ -56,16 +57,16 @@ spec:
                   minimum: 1
                   maximum: 999999999
                 urgent:
-                  description: Pass the pools' budgets, health checks, room and the pause. Never a disruption budget.
+                  description: Don't wait for the pools' budgets, health checks, room or the pause. PodDisruptionBudgets still apply.
                   type: boolean
                   default: false
-                drain: {like: NodeRefresh}
+                drain: {like: NodeRefresh, description: "How pods are moved off the node, as in a NodeRefresh."}
                 action:
                   like: NodeRefresh
-                  description: Run once the node is drained, which is then given back. Without one, it is held until this object is deleted.
+                  description: What is done to the drained node, as in a NodeRefresh. Without one, the node is held until this object is deleted.
                   default: null
                   nullable: true
-                silence: {like: NodeRefresh}
+                silence: {like: NodeRefresh, description: "An Alertmanager silence for the node's alerts, as in a NodeRefresh."}
                 refresh:
                   description: The NodeRefresh that created it, and why. Leave it out of your own requests.
                   type: object
@@ -109,7 +110,7 @@ spec:
                 observedGeneration: {like: NodeRefresh}
                 conditions: {like: NodeRefresh}
                 runs:
-                  description: Each action that was run on the node.
+                  description: Each action that was run on the node, with its times, its Job, its exit status and the boot IDs.
                   type: array
                   items:
                     type: object

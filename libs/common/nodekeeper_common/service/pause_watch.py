@@ -16,14 +16,18 @@ from nodekeeper_common.service.host import Host
 _RESUMED = "Resumed"
 
 
+def paused_gauge() -> Gauge:
+    """Only the services that obey the pause have it."""
+    return Gauge("nodekeeper_paused", "1 while nothing disruptive may start.")
+
+
 def watch_pause(host: Host, namespace: str, meanwhile: str) -> Informer[Pause]:
     """Start the watch. No replica leads before it has synced.
 
     `meanwhile` says, for the history, what the service does not do during a pause.
     """
     pauses = host.watch(PAUSES, namespace=namespace, fields=f"metadata.name={NAME}")
-    paused = Gauge("nodekeeper_paused", "1 while nothing disruptive may start.")
-    paused.set_function(lambda: pause_among(pauses, host.clock()) is not None)
+    paused_gauge().set_function(lambda: pause_among(pauses, host.clock()) is not None)
     controller = host.controller("pause", keys=lambda: [NAME], workers=1)
     pauses.on_change(lambda *_: controller.enqueue(NAME))
     host.on_lead(
