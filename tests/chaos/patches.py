@@ -41,6 +41,7 @@ class Patches:
             dice.sample(mishaps, len(mishaps)) for _ in itertools.count()
         )
         self._met, self._due = set(), set()
+        self._action = _ACTION
 
     async def build(self):
         kubelets = self.world.kubelets
@@ -52,11 +53,14 @@ class Patches:
         kubelets.decree(Fate.PULL_ERROR, lambda pod: pod.labels.get("app") == TEMPLATE)
         when = {"rebootRequired": True, "minIntervalSeconds": 1}
         await self.world.sandbox.apply(
-            objects.node_refresh(NAME, _LABELS, when=when, action=_ACTION, maxUnavailable=BUDGET)
+            objects.node_refresh(
+                NAME, _LABELS, when=when, action=self._action, maxUnavailable=BUDGET
+            )
         )
 
     def expose_bugs(self):
-        """Only the mishaps that the planted bugs need, so that each shows early."""
+        """Only the mishaps that the planted bugs need, so that each shows early, and no timeout."""
+        self._action = _ACTION | {"timeoutSeconds": 3600}
         needed = [self._fail_and_reboot, self._hold_behind, self._uncordon_late, self._delete_job]
         self._mishaps = itertools.cycle(needed)
 
@@ -68,7 +72,7 @@ class Patches:
         world, machine = self.world, self.world.kubelets.nodes[name]
         earlier, mishap = {it.uid for it in self.checker.records_on(name)}, None
         if (PATCHED.index(name) + round_number) % 2:
-            request = objects.node_maintenance(f"{name}-{round_number}", name, action=_ACTION)
+            request = objects.node_maintenance(f"{name}-{round_number}", name, action=self._action)
             await insist(lambda: world.sandbox.apply(request))
         else:
             await self._set_due(machine, True)

@@ -114,8 +114,9 @@ class Run:
     async def start_services(self):
         await self.checker.nodes.synced.wait()
         await self.checker.records.synced.wait()
-        await self.sandbox.start("myapp-operator", "webhook")
-        services = SERVICES if self._bugs else [*SERVICES, *SERVICES]
+        services = list(PLANTED) if self._bugs else [*SERVICES, *SERVICES]
+        if "myapp-operator" in services:
+            await self.sandbox.start("myapp-operator", "webhook")
         for replica in await asyncio.gather(*map(self.faults.start, services)):
             await replica.ready()
 
@@ -123,12 +124,12 @@ class Run:
         async with self._churning() as (_, timeline):
 
             async def caught():
-                await asyncio.sleep(2)
+                await asyncio.sleep(5)
                 self._note(Promises(timeline, lag=3))
                 return not missed(self.checker.violations)
 
             with suppress(NeverHappenedError):
-                await eventually(caught, within=240)
+                await eventually(caught, within=600)
         return Outcome(self.checker.violations, 0, {})
 
     async def under_faults(self, seconds):

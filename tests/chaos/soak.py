@@ -27,6 +27,8 @@ from tests.chaos.world import JOB_NAMESPACE, STARTUP
 
 ALLOWED_MIB, ALLOWED_STEP_MIB, ALLOWED_SERIES = 3, 5, 20
 PATIENCE = 180
+NO_APPS = "brief:NoSchedule"
+"""A cycle would wait for each evicted pod whose replacement lands on a node that then dies."""
 SHORT_LIVED = ENV | {
     "taint-preserver": {"RECORD_TTL": "20s"},
     "oos-operator": ENV["oos-operator"] | {"REQUIRE_PROOF": "false", "MAX_UNFENCED": "0"},
@@ -36,11 +38,11 @@ SHORT_LIVED = ENV | {
 async def life_of_a_node(sandbox, name):
     """Opened, tainted, re-created, restored, dead, out of service, gone."""
     labels = {"pool": "brief"}
-    machine = await sandbox.kubelets.add(name, labels=labels, taints=[STARTUP])
+    machine = await sandbox.kubelets.add(name, labels=labels, taints=[STARTUP, NO_APPS])
     await machine.until(lambda node: not node.has_taint(marks.STARTUP_TAINT), within=PATIENCE)
     await machine.taint(f"team-{name}:NoSchedule")
     await machine.delete()
-    await machine.register(labels=labels)
+    await machine.register(labels=labels, taints=[NO_APPS])
     await machine.until(lambda node: node.has_taint(f"team-{name}"), within=PATIENCE)
     await machine.die(ago=timedelta(hours=1))
     await machine.until(lambda node: node.has_taint(marks.OUT_OF_SERVICE_TAINT), within=PATIENCE)
@@ -67,7 +69,7 @@ async def life_of_resources(sandbox, name):
 
 async def life_of_requests(sandbox, name):
     """A new node is held, released, and patched by hand. That leaves one NodeMaintenance."""
-    machine = await sandbox.kubelets.add(name)
+    machine = await sandbox.kubelets.add(name, taints=[NO_APPS])
     hold = await sandbox.apply(objects.node_maintenance(f"{name}-hold", name))
     await _until(sandbox, hold, "phase", "Held")
     await sandbox.delete(hold)

@@ -61,7 +61,7 @@ class World:
         self.waiting = set()
         """What the actors wait for."""
         self._seed, self._budget = seed, budget
-        self._extra_start_seconds = 0
+        self._extra_start_seconds, self._apps = 0, APPS
         self._switches = defaultdict(asyncio.Lock)
         self._rounds = defaultdict(itertools.count)
 
@@ -109,7 +109,7 @@ class World:
 
     def slow_down(self):
         """Pods take long to start and never end, so a bug shows however slow the machine is."""
-        self._extra_start_seconds = 10
+        self._extra_start_seconds, self._apps = 10, []  # No bug is planted for the apps.
         self.kubelets.decree(Fate.IGNORED, lambda pod: pod.labels.get("app") == "web")
 
     async def churn(self, others):
@@ -117,7 +117,7 @@ class World:
         actors = [
             *((self._recreate, name) for name in DEDICATED),
             *((self._die_and_return, name) for name in MORTAL),
-            *((self._edit_app, name) for name in APPS),
+            *((self._edit_app, name) for name in self._apps),
             (self._refresh, "pool"),
             *others,
         ]

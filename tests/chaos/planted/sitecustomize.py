@@ -52,12 +52,14 @@ if "impatient" in bugs:  # A node is uncordoned although a hold waits for it.
 
     ending.release = lambda node, view, *_, **__: mark.unmark(node, view.now, uncordon=True)
 
-if "credulous" in bugs:  # A reboot excuses a Job that has failed.
-    from node_refresh.maintenance import acting, transitions
+if "credulous" in bugs:  # A Job that has failed passes for one that a reboot has cut off.
+    from node_refresh.cluster import pods
 
-    awaiting_reboot = acting._awaiting_reboot
-    acting._awaiting_reboot = lambda f, node: awaiting_reboot(
-        transitions.with_status(f, f.status.with_run(exit_code=0)), node
+    job_progress = pods._job_progress
+    pods._job_progress = lambda status: (
+        pods.JobProgress(started=True, exit_code=137)
+        if job_progress(status).fault
+        else job_progress(status)
     )
 
 if "boastful" in bugs:
