@@ -171,12 +171,10 @@ async def _wait(caller: Caller, it: Maintenance, goal: Phase, *, as_json: bool) 
         else:
             if not latest or latest.uid != it.uid or (latest.deleting and latest.is_hold):
                 raise NodekeeperError(f"NodeMaintenance {it.name} was deleted")
-            it, summary = latest, caller.summary(latest)
-            line = (
-                "waiting for node-refresh"
-                if it.retry_requested
-                else f"{summary.phase}: {summary.message}"
-            )
+            it = latest
+            line = ": ".join(filter(None, (it.status.phase, it.waits_for)))
+            if it.retry_requested or not line:
+                line = "waiting for node-refresh"
         if it.status.phase in {Phase.FAILED, Phase.SKIPPED} and not it.retry_requested:
             return it
         if said != (said := line):

@@ -89,7 +89,11 @@ def _show_node(number: int, node: NodePlan) -> None:
         [
             ("due", node.due),
             ("action", node.action),
-            *(("blocked by", blocker) for blocker in node.blockers),
+            *(
+                row
+                for it in node.holds
+                for row in (("blocked by", it.message), ("way out", it.way_out))
+            ),
             *(("note", warning) for warning in node.warnings),
             *(("no place", each.pod) for each in node.no_place),
             *((move.how, move.pod) for move in node.pods),

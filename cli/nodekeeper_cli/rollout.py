@@ -132,16 +132,19 @@ async def _annotate(
 async def run_abort(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
         abort = await _store_abort(caller, flags.name, flags.reason)
-        work = [
-            it
-            for it in await caller.client.list(MAINTENANCES)
-            if it.routine and it.mark_name == flags.name and it.has_node
-        ]
+        records = await caller.client.list(MAINTENANCES)
+        work = [it for it in records if it.mark_name == flags.name and _is_unfinished(it)]
+        # A retry belongs to no cycle, so it would else run the aborted action once it is free to.
+        retries = [it for it in work if not it.routine or it.retry_requested]
+        for it in retries:
+            if not (it.failure or it.step in _WITH_ITS_ACTION):
+                await _annotate(caller, it, {SKIP_ANNOTATION: f"aborted: {flags.reason}"})
         what = f"NodeRefresh {flags.name}: aborted by {caller.user}: {flags.reason}"
         await caller.record(None, "AbortRequested", what, Audit())
-    acting = sorted(it.node_name for it in work if it.step in _WITH_ITS_ACTION)
-    failed = sorted(it.node_name for it in work if it.status.runs and it.node_name not in acting)
-    undone = sorted({it.node_name for it in work} - {*acting, *failed})
+    failed = sorted(it.node_name for it in work if it.step is Step.FAILED)
+    begun = {it.node_name for it in work if it.failure or it.step in _WITH_ITS_ACTION}
+    acting = sorted(begun - {*failed})
+    undone = sorted({it.node_name for it in work} - begun)
     if flags.output == "json":
         answer = {
             "name": flags.name,
@@ -154,7 +157,7 @@ async def run_abort(flags: Namespace) -> None:
     terminal.say(f"NodeRefresh {flags.name} is aborted.")
     terminal.facts(
         [
-            ("drains undone", listing(undone)),
+            ("called off", listing(undone)),
             ("actions seen through", listing(acting)),
             ("failed, and still cordoned", listing(failed)),
         ]
@@ -167,6 +170,10 @@ async def run_abort(flags: Namespace) -> None:
         "Nothing starts until its spec changes, refresh-now is set, or its schedule comes round.",
         "dim",
     )
+
+
+def _is_unfinished(it: Maintenance) -> bool:
+    return it.has_node or it.step is Step.PENDING or it.retry_requested
 
 
 async def _store_abort(caller: Caller, name: str, reason: str) -> Abort:

@@ -72,6 +72,7 @@ async def test_a_retry_runs_the_current_template_in_place_and_the_report_proves_
     nodes = await report(nodekeeper)
     assert states(nodes) == {"a": "Failed", "b": "Due"}
     assert "kubectl logs" in nodes["a"]["why"]
+    assert nodes["b"]["wayOut"] == nodes["a"]["wayOut"]
     assert all(each["blockedBy"] and each["since"] for each in nodes.values())
     assert "no action has failed on b" in (await nodekeeper("retry", "b", status=1)).stderr
 
@@ -171,6 +172,24 @@ async def test_an_abort_undoes_drains_sees_actions_through_and_resumes_with_the_
     await nodekeeper.follow(nodes["c"]["wayOut"], "annotate")
     await until_status(sandbox, "Succeeded")
     assert sorted((await taken(sandbox))[2:5]) == ["b", "c", "d"]
+
+
+async def test_an_abort_calls_off_a_retry_that_still_waits(sandbox, nodekeeper, replica):
+    a, _ = await add_nodes(sandbox, "a", "b")
+    await sandbox.kubectl("annotate", "node", "a", "nodekeeper.io/do-not-disrupt=true")
+    await apply_refresh(sandbox, action=JOB)
+    await until_step(sandbox, "b", "Finished")
+    await nodekeeper("skip", "a", "--reason", "busy")
+    await until_step(sandbox, "a", "Finished")
+    await nodekeeper("retry", "a")
+    await until_step(sandbox, "a", "Pending", "DoNotDisrupt")
+    waiting = (await report(nodekeeper))["a"]
+    assert "way out" not in waiting["blockedBy"]
+
+    assert (await nodekeeper.json("abort", "workers", "--reason", "wrong"))["undone"] == ["a"]
+    await nodekeeper.follow(waiting["wayOut"], "annotate")
+    assert not (await until_step(sandbox, "a", "Finished")).status.runs
+    assert released(await a.get())
 
 
 async def test_a_node_that_was_uncordoned_after_a_failure_counts_until_its_action_succeeds(

@@ -106,6 +106,9 @@ def vetoes(request: Request, view: View, jobs: Jobs) -> Iterator[Blocker]:
             message = f"{veto.message} (the deadline ends this at {format_time(deadline)})"
             until = earliest(veto.until, deadline)
             yield replace(veto, message=message, until=until, severity=Severity.WAITING)
+        elif request.owner and veto.reason != "NoCommonHours":
+            limit = f"to limit such waits, set deadlineSeconds in NodeRefresh {request.owner.name}"
+            yield replace(veto, way_out=f"{veto.way_out}; {limit}")
         else:
             yield veto
 

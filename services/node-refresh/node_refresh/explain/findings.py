@@ -8,7 +8,7 @@ from node_refresh.checks import recovery
 from node_refresh.checks.pods import holds_its_data
 from node_refresh.checks.view import View
 from node_refresh.explain.outlook import Outlook
-from node_refresh.explain.summaries import message_of
+from node_refresh.explain.summaries import message_of, split_way_out
 from node_refresh.pools.standing import State, way_out_of
 from nodekeeper_common.clock import format_time
 from nodekeeper_common.service.diagnosis import Finding, Note
@@ -55,8 +55,9 @@ def of_refresh(outlook: Outlook, *, running: bool) -> Iterator[Finding]:
                 subject=subject, problem=blocker.message, fix=blocker.way_out or "see its status"
             )
     if (reported := refresh.status.condition("Degraded")).reason == "NodesLeft":
-        fix = f"see what blocks with nodekeeper report {refresh.name}"
-        yield Finding(subject=subject, problem=reported.message or "", fix=fix)
+        problem, way_out = split_way_out(reported.message or "")
+        fix = f"{way_out or 'clear what blocks'}; nodekeeper report {refresh.name} lists each node"
+        yield Finding(subject=subject, problem=problem, fix=fix)
     if outlook.pool.members and len(view.caches.nodes) == 1 and refresh.spec.drain.evict:
         problem = "the cluster has one node, whose pods would have nowhere to go"
         yield Finding(subject=subject, problem=problem, fix="add a node, or set drain.evict: false")

@@ -97,14 +97,15 @@ async def explain_wait(node: Node, outlook: Outlook) -> Explanation:
         return _unpatched(standing, refresh.name)
     found = await outlook.about(standing, node)
     blockers = [*found.blockers, *outlook.findings.blockers]
+    first = outlook.first_in_the_way(found.blockers)
     waiting = Explanation(
         node=node.name,
         state=Severity.WAITING.value,
         sees=(*(it.message for it in blockers), *(it.message for it in found.risks)),
         will=f"refresh it for {whose}",
         at=at,
-        held_by=blockers[0].message if blockers else None,
-        way_out=(blockers[0].way_out or "wait for its turn") if blockers else None,
+        held_by=first.message if first else None,
+        way_out=(first.way_out or "wait for its turn") if first else None,
     )
     severity = found.blockers[0].severity if found.blockers else Severity.WAITING
     if severity is Severity.PASSED_OVER:

@@ -1,10 +1,11 @@
 """All that the checks say about one NodeRefresh and its nodes. Every forecast is made from this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from node_refresh.api.refresh import Refresh
-from node_refresh.blockers import Blocker, gravest_first
+from node_refresh.blockers import Blocker, Severity, gravest_first
 from node_refresh.checks import ADMISSION, POOL_CHECKS
 from node_refresh.checks.check import Findings, run_checks
 from node_refresh.checks.reader import Reader
@@ -67,6 +68,12 @@ class Outlook:
 
     def request(self, standing: Standing, node: Node) -> Request:
         return Request.for_candidate(self.refresh, standing, node, self.view)
+
+    def first_in_the_way(self, own: Sequence[Blocker]) -> Blocker | None:
+        """Of a node's blockers and the pool's. One that needs a person goes before a mere wait."""
+        found = (*own, *self.findings.blockers)
+        needy = (it for it in found if it.degraded or it.severity is not Severity.WAITING)
+        return next(needy, found[0] if found else None)
 
     async def about(self, standing: Standing, node: Node) -> Findings:
         """What blocks one node, the gravest first. What blocks the whole pool is left out."""

@@ -145,8 +145,10 @@ async def _node_plan(outlook: Outlook, standing: Standing, node: Node) -> NodePl
         it for it in (*found.risks, *room.judge(request, view, places)) if isinstance(it, Risk)
     ]
     moves, warnings = await _moves(outlook, request)
-    vetoed = {it.pod.uid for it in found.blockers if it.pod and it.reason != "NoRoom"}
-    evicted = [pod for pod in pods.to_evict(request, view) if pod.uid not in vetoed]
+    left_out = {it.pod.uid for it in found.blockers if it.pod and it.reason != "NoRoom"}
+    # The controller's own replicas ignore a cordon by design, and lose nothing.
+    left_out |= {pod.uid for pod in view.other_replicas()}
+    evicted = [pod for pod in pods.to_evict(request, view) if pod.uid not in left_out]
     finders = (
         losses.jobs,
         losses.not_safe_to_evict,

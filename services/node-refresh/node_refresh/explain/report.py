@@ -75,6 +75,6 @@ async def _node_report(standing: Standing, outlook: Outlook) -> NodeReport:
     if record and not record.finished and (work := explain_work(standing.name, view)):
         return structs.replace(row, blocked_by=work.held_by, way_out=work.way_out)
     own = (await outlook.about(standing, node)).blockers if node else []
-    if not (blocker := next(iter((*own, *outlook.findings.blockers)), None)):
+    if not (blocker := outlook.first_in_the_way(own)):
         return row
     return structs.replace(row, blocked_by=blocker.message, way_out=blocker.way_out or None)

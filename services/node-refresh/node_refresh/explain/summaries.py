@@ -109,6 +109,12 @@ class MaintenanceSummary(Struct, frozen=True, kw_only=True, rename="camel"):
         )
 
 
+def split_way_out(message: str) -> tuple[str, str]:
+    """A stored message may end with its way out, which the commands show on a line of its own."""
+    what, _, way_out = message.partition("; way out: ")
+    return what, way_out
+
+
 def message_of(it: Maintenance) -> str:
     said = it.status.condition("Progressing").message or (it.failure and it.failure.message)
     return said or "node-refresh has not looked at it yet"

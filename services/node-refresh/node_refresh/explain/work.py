@@ -1,12 +1,14 @@
 """What `nodekeeper explain` and `status` say of a node that has an unfinished NodeMaintenance."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from node_refresh.api.maintenance import Maintenance
 from node_refresh.api.maintenance_status import Step
 from node_refresh.checks import recovery
 from node_refresh.checks.view import View
-from node_refresh.explain.summaries import message_of
+from node_refresh.explain.summaries import message_of, split_way_out
 from node_refresh.maintenance.draining import drain_deadline
 from node_refresh.maintenance.facts import Facts
 from node_refresh.pools.standing import way_out_of
@@ -32,7 +34,7 @@ def explain_work(name: str, view: View) -> Explanation | None:
     work = view.caches.open_on(name)
     if not (it := min(work, key=lambda each: _TELLING.index(each.step), default=None)):
         return None
-    f = Facts(it, view)
+    f, (held_by, way_out) = Facts(it, view), split_way_out(message_of(it))
     found = Explanation(
         node=name,
         state="waiting",
@@ -42,8 +44,8 @@ def explain_work(name: str, view: View) -> Explanation | None:
             for each in work
         ),
         will=f"drain it for NodeMaintenance {it.name}",
-        held_by=message_of(it),
-        way_out=f"clear what blocks it, or give up with {_giving_up(it)}",
+        held_by=held_by,
+        way_out=f"{way_out or 'clear what blocks it'}, or give up with {_giving_up(it)}",
     )
     if it.step is Step.FAILED and it.failure:
         stops = "" if it.name in view.tolerated else ", and start no other node"
@@ -51,6 +53,7 @@ def explain_work(name: str, view: View) -> Explanation | None:
         return replace(
             found,
             state="action-failed",
+            sees=(*found.sees, *_what_a_retry_runs(it, view)),
             will=f"keep it cordoned{stops}",
             held_by=it.failure.message,
             way_out=way_out,
@@ -92,6 +95,14 @@ def explain_work(name: str, view: View) -> Explanation | None:
         will="undo the drain, unless it is done by then",
         at=drain_deadline(f),
     )
+
+
+def _what_a_retry_runs(it: Maintenance, view: View) -> Iterator[str]:
+    if (action := it.spec.action) and action.type == "Job":
+        yield (
+            f"a retry runs the PodTemplate {view.settings.job_namespace}/{action.template} as it "
+            "is then; the chart makes those from node-refresh.actions.job.templates"
+        )
 
 
 def _acting(f: Facts, found: Explanation) -> Explanation:
