@@ -4,9 +4,12 @@ import asyncio
 from argparse import Namespace
 from contextlib import suppress
 
+import msgspec
+
 from node_refresh.api.maintenance import MAINTENANCES, NODE_LABEL, Maintenance, Phase, as_label
 from node_refresh.api.maintenance_status import Result, Step
 from node_refresh.api.refresh import REFRESHES
+from node_refresh.api.spec import ActionRules
 from nodekeeper_cli import terminal
 from nodekeeper_cli.caller import Caller, open_caller
 from nodekeeper_common.api import resources
@@ -48,10 +51,10 @@ async def run_refresh(flags: Namespace) -> None:
             raise NodekeeperError(
                 f"the last action on {node.name} has failed: use nodekeeper retry {node.name}"
             )
-        if it := next(
-            (each for each in earlier if each.by_hand and not (each.finished or each.deleting)),
-            None,
-        ):
+        action = str(msgspec.convert(like["spec"].get("action", {}), ActionRules))
+        going = (it for it in earlier if not (it.finished or it.deleting))
+        same = (it for it in going if it.by_hand or (it.has_node and str(it.last_action) == action))
+        if it := next(same, None):
             terminal.warn(f"NodeMaintenance {it.name} is refreshing {node.name} already")
         else:
             name = f"refresh-{node.name}"[:253].rstrip(".-")

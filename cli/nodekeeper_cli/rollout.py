@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from node_refresh import diagnosis
+from node_refresh.actions import disrupts
 from node_refresh.api.maintenance import (
     MAINTENANCES,
     RETRY_ANNOTATION,
@@ -32,7 +33,11 @@ _WITH_ITS_ACTION = {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
 async def run_retry(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
         name = (await caller.node(flags.node)).name
-        records = [it for it in await caller.records_of(name) if not it.is_hold]
+        everything = await caller.records_of(name)
+        if hold := next((it for it in everything if it.is_open_hold), None):
+            way_out = f"once that work is over, run nodekeeper release {name} and then retry"
+            raise NodekeeperError(f"{name} is held ({hold.purpose}): {way_out}")
+        records = [it for it in everything if not it.is_hold]
         for it in records:
             if it.has_node and it.step is not Step.FAILED:
                 raise NodekeeperError(f"NodeMaintenance {it.name} is still at work on {name}")
@@ -66,15 +71,21 @@ async def run_skip(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
         name = flags.node
         work = [it for it in await caller.records_of(name) if not (it.finished or it.is_hold)]
-        if acting := next(
-            (it for it in work if it.step in _WITH_ITS_ACTION and it.status.runs[-1].job), None
-        ):
+        begun = (it for it in work if it.step in _WITH_ITS_ACTION and disrupts(it.last_action))
+        if acting := next(begun, None):
             raise NodekeeperError(
                 f"the action on {name} has begun, and is seen through: skip it if it fails "
                 f"(NodeMaintenance {acting.name})"
             )
+        # These come first, or another NodeRefresh could take the node as soon as it is free.
+        only_recovering = work and all(it.result is Result.SUCCEEDED for it in work)
+        ahead = [] if only_recovering else await _skip_ahead(caller, name, flags.reason)
         skipped = [await _annotate(caller, it, {SKIP_ANNOTATION: flags.reason}) for it in work]
-        skipped = skipped or await _skip_ahead(caller, name, flags.reason)
+        if not (skipped := skipped + ahead):
+            await caller.node(name)
+            raise NodekeeperError(
+                f"{name} is not due for any NodeRefresh, so there is nothing to skip"
+            )
         succeeded = all(it.result is Result.SUCCEEDED for it in skipped)
         audit = replace(skipped[0].audit, result=None if succeeded else Result.SKIPPED.value)
         what = f"skipped by {caller.user}: {flags.reason}"
@@ -95,24 +106,21 @@ async def run_skip(flags: Namespace) -> None:
 
 
 async def _skip_ahead(caller: Caller, name: str, reason: str) -> list[Maintenance]:
-    """A node with no work yet gets a record of the skip from each NodeRefresh that wants it."""
-    await caller.node(name)
+    """Each NodeRefresh that wants the node, and has yet to begin, gets a record of the skip."""
     _, cluster = await caller.installation.look()
-    view, created = (
-        await diagnosis.look(cluster, caller.controllers.node_refresh.settings, pods=False),
-        [],
-    )
+    view = await diagnosis.look(cluster, caller.controllers.node_refresh.settings, pods=False)
+    created = []
     for refresh in view.caches.refreshes:
         standing = view.pool(refresh).standings.get(name)
-        if standing and standing.state is not State.DONE:
+        record = standing.record if standing else None
+        at_work = record and not (record.finished or record.deleting)
+        if standing and standing.state is not State.DONE and not (at_work or standing.unreported):
             manifest = child_manifest(refresh, standing, view)
             manifest["metadata"] |= {
                 "annotations": caller.signed({SKIP_ANNOTATION: reason}),
                 "finalizers": [],
             }
             created.append(await caller.client.create(MAINTENANCES, manifest))
-    if not created:
-        raise NodekeeperError(f"{name} is not due for any NodeRefresh, so there is nothing to skip")
     return created
 
 

@@ -96,5 +96,5 @@ def _release(node: Node, work: list[Maintenance]) -> NodeChange:
     mark, change = mark_of(node), unmark(node, utc_now(), uncordon=True)
     it = next((it for it in work if mark and it.name == mark.maintenance), None)
     if it and (outcome := it.status.outcome) and outcome.reason is Reason.VERIFIED:
-        return exclusions.together(note_success(node, str(it.last_action), outcome.time), change)
+        return exclusions.together(note_success(node, [it.last_action], outcome.time), change)
     return change

@@ -54,6 +54,7 @@ ALL_SWITCHES = {
 
 def a_node(name, **fields):
     usual = {"created": NOW - timedelta(days=30), "labels": POOL, "ready_status": "True"}
+    usual["conditions"] = conditions("RebootRequired", status="False")
     return Node(name=name, **{"uid": f"uid-{name}", "boot_id": "first", **usual, **fields})
 
 

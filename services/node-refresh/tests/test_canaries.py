@@ -67,7 +67,10 @@ async def test_a_canary_that_goes_is_replaced_only_if_it_was_known_to_be_well(by
         await cluster.settle()
     cluster.api.remove("nodes", "a")
 
-    if not by_an_autoscaler:
+    if by_an_autoscaler:
+        assert (await cluster.reason(), cluster.cordoned) == ("Soaking", ["a"])
+        await cluster.settle(seconds=600)
+    else:
         assert (await cluster.reason(), cluster.cordoned) == ("CanaryFailed", ["a"])
         cluster.api.remove("nodemaintenances", cluster.record("a").name)
     assert (await cluster.reason(), cluster.cordoned) == ("Soaking", ["a", "b"])
@@ -83,3 +86,16 @@ async def test_under_when_a_cycle_stays_open_through_its_soak():
 
     cluster.set_condition("b", "RebootRequired")
     assert (await cluster.reason(), cluster.cordoned) == ("Soaking", ["a"])
+
+
+async def test_a_node_that_falls_due_hours_after_the_canary_still_needs_the_approval():
+    cluster = VirtualCluster(*"abc")
+    cluster.add_node("first", {"due": "yes"})
+    cluster.apply(canary={"approval": True}, when={"labels": {"due": "yes"}})
+    await cluster.settle()
+    cluster.api.edit("nodes", "first", {"metadata": {"labels": {"due": None}}})
+    await cluster.settle()
+    await cluster.settle(hours=3)
+
+    cluster.api.edit("nodes", "b", {"metadata": {"labels": {"due": "yes"}}})
+    assert (await cluster.reason(), cluster.cordoned) == ("AwaitingApproval", ["first"])

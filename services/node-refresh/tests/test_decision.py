@@ -17,6 +17,7 @@ from node_refresh.refresh.decision import Begin, Finish, decide, expected
 from node_refresh.refresh.status import finishing, reporting
 from node_refresh_builders import (
     CYCLE,
+    KARPENTER,
     LAST_REFRESHED,
     NOW,
     POOL,
@@ -347,3 +348,18 @@ def test_a_start_is_always_of_an_available_node_within_every_budget(states, ours
     used = len(named("down") + named("ours") + named("theirs"))
     may = used < min(ours, theirs) and len(named("up") + named("done")) > 1
     assert found == (named("up") if may else "")
+
+
+async def test_the_nodes_that_the_last_cycle_deleted_begin_no_new_one():
+    cluster = VirtualCluster("outside")
+    cluster.api.edit("nodes", "outside", {"metadata": {"labels": None}})
+    cluster.add_node("a", finalizers=[KARPENTER])
+    cluster.apply(action={"type": "Delete"})
+    await cluster.settle()
+    cluster.api.edit("nodes", "a", {"metadata": {"finalizers": None}})
+    cluster.add_node("b", new=True)
+    cluster.cordon("b")
+    await cluster.settle(seconds=1)
+
+    await cluster.settle(days=3)
+    assert len(cluster.told("workers", "CycleStarted")) == 2

@@ -146,3 +146,31 @@ async def test_one_handover_costs_the_same_writes_however_many_wait():
         return cluster.writes - before
 
     assert await writes(300) == await writes(30)
+
+
+async def test_an_undone_request_keeps_its_place_until_its_workloads_have_recovered():
+    cluster = VirtualCluster(*"abc")
+    cluster.add_pod("db-1", "a")
+    cluster.add_pod("web-1", "a")
+    cluster.refuses = lambda pod: pod == "db-1"
+    cluster.apply(suspend=True)
+    for node in "ab":
+        cluster.ask(node)
+    await cluster.settle()
+    cluster.add_pod("web-2", "c", ready=False)
+    await cluster.settle(seconds=900)
+    assert cluster.cordoned == ["a"]
+
+    cluster.set_ready("web-2")
+    await cluster.settle()
+    assert (cluster.doing("a"), cluster.cordoned) == (("Pending", "DrainUndone"), ["a", "b"])
+
+
+async def test_actions_on_nodes_in_no_pool_go_one_at_a_time():
+    cluster = VirtualCluster(*"abc")
+    for node in "abc":
+        cluster.ask(node, action=JOB)
+    await cluster.settle()
+    await cluster.patch("a")
+
+    assert cluster.started == ["a", "b"]

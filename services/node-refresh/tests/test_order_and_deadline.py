@@ -193,3 +193,53 @@ async def test_an_abort_undoes_drains_sees_actions_through_and_then_rests(how):
         cluster.now += timedelta(days=1)
     await cluster.settle()
     assert cluster.started[:3] == [*"abc"]
+
+
+async def test_a_deadline_does_not_end_the_wait_for_named_pods():
+    cluster = VirtualCluster("a", "b")
+    cluster.add_pod("backup-1", "a")
+    cluster.apply(deadlineSeconds=60, drain={"waitForPods": "app=backup"})
+    await cluster.settle()
+    await cluster.settle(seconds=61)
+
+    assert cluster.doing("a") == ("Draining", "WaitingForPods")
+
+
+async def test_a_node_that_falls_due_between_two_leaders_gets_a_deadline_of_its_own():
+    cluster = VirtualCluster("a", "c")
+    cluster.add_node("b", {"due": "yes"})
+    cluster.annotate("nodes", "b", do_not_disrupt="true")
+    cluster.add_pod("shop-1", "a", annotations={PROTECT: "true"})
+    cluster.apply(when={"labels": {"due": "yes"}}, deadlineSeconds=3600)
+    await cluster.settle()
+    await cluster.settle(days=2)
+
+    cluster.api.edit("nodes", "a", {"metadata": {"labels": {"due": "yes"}}})
+    cluster.elect()
+    await cluster.settle()
+    assert not cluster.evicted
+
+
+async def test_a_drain_is_undone_when_the_pool_that_goes_first_falls_behind():
+    cluster = on_version_1()
+    cluster.add_pod("web-1", "a")
+    cluster.refuses = lambda _: True
+    cluster.apply("servers", SERVER, **to_version("v1"))
+    cluster.apply("agents", after=["servers"], **AGENTS, **to_version("v2"))
+    await cluster.settle()
+    assert cluster.node("a").cordoned
+
+    cluster.apply("servers", SERVER, **to_version("v2"))
+    await cluster.settle()
+    assert (cluster.node("a").cordoned, cluster.started) == (False, ["s"])
+
+
+async def test_no_kubelet_gets_ahead_of_a_control_plane_node_that_was_skipped():
+    cluster = on_version_1()
+    cluster.apply(**to_version("v2"))
+    await cluster.settle()
+    cluster.end_job("s", 1)
+    await cluster.settle()
+    cluster.skip("s")
+
+    assert (await cluster.reason(), cluster.started) == ("ControlPlaneFirst", ["s"])

@@ -104,16 +104,135 @@ async def test_a_pod_that_cannot_start_is_named_and_a_chance_reboot_is_no_succes
 )
 async def test_a_reboot_before_the_kubelets_report_needs_other_evidence(spec, reported, result):
     cluster = await acting_on_a(**spec)
-    cluster.api.edit("pods", cluster.job_pod("a").name, {"metadata": {"finalizers": ["kubelet"]}})
+    cluster.keep_pod(name := cluster.job_pod("a").name)
     cluster.reboot("a")
     await cluster.settle()
-    name = cluster.job_pod("a").name
     if reported:
         cluster.end_job("a", 255)
-    cluster.api.edit("pods", name, {"metadata": {"finalizers": None}})
+    cluster.keep_pod(name, False)
     await cluster.settle()
 
     assert cluster.record("a").status.result == result
+
+
+@pytest.mark.parametrize("action", [JOB, REBOOT])
+async def test_an_init_container_is_no_evidence_that_the_job_ran(action):
+    cluster = await acting_on_a(action=action)
+    pod, ended = cluster.job_pod("a"), {"terminated": {"startedAt": "2026-03-04T12:00:00Z"}}
+    cluster.api.edit("pods", pod.name, {"status": {"initContainerStatuses": [{"state": ended}]}})
+    cluster.hold_up_job("a", "ImagePullBackOff")
+    await cluster.settle()
+    assert cluster.record("a").status.runs[0].waiting == "ImagePullBackOff"
+
+    cluster.api.edit("pods", pod.name, {"status": {"phase": "Failed"}})
+    cluster.conclude_job(pod, "Failed")
+    cluster.reboot("a")
+    assert await cluster.reason() == "ActionFailed"
+
+
+async def test_a_script_that_exits_with_0_when_its_pod_is_deleted_has_failed():
+    cluster = await acting_on_a(action=JOB)
+    cluster.keep_pod(name := cluster.job_pod("a").name)
+    cluster.api.remove("pods", name)
+    cluster.end_job("a", 0)
+
+    assert await cluster.reason() == "ActionFailed"
+
+
+async def test_an_exit_status_that_is_reported_after_the_new_boot_still_counts():
+    cluster = await acting_on_a()
+    cluster.start_job("a")
+    cluster.keep_pod(cluster.job_pod("a").name)
+    cluster.api.edit("nodes", "a", {"status": {"nodeInfo": {"bootID": "new"}}})
+    cluster.set_condition("a", "RebootRequired", False)
+    await cluster.settle()
+    cluster.end_job("a", 3)
+
+    assert await cluster.reason() == "ActionFailed"
+    assert cluster.record("a").status.runs[0].exit_code == 3
+
+
+async def test_a_new_leader_knows_that_a_pod_which_is_gone_had_never_started():
+    cluster = await acting_on_a(action=REBOOT)
+    pod = cluster.job_pod("a")
+    cluster.api.remove("nodes", "a")
+    cluster.api.remove("pods", pod.name)
+    cluster.conclude_job(pod, "Failed")
+    cluster.elect()
+    cluster.add_node("a", new=True)
+
+    assert await cluster.reason() == "ActionFailed"
+
+
+@pytest.mark.parametrize("status", ["Unknown", None])
+async def test_a_node_about_which_nothing_reports_is_not_up_to_date(status):
+    cluster = VirtualCluster("b")
+    cluster.add_node("a", new=True)
+    reported = [{"type": "Ready", "status": "True"}, {"type": "RebootRequired", "status": status}]
+    cluster.api.edit("nodes", "a", {"status": {"conditions": reported[: 2 if status else 1]}})
+    cluster.apply(**ON_NEED)
+    await cluster.settle()
+    assert cluster.up_to_date()
+
+    await cluster.settle(minutes=15)
+    assert (cluster.states(), cluster.up_to_date()) == ({"Skipped": "a", "Done": "b"}, False)
+
+
+async def test_a_node_that_had_only_an_earlier_action_is_not_done():
+    cluster = await acting_on_a(action=JOB)
+    await cluster.patch("a")
+    cluster.start_job("b")
+    cluster.apply(action={**JOB, "template": "reimage"})
+    for node in "bcab":
+        await cluster.settle(seconds=1)
+        await cluster.patch(node)
+
+    assert [cluster.record(it).last_action.template for it in "abc"] == ["reimage"] * 3
+    assert cluster.up_to_date()
+
+
+async def test_a_failure_counts_against_its_node_even_once_its_record_is_deleted():
+    cluster = await failed_on_a()
+    cluster.set_condition("a", "RebootRequired", False)
+    cluster.api.remove("nodemaintenances", cluster.record("a").name)
+    await cluster.settle()
+    assert (cluster.record("a"), cluster.states()["Failed"]) == (None, "a")
+    for node in "bc":
+        await cluster.patch(node)
+
+    cluster.ask("a", action=REBOOT)
+    await cluster.settle()
+    await cluster.patch("a")
+    assert cluster.up_to_date()
+
+
+async def test_a_failure_after_the_records_deletion_stops_the_pool_until_someone_sees_it():
+    cluster = VirtualCluster(*"abc")
+    cluster.set_condition("b", "RebootRequired")
+    cluster.ask("a", action=REBOOT)
+    cluster.apply(**ON_NEED)
+    await cluster.settle()
+    cluster.start_job("a")
+    cluster.api.remove("nodemaintenances", "on-a")
+    await cluster.settle()
+    cluster.end_job("a", 3)
+    assert (await cluster.reason(), cluster.started) == ("ActionFailed", ["a"])
+
+    cluster.skip("a")
+    await cluster.settle()
+    assert cluster.started == ["a", "b"]
+
+
+async def test_a_job_that_overruns_keeps_its_place_whatever_max_failures_allows():
+    cluster = await acting_on_a(**ON_NEED, maxFailures=1)
+    cluster.start_job("a")
+    await cluster.settle(seconds=1800)
+    await cluster.settle(hours=1)
+    assert cluster.started == ["a"]
+
+    cluster.end_job("a", 137)
+    await cluster.settle()
+    assert cluster.started == ["a", "b"]
 
 
 async def test_a_node_that_vanishes_under_its_job_stops_the_cycle_until_its_record_is_deleted():
@@ -187,7 +306,10 @@ async def test_a_reboot_does_not_make_a_node_less_due_for_a_patch():
 
     for name, template in (("same", "patch"), ("other", "reimage")):
         action = {**JOB, "template": template}
-        cluster.apply(name, when={"olderThanDays": 7}, action=action, suspend=True)
+        escalation = [REBOOT] if name == "other" else []
+        cluster.apply(
+            name, when={"olderThanDays": 7}, action=action, escalation=escalation, suspend=True
+        )
     await cluster.settle()
     assert (cluster.states("same"), cluster.states("other")) == ({"Done": "abc"}, {"Due": "abc"})
 
@@ -267,6 +389,58 @@ async def test_a_skipped_node_is_given_back_and_stays_visibly_skipped():
 
     assert (cluster.node("a").cordoned, cluster.started) == (False, [*"abc"])
     assert (cluster.states(), cluster.up_to_date()) == ({"Skipped": "a", "Done": "bc"}, False)
+
+
+async def undone_on_a():
+    """A drain that has timed out, and whose evicted pod has no ready replacement yet."""
+    cluster = VirtualCluster(*"abc")
+    cluster.add_pod("db-1", "a")
+    cluster.add_pod("web-1", "a")
+    cluster.refuses = lambda pod: pod == "db-1"
+    cluster.set_condition("a", "RebootRequired")
+    cluster.apply(**ON_NEED)
+    await cluster.settle()
+    cluster.add_pod("web-2", "b", ready=False)
+    await cluster.settle(seconds=900)
+    assert cluster.record("a").step == "Recovering"
+    return cluster
+
+
+async def test_a_skip_counts_while_the_workloads_of_an_undone_drain_recover():
+    cluster = await undone_on_a()
+    cluster.skip("a")
+    cluster.refuses = lambda _: False
+    cluster.set_ready("web-2")
+    await cluster.settle()
+    await cluster.settle(hours=2)
+
+    assert (cluster.states()["Skipped"], cluster.started) == ("a", [])
+
+
+async def test_a_retry_that_is_blocked_holds_no_other_node_back():
+    cluster = await undone_on_a()
+    cluster.set_ready("web-2")
+    await cluster.settle()
+    cluster.annotate("pods", "db-1", do_not_disrupt="true")
+    cluster.retry("a")
+    cluster.set_condition("c", "RebootRequired")
+    await cluster.settle(seconds=5)
+
+    assert (cluster.record("a").step, cluster.started) == ("Pending", ["c"])
+
+
+async def test_a_retry_waits_while_someone_holds_the_node():
+    cluster = await failed_on_a()
+    failed = cluster.record("a").name
+    cluster.ask("a")
+    await cluster.settle()
+    cluster.annotate("nodemaintenances", failed, retry="1")
+    await cluster.settle()
+    assert cluster.started == ["a"]
+
+    cluster.api.remove("nodemaintenances", "on-a")
+    await cluster.settle()
+    assert (cluster.started, cluster.cordoned) == (["a", "a"], ["a"])
 
 
 async def test_the_loop_guard_outlasts_pruning_its_node_and_its_owner():

@@ -1,6 +1,7 @@
 """Drains lose nothing by default, and finish beside operators. In virtual time."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -202,6 +203,8 @@ async def test_a_lone_node_is_rebooted_only_without_evictions_and_the_leader_res
     await cluster.settle()
     cluster.start_job("a")
     cluster.reboot("a")
+    cluster.now += timedelta(minutes=1)
+    cluster.set_ready("web-1")
     cluster.api.remove("pods", "us-1")
     cluster.add_pod("us-2", "a", tolerations=ANYTHING)
     cluster.settings = replace(cluster.settings, pod_name="us-2")
@@ -246,3 +249,17 @@ async def test_a_control_plane_node_that_is_away_holds_back_only_the_control_pla
     await cluster.settle()
 
     assert sorted(cluster.started) == ["w", "x"]
+
+
+async def test_a_pod_that_stays_through_a_reboot_must_be_ready_in_the_new_boot():
+    cluster = VirtualCluster("a", "b")
+    cluster.add_pod("web-1", "a")
+    cluster.apply(action=REBOOT, drain={"evict": False})
+    await cluster.settle()
+    await cluster.patch("a")
+    await cluster.settle(minutes=5)
+    assert cluster.started == ["a"]
+
+    cluster.set_ready("web-1")
+    await cluster.settle()
+    assert cluster.started == ["a", "b"]

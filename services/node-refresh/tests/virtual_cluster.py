@@ -181,7 +181,10 @@ class VirtualCluster:
         status = {
             "allocatable": {"cpu": "8", "pods": "110"},
             "nodeInfo": {"bootID": f"boot-{next(self._numbers)}", **info},
-            "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": created}],
+            "conditions": [
+                {"type": kind, "status": str(kind == "Ready"), "lastTransitionTime": created}
+                for kind in ("Ready", "RebootRequired")
+            ],
         }
         node = {"metadata": metadata | {"finalizers": finalizers}, "spec": {}, "status": status}
         self.api.put("nodes", node)
@@ -209,11 +212,18 @@ class VirtualCluster:
 
     def end_job(self, node, code=0):
         ended = {"terminated": {"startedAt": format_time(self.now), "exitCode": code}}
-        name = self.job_pod(node).name
+        pod = self.job_pod(node)
         self._report_job(node, "Failed" if code else "Succeeded", ended)
-        condition = {"type": "Failed" if code else "Complete", "status": "True"}
-        self.api.edit("jobs", name, {"status": {"conditions": [condition]}})
-        self.context.wake_node(node)
+        self.conclude_job(pod, "Failed" if code or pod.terminating else "Complete")
+
+    def conclude_job(self, pod, condition):
+        status = {"conditions": [{"type": condition, "status": "True"}]}
+        self.api.edit("jobs", pod.name, {"status": status})
+        self.context.wake_node(pod.node)
+
+    def keep_pod(self, name, kept=True):
+        """Makes a deleted pod stay, as its kubelet does until it has reported the pod's end."""
+        self.api.edit("pods", name, {"metadata": {"finalizers": ["kubelet"] * kept}})
 
     def hold_up_job(self, node, reason):
         self._report_job(node, "Pending", {"waiting": {"reason": reason}})

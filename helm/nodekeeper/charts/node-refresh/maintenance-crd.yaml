@@ -144,6 +144,7 @@ spec:
                       ready: {type: integer}
                       pods: {type: integer, description: How many of its pods on the node ignore a cordon.}
                       evicted: *texts
+                      instances: *texts
                 daemons:
                   description: The DaemonSets and static pods that were ready on the node.
                   type: array
@@ -161,6 +162,7 @@ spec:
                 queued: {type: boolean, description: "It waits only for the budget or the pause, ahead of routine work."}
                 paused: {type: boolean}
                 late: {type: boolean, description: Its workloads have missed their timeout.}
+                failedUnseen: {type: boolean, description: "It failed after its deletion was asked for, so it stays until a skip or an uncordon."}
                 recovered: {type: boolean, description: The workloads of a failed one are no longer awaited.}
                 attempts: {type: integer, description: How many drains in a row were undone.}
                 retry: {type: string, description: The retry annotation that it has answered.}

@@ -12,6 +12,8 @@ from node_refresh.api.spec import ActionRules
 from nodekeeper_common.api.conditions import StatusCondition, condition_in
 from nodekeeper_common.api.objects import Wire
 
+NOT_SEEN = "NotSeenToStart"
+"""What `Run.waiting` says until the kubelet has reported something."""
 _STEPS_KEPT = 24
 
 
@@ -93,7 +95,7 @@ class Run(Wire, omit_defaults=True):
     """The DaemonSets and static pods that were ready then, and so must be ready afterwards."""
     exit_code: int | None = None
     waiting: str = ""
-    """Why the Job's pod has not started, such as ImagePullBackOff."""
+    """Why the Job's pod has not started, such as ImagePullBackOff. Empty once it was seen to."""
     done_time: Time | None = None
     """When the action had done its part, after which the node must stop being due."""
     failure: str = ""
@@ -118,6 +120,8 @@ class WorkloadRecord(Wire, omit_defaults=True):
     """How many of its pods that ignore a cordon were on the node at first."""
     evicted: tuple[str, ...] = ()
     """The UIDs of the pods that ignore a cordon and were chosen for eviction."""
+    instances: tuple[str, ...] = ()
+    """Its pods that stay through a reboot, as they were before. Their Ready status may linger."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -162,6 +166,8 @@ class Status(Wire):
     runs: tuple[Run, ...] = ()
     recovered: bool = False
     """Of a failed one: whether its workloads are no longer awaited."""
+    failed_unseen: bool = False
+    """Whether it failed after its deletion was asked for, so that nobody has dealt with that."""
     late: bool = False
     """Whether its workloads have missed `workloadReadyTimeoutSeconds`."""
     paused: bool = False

@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 
 from node_refresh.api import exclusions
+from node_refresh.api.spec import ActionRules
 from nodekeeper_common.api.objects import Wire
 from nodekeeper_common.clock import format_micro_time, format_time, parse_time
 from nodekeeper_common.nodes.marks import (
@@ -20,6 +21,8 @@ from nodekeeper_common.nodes.writes import NodeChange
 LAST_REFRESHED_ANNOTATION = "nodekeeper.io/last-refreshed"
 ACTION_TIMES_ANNOTATION = "nodekeeper.io/refresh-times"
 """When each action last succeeded. The empty key has an earlier `last-refreshed` of any action."""
+FAILURES_ANNOTATION = "nodekeeper.io/refresh-failures"
+"""When each action failed that has not succeeded since. It outlasts the NodeMaintenance."""
 DRAINING_LABEL = "nodekeeper.io/draining"
 """Our own pods tolerate a cordon, and the chart makes them prefer nodes without this label."""
 
@@ -83,11 +86,32 @@ def released_at(node: Node) -> datetime | None:
     return parse_time(node.annotations.get(RELEASED_ANNOTATION))
 
 
-def note_success(node: Node, action: str, now: datetime) -> NodeChange:
-    times = {**_action_times(node), action: now}
-    stored = _encode({key: format_micro_time(at) for key, at in times.items()})
-    annotations = {LAST_REFRESHED_ANNOTATION: format_time(now), ACTION_TIMES_ANNOTATION: stored}
-    return NodeChange(annotations=annotations)
+def note_success(node: Node, actions: Iterable[ActionRules | None], now: datetime) -> NodeChange:
+    done = dict.fromkeys(map(str, actions), now)
+    failures = {
+        key: at for key, at in _times_in(node, FAILURES_ANNOTATION).items() if key not in done
+    }
+    return NodeChange(
+        annotations={
+            LAST_REFRESHED_ANNOTATION: format_time(now),
+            ACTION_TIMES_ANNOTATION: _encode_times(_action_times(node) | done),
+            FAILURES_ANNOTATION: _encode_times(failures),
+        }
+    )
+
+
+def note_failure(node: Node, action: object, now: datetime) -> NodeChange:
+    failures = _times_in(node, FAILURES_ANNOTATION) | {str(action): now}
+    return NodeChange(annotations={FAILURES_ANNOTATION: _encode_times(failures)})
+
+
+def last_failure(node: Node, action: object) -> datetime | None:
+    return _times_in(node, FAILURES_ANNOTATION).get(str(action))
+
+
+def last_refreshed(node: Node) -> datetime:
+    """By any action, or else when the node was created."""
+    return max(_action_times(node).values(), default=node.created)
 
 
 def last_success(node: Node, actions: Iterable[object]) -> datetime | None:
@@ -105,12 +129,20 @@ def _action_times(node: Node) -> dict[str, datetime]:
     """A `last-refreshed` that none of the times explains was set by hand, and replaces them all."""
     if not (shown := parse_time(node.annotations.get(LAST_REFRESHED_ANNOTATION))):
         return {}
+    times = _times_in(node, ACTION_TIMES_ANNOTATION)
+    explained = any(at.replace(microsecond=0) == shown for at in times.values())
+    return times if explained else {"": shown}
+
+
+def _times_in(node: Node, annotation: str) -> dict[str, datetime]:
     with suppress(msgspec.DecodeError):
-        stored = _decode_times(node.annotations.get(ACTION_TIMES_ANNOTATION, "{}"))
-        times = {key: at for key, text in stored.items() if (at := parse_time(text))}
-        if any(at.replace(microsecond=0) == shown for at in times.values()):
-            return times
-    return {"": shown}
+        stored = _decode_times(node.annotations.get(annotation, "{}"))
+        return {key: at for key, text in stored.items() if (at := parse_time(text))}
+    return {}
+
+
+def _encode_times(times: dict[str, datetime]) -> str | None:
+    return _encode({key: format_micro_time(at) for key, at in times.items()}) if times else None
 
 
 def _encode(value: object) -> str:

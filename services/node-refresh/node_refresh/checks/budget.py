@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
+from node_refresh.actions import disrupts
 from node_refresh.api.maintenance import Maintenance
 from node_refresh.api.mark import mark_of
 from node_refresh.api.refresh import Refresh
@@ -33,6 +34,8 @@ def check(request: Request, view: View) -> Iterator[Blocker]:
     node, refreshes = request.node, view.refreshes_of(request.node)
     rules = [request.owner] if request.owner else refreshes
     why = _why_cluster_is_full(rules, view, but=node.name)
+    if not refreshes and disrupts(request.action):
+        why = why or _why_another_acts(view, but=node.name)
     for refresh in refreshes:
         why = why or _why_full(refresh, view, repair=request.repair, but=node.name)
     if why:
@@ -83,6 +86,13 @@ def _why_cluster_is_full(rules: list[Refresh], view: View, but: str = "") -> str
     if len(work) >= _MOST_AT_ONCE:
         return f"{_MOST_AT_ONCE} nodes are being refreshed, which is the most at once"
     return None
+
+
+def _why_another_acts(view: View, but: str) -> str | None:
+    """The nodes that are in no pool share a budget of one."""
+    others = (it for it in view.in_progress if it.node_name != but and not it.status.pools)
+    work = [it for it in others if disrupts(it.spec.action)]
+    return f"nodes in no pool go one at a time, and {_named(_busy(work))}" if work else None
 
 
 def _why_full(refresh: Refresh, view: View, *, repair: bool, but: str = "") -> str | None:

@@ -6,7 +6,7 @@ A break in a canary's readiness stops the cycle, and the soak begins again when 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
-from node_refresh.api.refresh import CanaryNode, Phase, Refresh
+from node_refresh.api.refresh import CanaryNode, Cycle, Phase, Refresh
 from node_refresh.blockers import Blocker
 from node_refresh.checks import daemons
 from node_refresh.checks.reader import Reader
@@ -62,9 +62,9 @@ def judge_soak(refresh: Refresh, view: View, facts: Facts) -> Iterator[Blocker]:
     rules, cycle, again = refresh.spec.canary, refresh.cycle, view.now + _RECHECK
     if unwell := _lacking(refresh, view, facts):
         yield _stop(refresh, unwell, view)
-    elif rules and cycle and is_soaking(refresh):
-        since = max(_well_since(it, view) for it in canaries(refresh))
-        names = listing(it.name for it in canaries(refresh))
+    elif rules and cycle and (watched := _to_wait_for(refresh, cycle)):
+        since = max(_well_since(it, view) for it in watched)
+        names = listing(it.name for it in watched)
         over = max(since, cycle.healthy_since or since) + timedelta(seconds=rules.soak_seconds)
         if view.now < over:
             yield Blocker(
@@ -87,6 +87,13 @@ def judge_soak(refresh: Refresh, view: View, facts: Facts) -> Iterator[Blocker]:
                 stalls=False,
                 audience=Audience.CHAT,
             )
+
+
+def _to_wait_for(refresh: Refresh, cycle: Cycle) -> list[CanaryNode]:
+    """An autoscaler may remove every canary, so the next waits out the soak of one that went."""
+    if is_soaking(refresh):
+        return canaries(refresh)
+    return [it for it in cycle.canaries if it.replaced and not cycle.soaked]
 
 
 async def gather_for_action(request: Request, view: View, reader: Reader) -> Facts:

@@ -50,6 +50,6 @@ def check(request: Request, view: View) -> Iterator[Blocker]:
     if not ((own := standings.get(request.node.name)) and own.needs_kubelet):
         return
     servers = filter(None, (standings.get(node.name) for node in view.caches.control_plane))
-    if first := sorted(it.name for it in servers if it.needs_kubelet and it.is_outstanding):
+    if first := sorted(it.name for it in servers if it.needs_kubelet):
         message = f"the control plane gets the new kubelet first: {listing(first)}"
         yield Blocker("ControlPlaneFirst", message, f"see nodekeeper explain {first[0]}")

@@ -31,7 +31,7 @@ def check(request: Request, view: View) -> Iterator[Blocker]:
         return
     name, owner = request.node.name, request.owner
     others = (it for it in view.children_of(owner) if it.name != request.name) if owner else ()
-    if any(it.name not in view.tolerated for it in others):
+    if any(it.name not in view.tolerated for it in others if it.routine or it.uses_budget):
         message = f"{name} runs this controller, and goes last"
         yield Blocker("OwnNodeLast", message, "wait for the other nodes", audience=Audience.EVENT)
     elif needs_standby(request, view) and not any(it.ready for it in view.other_replicas()):

@@ -22,7 +22,7 @@ def check(request: Request, view: View) -> Iterator[Blocker]:
         return
     name = request.node.name
     for each in view.caches.open_on(name):
-        if each.by_hand and not each.uses_budget:
+        if not (each.routine or each.uses_budget):
             yield _first(f"NodeMaintenance {each.name} wants {name}", _way_out(name))
     if not request.repair:
         yield from view.once(("queued", request.owner.uid), lambda: _queued(request.owner, view))
@@ -31,7 +31,7 @@ def check(request: Request, view: View) -> Iterator[Blocker]:
 def _queued(refresh: Refresh | None, view: View) -> list[Blocker]:
     """A request that waits for anything but the budget holds no other node back."""
     members = view.pool(refresh).members if refresh else ()
-    waiting = (it for it in view.caches.pending if it.by_hand and it.node_name in members)
+    waiting = (it for it in view.caches.pending if not it.routine and it.node_name in members)
     queued = (it for it in waiting if it.status.queued or not it.status.phase)
     if not (first := min(queued, key=lambda it: (it.created, it.name), default=None)):
         return []

@@ -60,6 +60,8 @@ class JobProgress(Struct, frozen=True):
     """What the containers of a pod of one of our own Jobs have done."""
 
     started: bool = False
+    ran: bool = False
+    """As `started`, but init containers that have merely succeeded don't count."""
     waiting: str = ""
     """What keeps the pod from starting, such as ImagePullBackOff."""
     exit_code: int | None = None
@@ -99,7 +101,7 @@ class Pod(ApiObject, frozen=True, kw_only=True):
     restarted_at: str | None = None
     index_failures: int = 0
     instance: str = ""
-    """Of a DaemonSet's or a static pod. It changes when the kubelet starts a container anew."""
+    """It changes when the kubelet starts a container anew."""
     job: JobProgress | None = None
 
     @property
@@ -227,15 +229,17 @@ def _job_progress(status: _Status) -> JobProgress:
     own = next((it for it in ended if 0 < it.exit_code < 128 or it.reason in _OWN_FAULT), None)
     worst = own or max(ended, key=lambda it: it.exit_code, default=None)
     started = bool(ended) or any(it.running for it in states)
+    mains = (it.state.running or it.state.terminated for it in status.container_statuses)
+    ran = any(it and it.started_at for it in mains) or any(it.running for it in states)
+    ran = ran or any(it.exit_code for it in ended)
     fault = ""
     if own:
         fault = f"exited with {own.exit_code}" + f" ({own.reason})" * (own.reason in _OWN_FAULT)
-    elif status.phase == "Failed" and not started and status.reason:
-        fault = f"was refused by the kubelet ({status.reason[:64]})"
+    elif status.phase == "Failed" and not ran and status.reason:
+        fault = f"was stopped by the kubelet before it ran ({status.reason[:64]})"
     over = own or status.phase in {"Succeeded", "Failed"}
-    return JobProgress(
-        started, next(stuck, "")[:64], worst.exit_code if worst and over else None, fault
-    )
+    exit_code = worst.exit_code if worst and over and ran else None
+    return JobProgress(started, ran, next(stuck, "")[:64], exit_code, fault)
 
 
 def _ignores_cordon(pod: _Pod) -> bool:
@@ -266,9 +270,8 @@ def _from_wire(pod: _Pod) -> Pod:
     conditions = {each.type: each for each in status.conditions}
     ready = conditions.get("Ready", _Condition())
     mirror = "kubernetes.io/config.mirror" in annotations
-    instance = ""
-    if mirror or (owner and owner.kind == "DaemonSet"):
-        instance = _instance(metadata.uid, ready, status)
+    is_daemon = mirror or (owner and owner.kind == "DaemonSet")
+    instance = _instance(metadata.uid, ready, status)
     protections = tuple(_protection(key, annotations[key]) for key in do_not_disrupt(annotations))
     failures = annotations.get(_INDEX_FAILURES, "")
     return Pod(
@@ -281,7 +284,7 @@ def _from_wire(pod: _Pod) -> Pod:
         owner_uid=intern(owner.uid) if owner else "",
         constraints=constraints_of(spec, status, metadata),
         ready=ready.status == "True",
-        ready_changed=parse_time(ready.last_transition_time) if instance else None,
+        ready_changed=parse_time(ready.last_transition_time) if is_daemon else None,
         unready=ready.status == "False",
         pending=status.phase == "Pending",
         unschedulable=conditions.get("PodScheduled", _Condition()).status == "False",

@@ -62,16 +62,23 @@ def of_refresh(outlook: Outlook, *, running: bool) -> Iterator[Finding]:
         problem = "the cluster has one node, whose pods would have nowhere to go"
         yield Finding(subject=subject, problem=problem, fix="add a node, or set drain.evict: false")
     for name, it in sorted(outlook.pool.standings.items()):
-        if (
-            it.state is State.FAILED
-            and it.record
-            and it.record.finished
-            and (outcome := it.record.status.outcome)
-        ):
+        if it.state is not State.FAILED:
+            continue
+        if it.record and it.record.finished and (outcome := it.record.status.outcome):
             problem = (
                 f"its action for {subject} failed, and has not succeeded since: {outcome.message}"
             )
             yield Finding(subject=f"Node {name}", problem=problem, fix=f"nodekeeper retry {name}")
+        elif it.blocker and not it.record:
+            yield Finding(
+                subject=f"Node {name}", problem=it.blocker.message, fix=it.blocker.way_out
+            )
+    unreported = outlook.pool.unreported
+    if lack := next((it.blocker for it in unreported.values()), None):
+        problem = (
+            f"nothing reports whether these nodes need a reboot: {listing(sorted(unreported))}"
+        )
+        yield Finding(subject=subject, problem=problem, fix=lack.way_out)
     yield from _data_at_risk(outlook)
 
 

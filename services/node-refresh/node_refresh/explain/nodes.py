@@ -29,7 +29,9 @@ def needing_attention(view: View) -> list[Explanation]:
     found: dict[str, Explanation | None] = {it.name: _stray_mark(it) for it in view.caches.marked}
     for refresh in view.caches.refreshes:
         for standing in view.pool(refresh).standings.values():
-            if standing.state in {State.FAILED, State.SKIPPED} and standing.record:
+            if standing.state in {State.FAILED, State.SKIPPED} and (
+                standing.record or standing.state is State.FAILED
+            ):
                 found[standing.name] = _unpatched(standing, refresh.name)
     for work in (*view.caches.pending, *view.caches.admitted):
         found.setdefault(work.node_name, None)
@@ -57,14 +59,14 @@ def _stray_mark(node: Node) -> Explanation | None:
 
 
 def _unpatched(standing: Standing, refresh: str) -> Explanation:
-    outcome = standing.record.status.outcome if standing.record else None
+    outcome, blocker = standing.record.status.outcome if standing.record else None, standing.blocker
     return Explanation(
         node=standing.name,
         state="action-failed" if standing.state is State.FAILED else "skipped",
         since=outcome.time if outcome else None,
         will=f"count it against NodeRefresh {refresh} until its action succeeds",
-        held_by=outcome.message if outcome else "it was passed over",
-        way_out=f"nodekeeper retry {standing.name}",
+        held_by=outcome.message if outcome else blocker.message if blocker else None,
+        way_out=blocker.way_out if blocker and not outcome else f"nodekeeper retry {standing.name}",
     )
 
 
@@ -93,7 +95,7 @@ async def explain_wait(node: Node, outlook: Outlook) -> Explanation:
             )
         will = f"refresh it in the next cycle of {whose}"
         return Explanation(node=node.name, state="ok", will=will, at=None if refresh.cycle else at)
-    if standing.state is not State.DUE and standing.record:
+    if standing.state is State.FAILED or (standing.state is not State.DUE and standing.record):
         return _unpatched(standing, refresh.name)
     found = await outlook.about(standing, node)
     blockers = [*found.blockers, *outlook.findings.blockers]

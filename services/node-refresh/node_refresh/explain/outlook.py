@@ -77,7 +77,7 @@ class Outlook:
 
     async def about(self, standing: Standing, node: Node) -> Findings:
         """What blocks one node, the gravest first. What blocks the whole pool is left out."""
-        if standing.name in self.pool.passed_over and standing.blocker:
+        if standing.blocker and (standing.unreported or standing.name in self.pool.passed_over):
             return Findings([standing.blocker])
         found = await run_checks(
             ADMISSION, self.request(standing, node), self.view, self.reader, all_=True

@@ -70,7 +70,7 @@ async def _node_report(standing: Standing, outlook: Outlook) -> NodeReport:
             maintenance=record.name,
         )
     if standing.state is State.DONE:
-        done = last_success(node, refresh.spec.actions) if node else None
+        done = last_success(node, [refresh.spec.action]) if node else None
         return row if record else structs.replace(row, since=done, why="it is not due")
     if record and not record.finished and (work := explain_work(standing.name, view)):
         return structs.replace(row, blocked_by=work.held_by, way_out=work.way_out)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from node_refresh.actions import removes_node
 from node_refresh.actions.delete import KARPENTER_FINALIZER
-from node_refresh.api.maintenance_status import Reason, Status, Step
+from node_refresh.api.maintenance_status import NOT_SEEN, Reason, Status, Step
 from node_refresh.blockers import Blocker
 from node_refresh.checks import do_not_disrupt, stale_view
 from node_refresh.maintenance import withdrawal, workloads
@@ -31,7 +31,6 @@ from node_refresh.maintenance.transitions import (
     with_status,
 )
 from node_refresh.maintenance.verifying import (
-    NOT_SEEN,
     awaiting,
     awaiting_node,
     job_failed,
@@ -161,8 +160,11 @@ def _noting_progress(f: Facts) -> Status:
         return status.with_run(exit_code=0, waiting="")
     if not (progress := f.read.job_progress):
         return status
-    waiting = "" if progress.started else progress.waiting or f.run.waiting
+    waiting = "" if progress.ran else progress.waiting or f.run.waiting
     exit_code = f.run.exit_code if progress.exit_code is None else progress.exit_code
+    # A script that is stopped can exit with 0, so without a reboot only a complete Job counts.
+    if progress.exit_code == 0 and not f.run.action.expect_reboot:
+        exit_code = f.run.exit_code
     return status.with_run(exit_code=exit_code, waiting=waiting)
 
 
@@ -187,14 +189,12 @@ def _awaiting_reboot(f: Facts, node: Node) -> Decision:
     if node.boot_id in {"", run.boot_id}:
         return awaiting(f, f"a reboot by Job {run.job}{_pod_state(f)}")
     had_pod = f.read.job_progress or run.exit_code is not None or (job and job.failure)
-    if run.waiting or not had_pod:
+    if run.waiting not in {"", NOT_SEEN} or not had_pod:
         return run_failed(
             f, f"it rebooted by itself, before Job {run.job} had started{_pod_state(f)}"
         )
     # A quick reboot can stop the kubelet before it has reported the start. It may do so afterwards.
-    unseen = NOT_SEEN if f.read.job_progress and not f.read.job_progress.started else ""
-    status = f.status.with_run(new_boot_id=node.boot_id, waiting=unseen)
-    return Save(status.entering(Step.VERIFYING, f.now))
+    return Save(f.status.with_run(new_boot_id=node.boot_id).entering(Step.VERIFYING, f.now))
 
 
 def _pod_state(f: Facts) -> str:
@@ -203,7 +203,7 @@ def _pod_state(f: Facts) -> str:
         return ""
     if run.exit_code is not None:
         state = f"it exited with {run.exit_code}; "
-    elif run.waiting:
+    elif run.waiting not in {"", NOT_SEEN}:
         state = f"its pod waits: {run.waiting}; "
     elif not f.read.job_progress and not (job and job.failure):
         return f" (it has no pod; see kubectl describe job -n {run.job.namespace} {run.job.name})"

@@ -70,7 +70,8 @@ def plan_drain(f: Facts, node: Node) -> DrainPlan:
         plan.going += (it for it in pod_checks.leaving(node.name, view) if it.terminating)
     if running := sorted(pod.key for pod in pod_checks.awaited(request, view)):
         message = f"waiting for pods to finish: {listing(running)}"
-        plan.waits.append(Blocker("WaitingForPods", message, "let them finish", request.deadline))
+        until = None if pod_checks.vetoes_have_ended(request, view) else request.deadline
+        plan.waits.append(Blocker("WaitingForPods", message, "let them finish", until))
         plan.going = []
     if (veto := do_not_disrupt.blocker(node)) and not plan.drained:
         plan.going, plan.vetoes = [], [veto]

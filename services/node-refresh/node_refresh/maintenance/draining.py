@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from node_refresh.actions import ACTIONS, disrupts
 from node_refresh.actions.job import next_job
 from node_refresh.api import exclusions
-from node_refresh.api.maintenance_status import Reason, Result, Run, Status, Step
+from node_refresh.api.maintenance_status import NOT_SEEN, Reason, Result, Run, Status, Step
 from node_refresh.api.mark import has_traces
 from node_refresh.blockers import Blocker, Severity, blocked
 from node_refresh.checks import ADMISSION, control_plane, do_not_disrupt, own_node, stale_view
@@ -240,10 +240,12 @@ def _begin_action(f: Facts, node: Node) -> Decision:
         runs = (*f.status.runs, replace(run, daemons=(), done_time=f.now))
         return Save(f.status.entering(Step.VERIFYING, f.now, runs=runs))
     if action.type == "Job":
-        run = replace(run, job=next_job(f.it, f.view.settings.job_namespace))
+        run = replace(run, job=next_job(f.it, f.view.settings.job_namespace), waiting=NOT_SEEN)
     if f.has_acted and f.status.runs:  # An earlier action may have broken one, and it still counts.
         run = replace(run, daemons=tuple(sorted({*run.daemons, *f.run.daemons})))
     status = workloads.noting_daemons(f.status, node, f.pods)
+    if action.expect_reboot:
+        status = workloads.noting_pods_that_stay(status, f.pods)
     what = f"running Job {run.job}" if run.job else "deleting the Node"
     drained = "drained; " if f.request(node).drain.evict else ""
     return Save(

@@ -68,17 +68,23 @@ def failed(f: Facts) -> Decision:
     if node and lost_its_mark and f.has_disrupted:
         return cordon_again(f, node, "since its action has failed")
     if node and it.retry_requested and f.is_cordoned and not it.deleting:
+        if any(each.is_open_hold for each in f.view.caches.open_on(f.name)):
+            message = f"the retry waits, because {f.name} is held"
+            return Wait(Blocker("NodeBusy", message, f"nodekeeper release {f.name}", degraded=True))
         return Save(_retrying(f, Step.DRAINING), Notice("Retrying", f"retried by {it.by}"))
     if not node and f.status.runs and removes_node(f.run.action):
         return succeed(f, "deleted, after its timeout")
     # An autoscaler may remove a node that was only drained. After a Job, the Job may be the cause.
     gone = (not node or f.is_new_node) and not f.has_disrupted
-    if it.deleting or it.skip is not None or gone or (node and not f.is_cordoned):
+    deleted = it.deleting and not f.status.failed_unseen
+    if deleted or it.skip is not None or gone or (node and not f.is_cordoned):
         return _if_job_may_run(f) or _dealt_with(f, outcome)
     deadline = outcome.time + f.recovery_timeout
-    if not f.status.recovered and (f.now >= deadline or not any(workloads.lagging(f))):
+    # Until it is noted as recovered it keeps its place in the budget, whatever maxFailures says.
+    settled = f.now >= deadline or not any(workloads.lagging(f))
+    if settled and not (f.status.recovered or f.job_may_run or f.read.error):
         return Save(replace(f.status, recovered=True))
-    again = None if f.status.recovered else min(deadline, f.now + _RECHECK)
+    again = None if settled else min(deadline, f.now + _RECHECK)
     way_out = way_out_of(it, node)
     return Wait(
         Blocker(outcome.reason.value, outcome.message, way_out, again, degraded=True, stalls=False)
@@ -127,9 +133,10 @@ def recovering(f: Facts) -> Decision:
         return end(f, Reason.INTERRUPTED, "its status has no outcome")
     if not f.status.release_time:
         return _give_back(f, outcome)
-    if _is_tried_again(f, outcome):
-        attempts = f.status.attempts + (outcome.reason is not Reason.INTERRUPTED)
-        return Save(f.status.entering(Step.PENDING, f.now, release_time=None, attempts=attempts))
+    if f.it.skip is not None and outcome.reason not in {Reason.VERIFIED, Reason.SKIPPED}:
+        message = f"skipped by {f.it.by or 'someone'}: {f.it.skip}"
+        skipped = Outcome(Result.SKIPPED, Reason.SKIPPED, message, f.now)
+        return Save(replace(f.status, outcome=skipped), Notice("NodeSkipped", message))
     if f.holder and f.holder.step is Step.PENDING:
         return Wait(Blocker("HandingOver", f"handing the node over to {f.holder.mark_name}"))
     return _awaiting_workloads(f, f.status.release_time)
@@ -170,7 +177,12 @@ def _give_back(f: Facts, outcome: Outcome) -> Decision:
 def _release(f: Facts, node: Node, outcome: Outcome) -> NodeChange:
     changes = []
     if outcome.reason is Reason.VERIFIED:
-        changes.append(mark.note_success(node, str(f.run.action), outcome.time))
+        # An escalation stands for the action that it follows, which is what a node's age goes by.
+        escalated = f.owner and f.run.action in f.owner.spec.escalation
+        first = [f.owner.spec.action] if f.owner and escalated else []
+        changes.append(mark.note_success(node, [f.run.action, *first], outcome.time))
+    elif outcome.result is Result.FAILED:
+        changes.append(mark.note_failure(node, f.it.spec.action, outcome.time))
     # Deleting the record of a failure says nothing about the node, so that alone lifts no cordon.
     uncordon = outcome.result is not Result.FAILED
     drained = bool(f.status.runs) or f.it.is_hold
@@ -251,11 +263,17 @@ def _lagging_daemons(f: Facts) -> Iterator[Lag]:
 
 
 def _finish(f: Facts, notice: Notice | None) -> Save:
-    verified = f.status.outcome and f.status.outcome.reason is Reason.VERIFIED
+    if (outcome := f.status.outcome) and _is_tried_again(f, outcome):
+        attempts = f.status.attempts + (outcome.reason is not Reason.INTERRUPTED)
+        status = f.status.entering(
+            Step.PENDING, f.now, release_time=None, attempts=attempts, late=False
+        )
+        return Save(status, notice)
+    verified = outcome and outcome.reason is Reason.VERIFIED
     if f.it.by_hand and verified and not notice:
         notice = Notice("MaintenanceComplete", f"{f.name} is done")
     # These served only the drain and the recovery, and thousands of records may be kept.
-    records = tuple(replace(it, pods=0, evicted=()) for it in f.status.workloads)
+    records = tuple(replace(it, pods=0, evicted=(), instances=()) for it in f.status.workloads)
     runs = tuple(replace(it, daemons=()) for it in f.status.runs)
     status = f.status.entering(
         Step.FINISHED, f.now, late=False, workloads=records, daemons=(), runs=runs

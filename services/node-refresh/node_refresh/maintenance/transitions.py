@@ -94,8 +94,9 @@ def fail(f: Facts, message: str, reason: Reason = Reason.ACTION_FAILED) -> Save:
     """The node stays cordoned, and its pools stop, until a person deals with it."""
     outcome = Outcome(Result.FAILED, reason, message[:_LONGEST_MESSAGE], f.now)
     status = f.status.entering(Step.FAILED, f.now, outcome=outcome, recovered=False, paused=False)
+    status = replace(status, failed_unseen=f.it.deleting)
     stays = "; it stays cordoned" if f.node else ""
-    text = f"{message}{stays}; way out: {way_out_of(f.it, f.node)}"
+    text = f"{message}{stays}; way out: {way_out_of(f.it.with_status(status), f.node)}"
     return Save(status, Notice(reason.value, text, warning=True, counts_as="action_failed"))
 
 

@@ -1,6 +1,6 @@
 """The healthy state of a node's workloads and daemons, and whether they are back to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -69,6 +69,20 @@ def noting_daemons(status: Status, node: Node, pods: Iterable[Pod]) -> Status:
     return replace(status, daemons=tuple(records.values()))
 
 
+def noting_pods_that_stay(status: Status, pods: Collection[Pod]) -> Status:
+    """Call this before a reboot."""
+    records = (
+        replace(
+            it,
+            instances=tuple(
+                pod.instance for pod in pods if pod.workload == workload_of(it) and pod.serving
+            ),
+        )
+        for it in status.workloads
+    )
+    return replace(status, workloads=tuple(records))
+
+
 def noting_restarts(f: Facts) -> Status:
     """A patch can restart pods before its reboot, and those must not pass for the new boot's."""
     seen, boot = f.read.same_boot, f.node.boot_id if f.node else None
@@ -85,13 +99,15 @@ def from_old_boot(status: Status, node: Node) -> Instances:
 
 def lagging(f: Facts) -> Iterator[Lag]:
     """The workloads that have fewer pods ready than at their best, and than they now want."""
+    rebooted = any(run.new_boot_id for run in f.status.runs)
     for record in f.status.workloads:
         workload, needed = workload_of(record), record.ready
         pods = [it for it in f.view.caches.pods_of[workload] if it.running]
         if workload in f.read.wanted:
             wanted = f.read.wanted[workload]
             needed = min(needed, len(pods) if wanted is None else wanted)
-        if (ready := sum(it.ready for it in pods)) < needed:
-            starting = any(it.node and not it.ready for it in pods)
+        lingering = sum(rebooted and it.ready and it.instance in record.instances for it in pods)
+        if (ready := sum(it.ready for it in pods) - lingering) < needed:
+            starting = bool(lingering) or any(it.node and not it.ready for it in pods)
             certain = is_scalable(record) or ready < len(pods)
             yield Lag(f"{workload} has {ready} of {needed} ready", starting, certain)

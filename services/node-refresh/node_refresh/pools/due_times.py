@@ -20,8 +20,10 @@ class DueTimes:
         self._summary: tuple[DueNodes, ...] | None = None
         # A new leader starts from the status, so that no wait looks shorter than it has been.
         self._stored_causes = {it.cause: parse_time(it.since) for it in stored.due or ()}
-        self._stored_time = stored.due_since.time if stored.due_since else None
         self._stored_nodes = dict(stored.due_since.earlier) if stored.due_since else {}
+        # If every due node was named, any other has fallen due since.
+        complete = 0 < len(self._stored_nodes) < _MOST_STORED
+        self._stored_time = stored.due_since.time if stored.due_since and not complete else None
 
     def stored_times_were_used(self) -> None:
         """Any node that falls due after the first look at the pool is newly due."""
@@ -64,9 +66,9 @@ class DueTimes:
         return DueNodes(cause, len(nodes), format_time(oldest[0][0]), message)
 
     def to_store(self, *, each_node: bool) -> DueSince | None:
-        """A node that is left out gets the latest time, so no deadline ever comes too soon."""
+        """A node for which there is no room gets the latest time, so no deadline comes too soon."""
         if not (latest := max(self._found.values(), default=None)):
             return None
-        earlier = ((at, name) for name, at in self._found.items() if each_node and at < latest)
+        earlier = ((at, name) for name, at in self._found.items() if each_node)
         oldest = nsmallest(_MOST_STORED, earlier)
         return DueSince(latest, tuple((name, format_time(at)) for at, name in oldest))

@@ -45,6 +45,7 @@ class Pool:
         self.stuck: dict[str, Standing] = {}
         """The nodes that are due, and wait for a retry or for the loop guard."""
         self.passed_over: dict[str, Standing] = {}
+        self.unreported: dict[str, Standing] = {}
         self.unhealthy: dict[str, Standing] = {}
         self.done = defaultdict[str, dict[str, Standing]](dict)
         """By the id of the cycle in which they were done."""
@@ -84,9 +85,10 @@ class Pool:
     def progress(self, cycle: Cycle) -> tuple[int, int]:
         """How many nodes this cycle has done, and out of how many."""
         done = self.done.get(cycle.id, {})
-        unfinished = sum(it.state is not State.DONE for it in done.values())
+        unfinished = sum(it.state is not State.DONE and not it.unreported for it in done.values())
         count = len(done) + cycle.deleted
-        return count, count + len(self.standings) - self.states[State.DONE] - unfinished
+        left = len(self.standings) - self.states[State.DONE] - len(self.unreported)
+        return count, count + left - unfinished
 
     def question(self, name: str, now: datetime) -> Question:
         node, records = self._caches.nodes.get(name), self._caches.records_of(name)
@@ -119,6 +121,8 @@ class Pool:
         yield self.standings
         if standing.action:
             yield self.candidates
+        elif standing.unreported:
+            yield self.unreported
         elif blocker := standing.blocker:
             yield self.passed_over if blocker.severity is Severity.PASSED_OVER else self.stuck
         if standing.unhealthy:

@@ -9,13 +9,13 @@ from node_refresh import triggers
 from node_refresh.actions import removes_node
 from node_refresh.api.maintenance import Maintenance
 from node_refresh.api.maintenance_status import Reason, Result, Step
-from node_refresh.api.mark import last_renewal, last_success, mark_of
+from node_refresh.api.mark import last_failure, last_refreshed, last_success, mark_of
 from node_refresh.api.refresh import Cycle, Refresh
 from node_refresh.api.spec import ActionRules
 from node_refresh.blockers import Blocker, Severity, blocked
 from node_refresh.pools import loop_guard
 from node_refresh.settings import Settings
-from node_refresh.triggers import conditions, schedule
+from node_refresh.triggers import conditions, reboot_required, schedule
 from node_refresh.triggers.trigger import Need, Subject
 from nodekeeper_common.clock import earliest, format_time
 from nodekeeper_common.nodes.node import Node
@@ -24,6 +24,7 @@ from nodekeeper_common.runtime.events import Audience
 UPCOMING = Cycle("", datetime.max.replace(tzinfo=UTC))
 """Stands for a cycle that has yet to begin, in which every node is due."""
 
+_TO_START_REPORTER = timedelta(minutes=15)
 _FIRST_RETRY, _LONGEST_RETRY = timedelta(minutes=1), timedelta(hours=1)
 
 
@@ -50,6 +51,8 @@ class Standing:
     again: str = ""
     """Why the loop guard has given an unhealthy node a later action, or none."""
     exhausted: bool = False
+    unreported: bool = False
+    """Whether it is skipped because it lacks the condition RebootRequired. No cycle counts it."""
     attempts: int = 0
     done_in: str | None = None
     """The id of the cycle whose progress counts it as done."""
@@ -81,6 +84,8 @@ def retry_delay(attempts: int, longest: timedelta = _LONGEST_RETRY) -> timedelta
 
 def way_out_of(record: Maintenance, node: Node | None) -> str:
     """For a failed NodeMaintenance that still has its node."""
+    if record.status.failed_unseen and record.skip is None:
+        return f"find out what happened, then run nodekeeper skip {record.node_name} --reason TEXT"
     if node is None or record.unreadable:
         return f"find out what happened, then run kubectl delete nodemaintenance {record.name}"
     if record.status.condition("Progressing").reason == "JobRunning":
@@ -111,9 +116,9 @@ class Question:
         return record.spec.refresh is not None and record.spec.refresh.name == self.refresh.name
 
     def concerns(self, record: Maintenance) -> bool:
-        """Work by hand counts too, if it ran one of the NodeRefresh's actions."""
-        actions = map(str, self.refresh.spec.actions)
-        return self.is_own(record) or (record.by_hand and str(record.last_action) in actions)
+        """Work by hand counts too, if it ran the NodeRefresh's action."""
+        same = str(record.last_action) == str(self.refresh.spec.action)
+        return self.is_own(record) or (record.by_hand and same)
 
 
 def standing_of(asked: Question) -> Standing | None:
@@ -136,7 +141,9 @@ def _needs(asked: Question, node: Node) -> tuple[tuple[Need, ...], datetime | No
     spec, now = asked.refresh.spec, asked.now
     if not spec.when:
         return (), None
-    found = triggers.needs_of(Subject(spec.when, spec.actions, node, now), asked.settings.taint_key)
+    found = triggers.needs_of(
+        Subject(spec.when, (spec.action,), node, now), asked.settings.taint_key
+    )
     later = [need.since for need in found if need.since and need.since > now]
     return tuple(it for it in found if not it.since or it.since <= now), earliest(*later)
 
@@ -167,8 +174,13 @@ def _judge(asked: Question, node: Node, needs: tuple[Need, ...]) -> Standing:
     """For a node of the pool on which no work of this NodeRefresh goes on."""
     spec, cycle, name = asked.refresh.spec, asked.cycle, asked.name
     ended = [it for it in asked.records if it.finished and asked.concerns(it)]
+    # An action that has since been replaced in the spec proves nothing about the new one.
+    actions = set(map(str, spec.actions))
+    ended = [
+        it for it in ended if it.result is not Result.SUCCEEDED or str(it.last_action) in actions
+    ]
     success = next((it for it in reversed(ended) if it.result is Result.SUCCEEDED), None)
-    times = (last_success(node, spec.actions), success.order[0] if success else None)
+    times = (last_success(node, [spec.action]), success.order[0] if success else None)
     done_at = max(filter(None, times), default=None)
     since = [it for it in ended if not done_at or it.order[0] > done_at]
     since = [it for it in since if it.status.node_uid in {None, node.uid}]
@@ -191,7 +203,27 @@ def _judge(asked: Question, node: Node, needs: tuple[Need, ...]) -> Standing:
         state = State.FAILED if outcome.result is Result.FAILED else State.SKIPPED
         blocker = passed_over(outcome.message, f"nodekeeper retry {name}")
         return Standing(name, state, unverified, blocker=blocker)
-    return Standing(name, State.DONE, success, done_in=done_in)
+    if (failed := last_failure(node, spec.action)) and not (done_at and done_at > failed):
+        message = (
+            f"{spec.action} failed on it at {format_time(failed)}, and has not succeeded since"
+        )
+        blocker = passed_over(message, f"nodekeeper refresh {name} --like {asked.refresh.name}")
+        return Standing(name, State.FAILED, blocker=blocker)
+    return _unless_unreported(asked, node, Standing(name, State.DONE, success, done_in=done_in))
+
+
+def _unless_unreported(asked: Question, node: Node, done: Standing) -> Standing:
+    """A node about which nothing reports is not known to be patched."""
+    when = asked.refresh.spec.when
+    if not (when and when.reboot_required) or reboot_required.is_reported(node):
+        return done
+    if asked.now < (expected := node.created + _TO_START_REPORTER):
+        return replace(done, until=expected)
+    way_out = (
+        "run the reporter on it (node-refresh.reporter in the chart), or take it out of the pool"
+    )
+    blocker = passed_over("nothing reports whether it needs a reboot", way_out)
+    return replace(done, state=State.SKIPPED, record=None, blocker=blocker, unreported=True)
 
 
 def _due(
@@ -222,7 +254,7 @@ def _due(
         not found.unhealthy,
         not (found.needs_kubelet and node.is_control_plane),
         refresh.spec.zone_by_zone and node.zone,
-        last_renewal(node, refresh.spec.actions),
+        last_refreshed(node),
         node.name,
     )
     return replace(found, rank=rank)

@@ -64,7 +64,9 @@ def decide(refresh: Refresh, view: View) -> Verdict:
 
 
 def in_progress(refresh: Refresh, view: View) -> list[Maintenance]:
-    return [it for it in view.children_of(refresh) if it.name not in view.tolerated]
+    """A retry that waits for its admission holds no other node back."""
+    begun = (it for it in view.children_of(refresh) if it.routine or it.uses_budget)
+    return [it for it in begun if it.name not in view.tolerated]
 
 
 def busy(work: list[Maintenance], blocker: Blocker | None = None) -> Blocker:
@@ -110,7 +112,9 @@ def when_none_can_start(
         return Finish(summary(pool, cycle, {}), succeeded=True)
     # One node that never gives way must not keep all the others from their next cycle.
     renewal = next_cycle(refresh, view.now)
-    newcomers = not stuck and pool.states[State.DONE] > 0
+    given_up = pool.states[State.SKIPPED] + pool.states[State.FAILED]
+    present = (it for it in pool.standings.values() if it.name in pool.members)
+    newcomers = not (stuck or given_up) and any(it.state is State.DONE for it in present)
     may_begin = not (blocker and blocker.scope is Scope.NEW_CYCLES)
     if may_begin and (newcomers or renewal.at <= view.now):
         return Begin("the last cycle refreshed no node" if newcomers else renewal.reason)

@@ -19,6 +19,7 @@ from node_refresh.refresh.choice import Choice, Chooser, without_common_hours
 from node_refresh.refresh.decision import Begin, ChooseNode, Finish, FinishAfterSoak, Verdict
 from node_refresh.refresh.status import beginning, finishing, reporting
 from node_refresh.stalls import StallTimer
+from node_refresh.triggers.schedule import next_cycle
 from nodekeeper_common.clock import earliest
 from nodekeeper_common.errors import ApiError, ConflictError
 from nodekeeper_common.runtime.events import Audience, Audit
@@ -144,7 +145,10 @@ class RefreshReconciler:
         context, cycle = self._context, refresh.cycle
         blockers = (await run_checks(POOL_CHECKS, refresh, view, context.reader)).blockers
         if cycle and isinstance(verdict, FinishAfterSoak):
-            soaking = [it for it in blockers if it.reason != canary.APPROVAL]
+            # If the cycle ended unapproved, each node that fell due later would be a canary.
+            others = len(view.pool(refresh).members) > len(canary.canaries(refresh))
+            asks = others and view.now < next_cycle(refresh, view.now).at
+            soaking = [it for it in blockers if asks or it.reason != canary.APPROVAL]
             return (
                 soaking[0]
                 if soaking
