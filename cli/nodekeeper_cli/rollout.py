@@ -16,7 +16,7 @@ from node_refresh.api.maintenance import (
     Maintenance,
     Phase,
 )
-from node_refresh.api.maintenance_status import Result, Step
+from node_refresh.api.maintenance_status import Reason, Result, Step
 from node_refresh.api.refresh import ABORT_ANNOTATION, REFRESHES, Abort
 from node_refresh.pools.standing import State
 from node_refresh.refresh.children import child_manifest
@@ -60,6 +60,7 @@ def _to_retry(records: list[Maintenance]) -> Maintenance | None:
         it
         for it in records
         if it.result in {Result.FAILED, Result.SKIPPED} and not (it.unreadable or it.deleting)
+        if it.status.outcome and it.status.outcome.reason is not Reason.INTERRUPTED
         if it.order > done.get(str(it.last_action), (datetime.min.replace(tzinfo=UTC), ""))
     ]
     return max(
