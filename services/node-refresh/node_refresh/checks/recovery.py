@@ -11,7 +11,8 @@ from nodekeeper_common.runtime.events import Audience
 
 def check_pool(refresh: Refresh, view: View) -> Iterator[Blocker]:
     work = view.answers_for(refresh)
-    recovering = [it for it in work if it.step is Step.RECOVERING]
+    # If nothing had lagged, the write that stores the release would have finished the work too.
+    recovering = [it for it in work if it.step is Step.RECOVERING and it.status.release_time]
     if not recovering:
         return
     first = min(recovering, key=lambda it: (not it.status.late, it.order))

@@ -38,6 +38,8 @@ _WITHOUT_EVENT = {
 }
 # While nodes come and go quickly, the status is written at most this often.
 _BETWEEN_WRITES = timedelta(seconds=1)
+# This prevents a tight loop if the admission keeps deleting a node's NodeMaintenance.
+_BETWEEN_CREATIONS = timedelta(seconds=0.1)
 _MOST_TOLD = 20
 
 
@@ -188,7 +190,7 @@ class RefreshReconciler:
             await context.client.delete(MAINTENANCES, child.name, uid=child.uid)
             raise OutdatedCrdError(MAINTENANCES.kind, "spec.refresh")
         context.maintenances.absorb(child)
-        memory.created = {name: view.now + _BETWEEN_WRITES}
+        memory.created = {name: view.now + _BETWEEN_CREATIONS}
         if standing.again:
             context.announce(child, "DueAgain", standing.again, warning=True)
         if standing.attempts:
