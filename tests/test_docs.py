@@ -7,9 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from msgspec.structs import fields
 
+from node_refresh.api.manifest import as_applied
+from node_refresh.api.spec import Spec
 from nodekeeper_cli.main import _parser
 from nodekeeper_common import SERVICES
+from nodekeeper_common.runtime.store import Store
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -81,3 +86,15 @@ def test_the_reference_has_every_command():
     (commands,) = (it.choices for it in _parser()._actions if isinstance(it.choices, dict))
     page = (ROOT / "docs/reference/cli.md").read_text()
     assert {it for it in commands if not re.search(rf"`{it}\b", page)} == set()
+
+
+@each_page
+def test_the_fields_that_are_shown_make_a_valid_noderefresh(page):
+    whole = {"apiVersion": "stable.example.com/v1alpha1", "kind": "NodeRefresh"}
+    known = {it.encode_name for it in fields(Spec)}
+    for block in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text()):
+        shown = yaml.safe_load(block)
+        spec = shown["spec"] if whole.items() <= shown.items() else shown
+        if known & spec.keys():
+            spec = {"targetNodeLabels": {"pool": "a"}, **spec}
+            as_applied({**whole, "metadata": {"name": "shown"}, "spec": spec}, Store([]))
