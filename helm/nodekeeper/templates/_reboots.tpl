@@ -59,6 +59,7 @@ spec:
 {{- $spec := .Values.reboots.spec }}
 {{- $labels := list }}
 {{- range $key, $value := $spec.targetNodeLabels }}{{ $labels = append $labels (printf "%s=%v" $key $value) }}{{ end }}
+{{- with $spec.targetNodeSelector }}{{ $labels = append $labels . }}{{ end }}
 {{- $causes := list }}
 {{- if dig "when" "rebootRequired" false $spec }}{{ $causes = list (print "it has the file " $service.Values.reporter.sentinel) }}{{ end }}
 {{- range omit ($spec.when | default dict) "rebootRequired" | keys | sortAlpha }}{{ $causes = append $causes (print "it meets reboots.spec.when." .) }}{{ end }}
@@ -71,7 +72,8 @@ The NodeRefresh `reboots` looks after the nodes{{ with $labels }} with {{ join "
   Pace:    at most {{ $spec.maxUnavailable | default 1 }} at a time.
   When:    {{ if $spec.suspend }}not while reboots.spec.suspend is set.
            {{- else if include "nodekeeper.isTrue" (dig "dryRun" false $service.Values.config) }}not while node-refresh is in a dry run.
-           {{- else if $spec.window }}{{ with $spec.window }}from {{ .start }} to {{ .end }} {{ .timeZone | default "UTC" }}, on {{ .days | default (list "every day") | join ", " }}.{{ end }}
+           {{- else if $spec.window }}{{ with $spec.window }}{{ if .start }}from {{ .start }} to {{ .end }} {{ .timeZone | default "UTC" }}{{ else }}at any hour{{ end }}, on {{ .days | default (list "every day") | join ", " }}
+           {{- with .except }}, but not on {{ join ", " . }}{{ end }}.{{ end }}
            {{- else }}as soon as a node is due, at any hour, starting now. reboots.spec.window limits that.{{ end }}
 
   nodekeeper plan reboots           # what it would do to each node
