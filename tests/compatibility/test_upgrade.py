@@ -179,6 +179,25 @@ async def test_a_reboot_that_no_new_replica_saw_counts(sandbox, cluster, scene):
     assert [it.result for it in await records_of(sandbox, "a")] == [Result.SUCCEEDED]
 
 
+@since("v2")
+async def test_an_old_replica_that_leads_once_more_makes_no_job_run_twice(sandbox, cluster):
+    keep_running(sandbox, "a")
+    await cluster.upgrade("mid_reboot")
+    record = await until_step(sandbox, "a", Step.ACTING)
+    await cluster.replica.terminate()
+    # This is what 37e7d44 writes to a record that it takes for a new request.
+    status = {"phase": "Pending", "cycle": {"id": "0a1b2c", "began": record.created.isoformat()}}
+    await sandbox.client.patch(
+        resources.NODE_MAINTENANCES, record.name, {"status": status}, subresource="status"
+    )
+
+    await cluster.upgrade()
+    await sandbox.kubelets.nodes["a"].reboot()
+
+    await eventually(lambda: sandbox.kubelets.find(node="b", app="patch"))
+    assert cluster.work() == (["b"], ["b"])
+
+
 @since("v1")
 async def test_a_node_that_was_deleted_under_its_job_stops_the_cycle(sandbox, cluster):
     keep_running(sandbox, "a")

@@ -82,7 +82,7 @@ async def _convert(context: Context) -> None:
         with suppress(NotFoundError):
             await client.delete(formats.CONFIG_MAPS, RUNS_CONFIG_MAP, namespace=namespace)
     await for_each(found, lambda work: _replace_mark(context, work))
-    for name in requests:
+    for name in (name for name, status in requests.items() if status.nodes):
         await _clear_request(context, name)
     for name, status in pools.items():
         await _clear_refresh(context, name, status, cooldowns)
@@ -94,13 +94,18 @@ async def _store_request(
     context: Context, name: str, old: formats.Status, found: list[Work]
 ) -> None:
     # Today's status has no cycle, so a request that has lost its own is converted already.
-    if old.cycle and (it := context.maintenances.get(name)):
-        claims = {claim.id for claim in old.nodes}
-        own = [work for work in found if work.node == it.node_name and work.id in claims]
-        work = max(own, key=lambda each: each.progress is not None, default=None)
-        exists = await _job_exists(context, work)
-        status = records.status_of_request(it, old, work, context.view(), job_exists=exists)
-        await _store(context, it, status)
+    if not (old.cycle and (it := context.maintenances.get(name))):
+        return
+    # An old replica can lead once more during a rollout, and gives every open record a cycle.
+    if it.status.since and not (old.nodes or old.cycle.ended or old.cycle.cooldown_from):
+        await context.maintenances.patch(it, {"status": {"cycle": None}}, subresource="status")
+        return
+    claims = {claim.id for claim in old.nodes}
+    own = [work for work in found if work.node == it.node_name and work.id in claims]
+    work = max(own, key=lambda each: each.progress is not None, default=None)
+    exists = await _job_exists(context, work)
+    status = records.status_of_request(it, old, work, context.view(), job_exists=exists)
+    await _store(context, it, status)
 
 
 async def _store_work(context: Context, work: Work) -> None:
