@@ -305,6 +305,8 @@ async def test_the_loop_guard_remembers_earlier_cycles(sandbox, cluster, recreat
     await cluster.upgrade()
     await scenes.label(sandbox, "b", None)
     await sandbox.kubelets.nodes["b"].until(released)
+    (record,) = await records_of(sandbox, "b")
+    assert [str(run.action) for run in record.status.runs] == ["Job patch"]
     await sandbox.apply({**REFRESH, "spec": spec})
 
     for name in "abc":

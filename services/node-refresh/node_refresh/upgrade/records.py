@@ -47,7 +47,11 @@ def record_of(work: Work, view: View, *, job_exists: bool = True) -> Record | No
     owner, old = _owner_of(work, view), work.progress
     actions = owner.spec.actions if owner else ()
     if old:
-        action = _action_of(old, actions[old.rung] if 0 <= old.rung < len(actions) else None)
+        asked = actions[old.rung] if 0 <= old.rung < len(actions) else None
+        # The spec may be edited or gone, and a stored run says which template really ran.
+        if work.runs and old.step != "Draining" and str(work.runs[-1].action) != str(asked):
+            asked = work.runs[-1].action
+        action = _action_of(old, asked)
         status = _in_progress(work, old, action, actions, view, job_exists=job_exists)
         # A drain whose owner is gone is simply undone, but an action must be seen through.
         if not (owner or status.runs or status.outcome):
