@@ -270,6 +270,10 @@ def _from_wire(pod: _Pod) -> Pod:
     conditions = {each.type: each for each in status.conditions}
     ready = conditions.get("Ready", _Condition())
     mirror = "kubernetes.io/config.mirror" in annotations
+    # An action that release 041c565 began has no label, so the name of its Job counts too.
+    runs_action = NODE_LABEL in metadata.labels or (
+        owner and owner.kind == "Job" and owner.name.startswith("refresh-")
+    )
     is_daemon = mirror or (owner and owner.kind == "DaemonSet")
     instance = _instance(metadata.uid, ready, status)
     protections = tuple(_protection(key, annotations[key]) for key in do_not_disrupt(annotations))
@@ -306,7 +310,7 @@ def _from_wire(pod: _Pod) -> Pod:
         restarted_at=annotations.get(RESTARTED_ANNOTATION),
         index_failures=int(failures) if failures.isdecimal() and len(failures) < 10 else 0,
         instance=instance,
-        job=_job_progress(status) if NODE_LABEL in metadata.labels else None,
+        job=_job_progress(status) if runs_action else None,
     )
 
 
