@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -32,6 +33,11 @@ async def sh(*command, stdin="", check=True):
     )
     assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
     return done.stdout
+
+
+async def nodekeeper(*arguments, check=True):
+    command = (sys.executable, "-m", "nodekeeper_cli", *arguments, "-ojson")
+    return json.loads(await sh(*command, check=check))
 
 
 def web_pod(*, start_seconds=0, **pod):
@@ -145,6 +151,13 @@ class Cluster(Admin):
         selector = "app.kubernetes.io/part-of=nodekeeper"
         flags = ("--tail=-1", "--prefix", "--ignore-errors")
         return await sh("kubectl", "logs", "-n", NAMESPACE, "-l", selector, *flags, check=False)
+
+
+def saying(reason, text=""):
+    return lambda status: any(
+        each["reason"] == reason and text in each["message"]
+        for each in status.get("conditions", ())
+    )
 
 
 def failures(outcomes):

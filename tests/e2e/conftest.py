@@ -1,9 +1,12 @@
 import re
+from contextlib import suppress
 
 import pytest
 
+from node_refresh.api.maintenance import MAINTENANCES
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import connect
+from nodekeeper_common.errors import NotFoundError
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_sandbox import objects
 from tests.e2e.cluster import APPS, JOBS, NAMESPACE, WEB_IMAGE, Cluster, sh
@@ -32,6 +35,15 @@ async def local_cluster():
         yield cluster
 
 
+async def forget_maintenances(cluster):
+    """They outlast their NodeRefresh, so a failure or the loop guard would stop the next test."""
+    with suppress(NotFoundError):  # No test has installed the CRD yet.
+        await cluster.client.request("DELETE", MAINTENANCES.path())
+        for it in await cluster.client.list(MAINTENANCES):
+            with suppress(NotFoundError):
+                await cluster.client.patch(MAINTENANCES, it.name, {"metadata": {"finalizers": []}})
+
+
 @pytest.fixture
 async def cluster(local_cluster):
     """The test also fails if a service logged a refused request or a crash."""
@@ -43,5 +55,6 @@ async def cluster(local_cluster):
     await sh("kubectl", "delete", LEFT_BY_TESTS, "--all", "-n", APPS, "--timeout=120s", check=False)
     await local_cluster.client.request("DELETE", resources.PODS.path(APPS))
     await sh("kubectl", "delete", "jobs", "--all", "-n", JOBS, "--cascade=foreground")
+    await forget_maintenances(local_cluster)
     await sh("kubectl", "uncordon", *local_cluster.workers)
     assert complaints == []

@@ -1,11 +1,7 @@
 """In place of kured: the reporter, a real Alertmanager and real reboots."""
 
-import asyncio
 import json
 import shutil
-from contextlib import asynccontextmanager
-
-from node_refresh.resources.progress import progress_of
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.client import Patch, connect
@@ -14,7 +10,8 @@ from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import PODS
 from nodekeeper_sandbox.waiting import consistently, eventually
 from tests import reporter_policy
-from tests.e2e.cluster import JOBS, NAMESPACE, PATIENCE, REGISTRY, WEB_IMAGE, sh
+from tests.e2e.cluster import NAMESPACE, PATIENCE, REGISTRY, WEB_IMAGE, saying, sh
+from tests.e2e.reboots import rebooting, touch
 from tests.promtool.servers import program
 
 ALERTMANAGER = "http://127.0.0.1:9093"
@@ -72,49 +69,6 @@ async def start_alertmanager(cluster, folder):
     return amtool
 
 
-async def touch(cluster, node, folder):
-    container = {
-        "name": "touch",
-        "image": WEB_IMAGE,
-        "command": ["touch", "/host/reboot-required"],
-        "securityContext": {"runAsUser": 0},
-        "volumeMounts": [{"name": "host", "mountPath": "/host"}],
-    }
-    volumes = [{"name": "host", "hostPath": {"path": folder}}]
-    spec = {"containers": [container], "volumes": volumes, "restartPolicy": "Never"}
-    pod = await cluster.apply(objects.bare_pod(f"touch-{node}", nodeName=node, **spec))
-    await cluster.status(pod, lambda status: status.get("phase") == "Succeeded")
-    await cluster.delete(pod)
-
-
-@asynccontextmanager
-async def rebooting(cluster):
-    """Does what the Job would on a real machine. Gives the nodes that were rebooted."""
-    rebooted, seen = [], set()
-
-    async def follow():
-        while True:
-            for pod in await cluster.client.list(resources.PODS, namespace=JOBS):
-                if pod["status"]["phase"] == "Succeeded" and pod["metadata"]["uid"] not in seen:
-                    seen.add(pod["metadata"]["uid"])
-                    rebooted.append(pod["spec"]["nodeName"])
-                    await cluster.power(rebooted[-1], "reboot")
-            await asyncio.sleep(0.5)
-
-    task = asyncio.create_task(follow())
-    try:
-        yield rebooted
-    finally:
-        task.cancel()
-
-
-def saying(reason, text=""):
-    return lambda status: any(
-        each["reason"] == reason and text in each["message"]
-        for each in status.get("conditions", ())
-    )
-
-
 async def test_the_reporter_is_small_and_its_token_is_held_to_its_own_node(cluster, tmp_path):
     await install(cluster)
     pods = await cluster.client.list(PODS, namespace=reporter_policy.NAMESPACE)
@@ -150,7 +104,6 @@ async def test_a_sentinel_costs_one_reboot_of_its_own_node(cluster, tmp_path):
     own = (await cluster.leader("node-refresh")).node
     patched, stubborn = [name for name in cluster.workers if name != own][:2]
     await sh("kubectl", "label", "nodes", *cluster.workers, "pool=e2e", "--overwrite")
-    await sh("kubectl", "delete", "cm", "node-refresh-runs", "-n", NAMESPACE, "--ignore-not-found")
     refresh = objects.node_refresh(
         "patches",
         {"pool": "e2e"},
@@ -186,7 +139,7 @@ async def test_a_sentinel_costs_one_reboot_of_its_own_node(cluster, tmp_path):
         await cluster.leader("node-refresh")
 
         async def left_alone():
-            return not progress_of(await cluster.node(stubborn))
+            return not (await cluster.node(stubborn)).cordoned
 
         await consistently(left_alone, seconds=20)
         await cluster.status(refresh, saying("DueAgain"))

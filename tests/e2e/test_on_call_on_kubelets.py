@@ -1,15 +1,23 @@
 """The three wishes of the person on call: stop everything, take one node out, see what happened."""
 
-import json
-import sys
 import time
 
 import pytest
 
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.waiting import consistently, eventually
-from tests.e2e.cluster import APPS, NAMESPACE, PATIENCE, WEB_IMAGE, failures, sh, web_pod
-from tests.e2e.test_need_on_kubelets import ALERTMANAGER, saying, start_alertmanager
+from tests.e2e.cluster import (
+    APPS,
+    NAMESPACE,
+    PATIENCE,
+    WEB_IMAGE,
+    failures,
+    nodekeeper,
+    saying,
+    sh,
+    web_pod,
+)
+from tests.e2e.test_need_on_kubelets import ALERTMANAGER, start_alertmanager
 from tests.e2e.test_nodes_on_kubelets import QUICK, delete_node, out_of_service
 
 CHAT = """
@@ -23,10 +31,6 @@ class Chat(BaseHTTPRequestHandler):
 
 HTTPServer(("127.0.0.1", 8001), Chat).serve_forever()
 """
-
-
-async def nodekeeper(*arguments):
-    return json.loads(await sh(sys.executable, "-m", "nodekeeper_cli", *arguments, "-ojson"))
 
 
 async def history(*node):
@@ -67,7 +71,6 @@ async def pool(cluster):
     await sh("kubectl", "label", "nodes", *others, "pool=e2e", "--overwrite")
     yield others
     await nodekeeper("resume")
-    await sh("kubectl", "delete", "nodemaintenances", "--all")
 
 
 async def test_a_pause_undoes_a_drain_outlasts_a_restart_and_the_cycle_goes_on(cluster, pool):

@@ -33,7 +33,7 @@ async def install_the_release(cluster, folder):
     await sh("tar", "-xf", f"{folder}/release.tar", "-C", folder)
     await sh("make", "-C", folder, "push", f"REGISTRY={REGISTRY}", f"TAG=v-{RELEASE}")
     await cluster.uninstall()
-    await sh("kubectl", "delete", "crd", *CRDS, "--ignore-not-found")
+    await sh("kubectl", "delete", "crd", *CRDS, "--ignore-not-found", "--timeout=120s")
     values = {
         name: {"image": {"pullPolicy": "Always"}, **VALUES.get(name, {})} for name in SERVICES
     }
