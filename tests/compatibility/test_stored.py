@@ -62,7 +62,10 @@ async def test_a_cooldown_goes_on_and_a_marked_node_is_released(sandbox, load):
     await start(sandbox, "oos-operator")
     await sandbox.event("late", "OutOfServiceWithheld", "storm-cooldown")
 
-    await sandbox.kubelets.nodes["dead"].revive()
+    # Where the boot of the taint was stored, only a new boot ends it.
+    dead = sandbox.kubelets.nodes["dead"]
+    has_boot = "nodekeeper.io/fenced-boot" in (await dead.get()).annotations
+    await (dead.reboot() if has_boot else dead.revive())
 
     await sandbox.event("dead", "OutOfServiceTaintRemoved")
     assert not (await sandbox.kubelets.nodes["late"].get()).has_taint(marks.OUT_OF_SERVICE_TAINT)
