@@ -63,7 +63,6 @@ async def one_node(nodes: int) -> Json:
         await population.add_nodes(nodes)
         await population.add_pods(SMALL.pods_per_node, first_node=SMALL.nodes)
         _add_kubelets(sandbox, nodes)
-        await _until_all_ready(sandbox, nodes * SMALL.pods_per_node)
         await measure.at_rest(*sandbox.plane.parts.values())
         async with _cycle(sandbox, width=1) as replica:
             await measure.until_logged(replica, '"NodeCordoned"', 1 + _WARM_UP_NODES)

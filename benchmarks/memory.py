@@ -71,7 +71,8 @@ class _Cluster:
     def __init__(self, sandbox: Sandbox, size: int) -> None:
         self.nodes = Informer(sandbox.client, NODES)
         self._sandbox, self._client = sandbox, sandbox.client
-        self._all, self._burst = range(size), range(size // 5)
+        # node-refresh takes the first nodes, and oos-operator then spares those for a while.
+        self._all, self._burst = range(size), range(size - size // 5, size)
         self._notify: dict[str, str] = {}
         self._peaks: dict[str, float] = {}
         self._serial = itertools.count()
