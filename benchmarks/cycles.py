@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import measurements as measure
-from benchmarks.measurements import PATIENCE
+from benchmarks.measurements import CORDONED, PATIENCE
 from benchmarks.population import POOL, REPLICAS, Population, node_name
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.concurrency import for_each
@@ -33,7 +33,7 @@ class Fleet:
 SMALL, LARGE = Fleet(60, 6, 4), Fleet(500, 10, 10)
 
 _APPS_PER_NAMESPACE = 10
-_WARM_UP_NODES, _COUNTED_NODES = 2, 12
+_WARM_UP_NODES, _COUNTED_NODES = 1, 6
 _HEALTHY = {"status": "success", "data": {"resultType": "vector", "result": []}}
 _EVERY_CHECK: Json = {
     "zoneByZone": True,
@@ -65,11 +65,9 @@ async def one_node(nodes: int) -> Json:
         _add_kubelets(sandbox, nodes)
         await measure.at_rest(*sandbox.plane.parts.values())
         async with _cycle(sandbox, width=1) as replica:
-            await measure.until_logged(replica, '"NodeCordoned"', 1 + _WARM_UP_NODES)
+            await measure.until_logged(replica, CORDONED, 1 + _WARM_UP_NODES)
             cpu, requests = measure.cpu_seconds(replica), measure.requests(sandbox)
-            await measure.until_logged(
-                replica, '"NodeCordoned"', 1 + _WARM_UP_NODES + _COUNTED_NODES
-            )
+            await measure.until_logged(replica, CORDONED, 1 + _WARM_UP_NODES + _COUNTED_NODES)
             cpu, requests = measure.cpu_seconds(replica) - cpu, measure.requests(sandbox) - requests
             return {
                 "cpu": cpu / _COUNTED_NODES,

@@ -18,6 +18,8 @@ from nodekeeper_sandbox.sandbox import Sandbox, open_sandbox
 
 PATIENCE = 3600
 """Seconds after which a step counts as stuck."""
+CORDONED = '"NodeCordoned", "node"'
+"""node-refresh logs this once for each node."""
 
 
 def audited_sandbox() -> AbstractAsyncContextManager[Sandbox]:

@@ -140,12 +140,12 @@ class _Cluster:
         async with self._running("ds-taint-manager", WAIT_FOR_RESTORE="false"):
             await self._taint(self._burst, marks.STARTUP_TAINT)
             await self._until(self._burst, lambda it: not it.has_taint(marks.STARTUP_TAINT))
-        # Ten nodes pass the room check and are cordoned. They wait there, so no pod is lost.
+        # Some nodes pass the room check and are cordoned. They wait there, so no pod is lost.
         drain = {"requireRoom": "All", "leaveLoadBalancersSeconds": 800}
         refresh = objects.node_refresh("bench", POOL, maxUnavailable=10, drain=drain)
         async with self._running("node-refresh") as replica:
             await self._sandbox.apply(refresh)
-            await measure.until_logged(replica, '"NodeCordoned"', 10)
+            await measure.until_logged(replica, measure.CORDONED, 5)
             await self._sandbox.delete(refresh)
             await self._until(self._all, lambda it: not it.cordoned)
 
