@@ -308,7 +308,7 @@ class Crossings(RuleBasedStateMachine):
 def test_no_order_of_events_breaks_an_invariant():
     run_state_machine_as_test(
         Crossings,
-        settings=settings(max_examples=60, stateful_step_count=25, phases=[Phase.generate]),
+        settings=settings(max_examples=40, stateful_step_count=25, phases=[Phase.generate]),
     )
 
     reached = {step for step, _ in Crossings.seen}

@@ -30,8 +30,10 @@ class _Manifest(Wire):
 def as_applied(manifest: Json, stored: Store[Refresh]) -> Refresh:
     """Its spec, with the stored status. Raises ManifestError where the API server would refuse."""
     kind, version = manifest.get("kind"), manifest.get("apiVersion")
-    if (version, kind) != (REFRESHES.api_version, REFRESHES.kind):
-        problem = f"this is a {kind} of {version}, not a NodeRefresh of {REFRESHES.api_version}"
+    if kind != REFRESHES.kind:
+        raise ManifestError(f"its kind is {kind!r}, not {REFRESHES.kind}", "kind")
+    if version != REFRESHES.api_version:
+        problem = f"its apiVersion is {version!r}, not {REFRESHES.api_version}"
         raise ManifestError(problem, "apiVersion")
     _refuse_unknown_fields(manifest)
     try:
