@@ -9,7 +9,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 resources:
-  requests: {cpu: 20m, memory: 144Mi}
+  requests: {cpu: 20m, memory: 176Mi}
   limits: {memory: 256Mi}
 nodeSelector: {}
 affinity: {}

@@ -48,7 +48,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 resources:
-  requests: {cpu: 20m, memory: 160Mi}
+  requests: {cpu: 20m, memory: 256Mi}
   limits: {memory: 768Mi}
 nodeSelector: {}
 affinity: {}
