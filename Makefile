@@ -90,6 +90,7 @@ release: setup ## Publish the images and the chart with SBOMs, signed if SIGNING
 # Each image is named by its digest, so that a rebuild under the same tag rolls out.
 deploy: push ## Build, push and install on the cluster in KUBECONFIG (ARGS go to Helm)
 	$(HELM) upgrade --install nodekeeper helm/nodekeeper --namespace $(NAMESPACE) --create-namespace --wait \
+	  --reset-then-reuse-values \
 	  --set global.imageRegistry=$(REGISTRY) $(foreach service,$(SERVICES),--set-string $(service).image.tag=$(TAG)@$(call digest,$(service))) $(ARGS)
 
 digest = $(lastword $(subst @, ,$(filter $(REGISTRY)/%,$(shell docker inspect --format '{{join .RepoDigests " "}}' $(REGISTRY)/$(1):$(TAG)))))

@@ -243,3 +243,21 @@ async def test_no_kubelet_gets_ahead_of_a_control_plane_node_that_was_skipped():
     cluster.skip("s")
 
     assert (await cluster.reason(), cluster.started) == ("ControlPlaneFirst", ["s"])
+
+
+async def test_after_an_abort_a_done_node_waits_even_for_one_that_is_blocked():
+    cluster = VirtualCluster("a", "b")
+    cluster.annotate("nodes", "b", do_not_disrupt="true")
+    cluster.apply()
+    await cluster.settle()
+    abort = Abort("enough", NOW, cluster.status().cycle.id, generation=1)
+    cluster.annotate("noderefreshes", "workers", abort=msgspec.json.encode(abort).decode())
+    await cluster.settle(minutes=1)
+    cluster.annotate("noderefreshes", "workers", refresh_now="1")
+    await cluster.settle(minutes=1)
+    await cluster.settle(hours=1)
+    assert cluster.cordoned == ["a"]
+
+    cluster.annotate("nodes", "b", do_not_disrupt=None)
+    await cluster.settle(seconds=5)
+    assert cluster.cordoned == [*"aba"]

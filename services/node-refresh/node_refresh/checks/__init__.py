@@ -64,6 +64,7 @@ ADMISSION: Sequence[Check[Request]] = (
     Check(do_not_disrupt.check),
     Check(control_plane.check),
     Check(order.check),
+    Check(order.check_after_abort),
     Check(precedence.check),
     Check(budget.check),
     Check(availability.check_spare),

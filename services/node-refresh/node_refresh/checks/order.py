@@ -1,8 +1,9 @@
-"""The order of a rollout: `after`, and control-plane nodes before others for a new kubelet."""
+"""The order of a rollout: `after`, the control plane first, and what an abort left undone."""
 
 from collections.abc import Iterator
 from functools import partial
 
+from node_refresh.api.maintenance_status import Result
 from node_refresh.api.refresh import Phase, Refresh
 from node_refresh.blockers import Blocker, Scope
 from node_refresh.checks.view import Request, View
@@ -53,3 +54,26 @@ def check(request: Request, view: View) -> Iterator[Blocker]:
     if first := sorted(it.name for it in servers if it.needs_kubelet):
         message = f"the control plane gets the new kubelet first: {listing(first)}"
         yield Blocker("ControlPlaneFirst", message, f"see nodekeeper explain {first[0]}")
+
+
+def check_after_abort(request: Request, view: View) -> Iterator[Blocker]:
+    """This ends after two schedules, so that a node which never gives way starves no other."""
+    owner = request.owner
+    if not (owner and owner.abort and owner.cycle) or owner.spec.when:
+        return
+    aborted, pool = owner.abort.cycle, view.pool(owner)
+    if aborted == owner.cycle.id or view.now >= (
+        ends := owner.abort.time + 2 * owner.spec.schedule
+    ):
+        return
+
+    def was_done(node: str) -> bool:
+        records = (it for it in view.caches.records_of(node) if it.result is Result.SUCCEEDED)
+        return any(it.spec.refresh and it.spec.refresh.cycle == aborted for it in records)
+
+    def undone() -> list[str]:
+        return sorted(it for it in (*pool.candidates, *pool.stuck) if not was_done(it))
+
+    if was_done(request.node.name) and (first := view.once(("undone", owner.uid), undone)):
+        message = f"the nodes that the aborted cycle left undone go first: {listing(first)}"
+        yield Blocker("UndoneFirst", message, f"see nodekeeper explain {first[0]}", ends)
