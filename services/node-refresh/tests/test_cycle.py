@@ -249,6 +249,9 @@ async def test_a_node_that_is_taken_from_us_in_mid_drain_is_let_go(sandbox):
     await apply_refresh(sandbox, drain={"evictBarePods": True})
 
     await until_step(sandbox, "a", "Draining", "Draining")
+    # A Node's creation is dated in whole seconds.
+    began = parse_time((await status_of(sandbox))["cycle"]["began"])
+    await eventually(lambda: utc_now().replace(microsecond=0) > began)
     await add_nodes(sandbox, "latecomer")
     await uncordon(uncordoned)
     await until_step(sandbox, "b", "Draining", "Draining")

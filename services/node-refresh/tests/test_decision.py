@@ -363,3 +363,23 @@ async def test_the_nodes_that_the_last_cycle_deleted_begin_no_new_one():
 
     await cluster.settle(days=3)
     assert len(cluster.told("workers", "CycleStarted")) == 2
+
+
+async def test_a_look_that_falls_due_during_a_reconcile_is_not_lost():
+    cluster = VirtualCluster("a", "b")
+    cluster.add_pod("bare", "a", None)
+    cluster.apply()
+    await cluster.settle()
+    await cluster.settle(seconds=1.5)
+    cluster.api.remove("pods", "bare")
+    remember = cluster.context.reader.remember
+
+    async def slowly(*arguments):
+        cluster.now += SECOND
+        return await remember(*arguments)
+
+    cluster.context.reader.remember = slowly
+    cluster.annotate("noderefreshes", "workers", approved_cycle="wakes it")
+    await cluster.settle()
+
+    assert cluster.cordoned == ["b", "a"]

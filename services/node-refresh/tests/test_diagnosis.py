@@ -164,8 +164,8 @@ async def test_a_plan_lists_nodes_pods_and_blockers_and_changes_nothing(sandbox)
         (objects.node_refresh("workers", POOL, maxUnavailible=2), "unknown field `maxUnavailible`"),
         (objects.node_refresh("workers", POOL, drain={"surge": "yes"}), r"spec\.drain\.surge"),
         (objects.node_refresh("Workers!", POOL), "not a valid name"),
-        (objects.deployment("web"), "this is a Deployment"),
-        ({}, "not a NodeRefresh"),
+        (objects.deployment("web"), "kind is 'Deployment'"),
+        ({}, "not NodeRefresh"),
     ):
         with pytest.raises(UsageError, match=hint):
             await plan(cluster, SETTINGS, manifest)

@@ -161,7 +161,7 @@ def _give_back(f: Facts, outcome: Outcome) -> Decision:
     if outcome.result is Result.FAILED:
         event, label, posted = "ActionAbandoned", "abandoned", False
         message = f"no longer kept for its failure: {message}"
-    if node and f.status.cordon_time:
+    if node and f.status.cordon_time and not message.startswith("uncordoned"):
         message += "; it stays cordoned" if node.cordoned else "; uncordoned"
     audience = Audience.CHAT if posted else Audience.HISTORY
     released = Save(status, Notice(event, message, not as_planned, audience, label))

@@ -105,6 +105,7 @@ class RefreshReconciler:
         context = self._context
         refresh, ask_again = await self._follow(stored)
         view, memory = context.view(), self._memory(refresh)
+        decided_at = view.now
         verdict = decision.decide(refresh, view)
         if isinstance(verdict, ChooseNode | FinishAfterSoak):
             verdict = await self._choose(refresh, verdict, view)
@@ -129,7 +130,8 @@ class RefreshReconciler:
             stalls_at,
             write_at,
         )
-        return earliest(blocker.until, *(it for it in looks if it and it > view.now))
+        # A time that has passed since the decision still needs its look.
+        return earliest(blocker.until, *(it for it in looks if it and it > decided_at))
 
     async def _follow(self, stored: Refresh) -> tuple[Refresh, datetime | None]:
         """Stores what has become of the canaries. Returns when to ask about their health."""
