@@ -90,10 +90,14 @@ async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, act
     await sandbox.namespace(JOBS)
     nodes = await add_nodes(sandbox, "a", "b", finalizers=[KARPENTER])
     await run_on(sandbox, nodes[0], objects.deployment("web"))
-    survived, runs, rebooted, unexplained = set(), {}, set(), []
+    survived, runs, rebooted, unexplained, taken = set(), {}, set(), [], []
 
     def note_runs(pods):
         runs.update({pod.uid: pod.node for pod in pods if pod.owner_kind == "Job"})
+
+    def note_cordon(old, new):
+        if old and new and new.cordoned and not old.cordoned:
+            taken.append(new.name)
 
     async def play_the_machines():
         for node in nodes:
@@ -116,7 +120,13 @@ async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, act
             await start_doomed(sandbox, survived)
         return False
 
-    async with counting_cordons(sandbox) as counts, watching(sandbox, kubelets.PODS, note_runs):
+    async with (
+        counting_cordons(sandbox) as counts,
+        watching(sandbox, kubelets.PODS, note_runs),
+        watching(sandbox, NODES, lambda _: None) as seen,
+    ):
+        # A kill can cut off the answer to a cordon, so these come from a watch, not the proxy.
+        seen.on_change(note_cordon)
         await apply_refresh(sandbox, action=action)
         await start_doomed(sandbox, survived)
         await eventually(finished, "the cycle to end", within=360)
@@ -124,7 +134,7 @@ async def test_kill_9_after_each_step_resumes_and_repeats_no_action(sandbox, act
     assert len(survived) >= {"Uncordon": 7, "Job": 11, "Delete": 9}[action["type"]]
     assert not unexplained
     assert max(counts) == 1
-    assert cordons(*sandbox.replicas) == ["a", "b"]
+    assert taken == ["a", "b"]
     assert (await status_of(sandbox))["progress"] == "2/2"
     assert sorted(runs.values()) == (["a", "b"] if action["type"] == "Job" else [])
     left = await sandbox.client.list(NODES)
