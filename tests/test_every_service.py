@@ -132,6 +132,8 @@ async def test_a_missing_permission_is_named_and_mends_without_a_restart(sandbox
             return f'cannot {verb} resource "nodes"' in (await replica.get("/readyz"))[1]
 
         await eventually(says_why)
+        # A thread writes the log, so the line can come after the answer.
+        await eventually(lambda: "missing permission" in replica.output())
         assert replica.output().count("missing permission") == 1
     finally:
         await sandbox.apply(role)
