@@ -20,7 +20,6 @@ from nodekeeper_common.runtime.events import Audit
 from nodekeeper_common.text import listing
 
 _POLL_SECONDS = 1
-_WITH_ITS_ACTION = {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
 
 
 async def run_hold(flags: Namespace) -> None:
@@ -113,7 +112,7 @@ async def run_release(flags: Namespace) -> None:
 
 def _what_keeps_it(it: Maintenance) -> str | None:
     name = it.node_name
-    if it.step in _WITH_ITS_ACTION:
+    if it.step.is_in_action:
         return f"{name} stays cordoned until the action that has begun there is over."
     if it.by_hand and it.failure:
         return f"{name} failed, and stays cordoned. Once it is well: kubectl uncordon {name}"

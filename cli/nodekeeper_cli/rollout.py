@@ -27,8 +27,6 @@ from nodekeeper_common.errors import ConflictError, NodekeeperError
 from nodekeeper_common.runtime.events import Audit
 from nodekeeper_common.text import listing
 
-_WITH_ITS_ACTION = {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
-
 
 async def run_retry(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
@@ -72,7 +70,7 @@ async def run_skip(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
         name = flags.node
         work = [it for it in await caller.records_of(name) if not (it.finished or it.is_hold)]
-        begun = (it for it in work if it.step in _WITH_ITS_ACTION and disrupts(it.last_action))
+        begun = (it for it in work if it.step.is_in_action and disrupts(it.last_action))
         if acting := next(begun, None):
             raise NodekeeperError(
                 f"the action on {name} has begun, and is seen through: skip it if it fails "
@@ -146,12 +144,12 @@ async def run_abort(flags: Namespace) -> None:
         # A retry belongs to no cycle, so it would else run the aborted action once it is free to.
         retries = [it for it in work if not it.routine or it.retry_requested]
         for it in retries:
-            if not (it.failure or it.step in _WITH_ITS_ACTION):
+            if not (it.failure or it.step.is_in_action):
                 await _annotate(caller, it, {SKIP_ANNOTATION: f"aborted: {flags.reason}"})
         what = f"NodeRefresh {flags.name}: aborted by {caller.user}: {flags.reason}"
         await caller.record(None, "AbortRequested", what, Audit())
     failed = sorted(it.node_name for it in work if it.step is Step.FAILED)
-    begun = {it.node_name for it in work if it.failure or it.step in _WITH_ITS_ACTION}
+    begun = {it.node_name for it in work if it.failure or it.step.is_in_action}
     acting = sorted(begun - {*failed})
     undone = sorted({it.node_name for it in work} - begun)
     if flags.output == "json":

@@ -139,6 +139,30 @@ async def test_a_skipped_node_is_given_back_and_stays_visibly_skipped(sandbox, n
     await report(nodekeeper, status=0)
 
 
+async def test_a_skip_reaches_every_pool_and_no_command_doubles_or_disturbs_other_work(
+    sandbox, nodekeeper, replica
+):
+    a, _ = await add_nodes(sandbox, "a", "b", labels={"pool": "a", **UNPATCHED})
+    await sandbox.kubectl("label", "node", "b", "unpatched-")
+    await hold_drain(sandbox, a)
+    for name in ("first", "second"):
+        await apply_refresh(sandbox, name, action=JOB, when={"labels": UNPATCHED})
+    draining = await until_step(sandbox, "a", "Draining")
+    same = (await nodekeeper.json("refresh", "a", "--like", "second"))["maintenance"]
+    assert same["name"] == draining.name
+
+    await nodekeeper("skip", "a", "--reason", "later")
+    await a.until(released)
+    for name in ("first", "second"):
+        await until_status(sandbox, "Idle", "NoneDue", name=name)
+        assert states(await report(nodekeeper, name)) == {"a": "Skipped", "b": "Done"}
+    assert await taken(sandbox) == ["a"]
+
+    await nodekeeper("hold", "a", "--reason", "disk")
+    await nodekeeper("retry", "a", status=1)
+    assert not any(it.retry_requested for it in await records_of(sandbox))
+
+
 async def test_an_abort_undoes_drains_sees_actions_through_and_resumes_with_the_rest(
     sandbox, nodekeeper, replica
 ):

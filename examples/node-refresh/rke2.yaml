@@ -1,6 +1,6 @@
 # Upgrade RKE2: first the servers in place, and then the agents, each after a drain.
 # Install the chart with values-rke2.yaml. See docs/k3s.md.
-# Keep the servers first in this file, so that they get a new version before the agents do.
+# Keep the servers first in this file, so that they get a new patch version before the agents do.
 apiVersion: stable.example.com/v1alpha1
 kind: NodeRefresh
 metadata:

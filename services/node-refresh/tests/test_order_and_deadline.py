@@ -245,6 +245,36 @@ async def test_no_kubelet_gets_ahead_of_a_control_plane_node_that_was_skipped():
     assert (await cluster.reason(), cluster.started) == ("ControlPlaneFirst", ["s"])
 
 
+def on_k3s():
+    cluster = VirtualCluster()
+    for node, labels in (("a", {}), ("b", {}), ("s", SERVER)):
+        cluster.add_node(node, labels, kubeletVersion="v1.33.5+k3s1")
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("version", "started"),
+    [("1.32.9", []), ("1.33.4", ["s"]), ("1.33.6", ["s"]), ("1.34.1", ["s"]), ("1.35.0", [])],
+)
+async def test_the_control_plane_neither_skips_a_minor_version_nor_goes_back(version, started):
+    cluster = on_k3s()
+    cluster.apply(**to_version(f"v{version}+k3s1"))
+    await cluster.settle(minutes=10)
+
+    assert cluster.cordoned == cluster.started == started
+    assert (cluster.status().condition("Degraded").status == "True") is not bool(started)
+
+
+async def test_no_kubelet_gets_ahead_of_a_control_plane_that_is_in_another_pool():
+    cluster = on_k3s()
+    cluster.apply("agents", **AGENTS, **to_version("v1.34.1+k3s1"))
+    assert (await cluster.reason("agents"), cluster.cordoned) == ("ControlPlaneFirst", [])
+
+    cluster.api.edit("nodes", "s", {"status": {"nodeInfo": {"kubeletVersion": "v1.34.0+k3s1"}}})
+    await cluster.settle(seconds=1)
+    assert cluster.started == ["a"]
+
+
 async def test_after_an_abort_a_done_node_waits_even_for_one_that_is_blocked():
     cluster = VirtualCluster("a", "b")
     cluster.annotate("nodes", "b", do_not_disrupt="true")

@@ -1,5 +1,7 @@
 """Success needs evidence, and a Job never runs on an open node. In virtual time."""
 
+from datetime import timedelta
+
 import pytest
 
 from node_refresh.api.mark import LAST_REFRESHED_ANNOTATION
@@ -113,6 +115,26 @@ async def test_a_reboot_before_the_kubelets_report_needs_other_evidence(spec, re
     await cluster.settle()
 
     assert cluster.record("a").status.result == result
+
+
+@pytest.mark.parametrize(("job_first", "result"), [(True, "Succeeded"), (False, "Failed")])
+async def test_a_leader_that_saw_neither_knows_whether_the_job_or_the_reboot_came_first(
+    job_first, result
+):
+    cluster = await acting_on_a(action=REBOOT)
+
+    def boot():
+        cluster.reboot("a")
+        cluster.set_condition("a", "Ready")
+
+    for happen in [lambda: cluster.end_job("a"), boot][:: 1 if job_first else -1]:
+        cluster.now += timedelta(seconds=30)
+        happen()
+    cluster.elect()
+    await cluster.settle()
+
+    assert cluster.record("a").status.result == result
+    assert cluster.node("a").cordoned is not job_first
 
 
 @pytest.mark.parametrize("action", [JOB, REBOOT])

@@ -263,3 +263,24 @@ async def test_a_pod_that_stays_through_a_reboot_must_be_ready_in_the_new_boot()
     cluster.set_ready("web-1")
     await cluster.settle()
     assert cluster.started == ["a", "b"]
+
+
+async def test_of_two_replicas_on_one_node_the_standby_moves_and_leads_before_the_action():
+    cluster = VirtualCluster(
+        "a", "b", settings=replace(SETTINGS, pod_namespace="default", pod_name="us-1")
+    )
+    for name in ("us-1", "us-2"):
+        cluster.add_pod(name, "a")
+    cluster.set_condition("a", "RebootRequired")
+    cluster.apply(when={"rebootRequired": True}, action=REBOOT)
+    assert await cluster.reason() == "ProcessingNode"
+    assert (cluster.evicted, cluster.stepped_down, cluster.started) == (["us-2"], 0, [])
+
+    cluster.add_pod("us-3", "b")
+    await cluster.settle()
+    assert (cluster.stepped_down > 0, cluster.started) == (True, [])
+
+    cluster.settings = replace(SETTINGS, pod_namespace="default", pod_name="us-3")
+    cluster.elect()
+    await cluster.settle()
+    assert (cluster.evicted, cluster.started) == (["us-2", "us-1"], ["a"])

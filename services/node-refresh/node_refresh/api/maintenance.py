@@ -258,7 +258,7 @@ def _from_wire(stored: _Maintenance) -> Maintenance:
         problem = "the spec is not valid: " + str(cause).replace("`$", "`spec")
     try:
         status = msgspec.convert(stored.status or {}, Status)
-        if status.step in {Step.ACTING, Step.CANCELLING, Step.VERIFYING} and not status.runs:
+        if status.step.is_in_action and not status.runs:
             raise msgspec.ValidationError(f"the step {status.step} needs an entry in `$.runs`")
     except msgspec.ValidationError as cause:
         # An action may be running, so the node must go on using the budget.

@@ -14,6 +14,8 @@ from nodekeeper_common.api.objects import Wire
 
 NOT_SEEN = "NotSeenToStart"
 """What `Run.waiting` says until the kubelet has reported something."""
+TOO_LATE = "StartedAfterReboot"
+"""What it says of a pod that first ran in the new boot, and so did not cause that."""
 _STEPS_KEPT = 24
 
 
@@ -31,6 +33,11 @@ class Step(StrEnum):
     FAILED = "Failed"
     RECOVERING = "Recovering"
     FINISHED = "Finished"
+
+    @property
+    def is_in_action(self) -> bool:
+        """Whether the latest run has begun, and its result is still open."""
+        return self in {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
 
 
 class Result(StrEnum):

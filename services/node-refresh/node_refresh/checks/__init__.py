@@ -28,6 +28,7 @@ from node_refresh.checks import (
     room,
     stale_view,
     validity,
+    version_skew,
     window,
     zone,
 )
@@ -63,7 +64,7 @@ ADMISSION: Sequence[Check[Request]] = (
     Check(repair.check),
     Check(do_not_disrupt.check),
     Check(control_plane.check),
-    Check(order.check),
+    Check(version_skew.check),
     Check(order.check_after_abort),
     Check(precedence.check),
     Check(budget.check),

@@ -1,4 +1,4 @@
-"""The order of a rollout: `after`, the control plane first, and what an abort left undone."""
+"""The order of a rollout: `after`, and what an abort left undone."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -41,19 +41,6 @@ def _circle(path: tuple[str, ...], last: Refresh, view: View, seen: set[str]) ->
             if found := _circle((*path, name), other, view, seen):
                 return found
     return ()
-
-
-def check(request: Request, view: View) -> Iterator[Blocker]:
-    """A kubelet must never be newer than the API server."""
-    if not request.owner or request.node.is_control_plane:
-        return
-    standings = view.pool(request.owner).standings
-    if not ((own := standings.get(request.node.name)) and own.needs_kubelet):
-        return
-    servers = filter(None, (standings.get(node.name) for node in view.caches.control_plane))
-    if first := sorted(it.name for it in servers if it.needs_kubelet):
-        message = f"the control plane gets the new kubelet first: {listing(first)}"
-        yield Blocker("ControlPlaneFirst", message, f"see nodekeeper explain {first[0]}")
 
 
 def check_after_abort(request: Request, view: View) -> Iterator[Blocker]:

@@ -21,7 +21,7 @@ from node_refresh.cluster.scheduling_decoder import (
 )
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
-from nodekeeper_common.clock import parse_duration, parse_time
+from nodekeeper_common.clock import earliest, parse_duration, parse_time
 
 RESTARTED_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 DO_NOT_DISRUPT = ("nodekeeper.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
@@ -67,6 +67,8 @@ class JobProgress(Struct, frozen=True):
     exit_code: int | None = None
     fault: str = ""
     """Set if the pod failed for a reason that no reboot explains."""
+    start_time: datetime | None = None
+    """When its first container started, by the node's clock."""
 
 
 class Pod(ApiObject, frozen=True, kw_only=True):
@@ -239,7 +241,9 @@ def _job_progress(status: _Status) -> JobProgress:
         fault = f"was stopped by the kubelet before it ran ({status.reason[:64]})"
     over = own or status.phase in {"Succeeded", "Failed"}
     exit_code = worst.exit_code if worst and over and ran else None
-    return JobProgress(started, ran, next(stuck, "")[:64], exit_code, fault)
+    phases = filter(None, (it.running or it.terminated for it in states))
+    start_time = earliest(*(parse_time(it.started_at) for it in phases))
+    return JobProgress(started, ran, next(stuck, "")[:64], exit_code, fault, start_time)
 
 
 def _ignores_cordon(pod: _Pod) -> bool:

@@ -58,7 +58,7 @@ def explain_work(name: str, view: View) -> Explanation | None:
             held_by=it.failure.message,
             way_out=way_out,
         )
-    if it.step in {Step.ACTING, Step.CANCELLING, Step.VERIFYING}:
+    if it.step.is_in_action:
         return _acting(f, found)
     if it.step is Step.RECOVERING:
         will = "let the next node start once its workloads have recovered"

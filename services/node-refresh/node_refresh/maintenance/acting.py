@@ -70,6 +70,8 @@ def acting(f: Facts) -> Decision:
         return _if_called_off(f) or _when_deadline_is_marked(f, StartJob(job))
     if (not job or job.deleting) and f.run.exit_code is None:
         return run_failed(f, f"Job {f.run.job} was deleted before it had ended")
+    if f.node and f.run.action.expect_reboot and f.run.waiting and f.job_started_after_reboot:
+        return _awaiting_reboot(f, f.node)
     if (status := _noting_progress(f)) != f.status:
         return Save(status)
     if (progress := f.read.job_progress) and progress.fault and f.node:

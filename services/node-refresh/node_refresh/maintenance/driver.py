@@ -31,7 +31,6 @@ from nodekeeper_common.text import listing
 _BETWEEN_MESSAGES = timedelta(seconds=1)
 _MOST_DECISIONS = 50
 _MOST_NAMED = 40
-_WITH_A_JOB = {Step.ACTING, Step.CANCELLING, Step.VERIFYING}
 
 
 class Driver:
@@ -150,7 +149,7 @@ class Driver:
 
     def _watch_job(self, f: Facts) -> None:
         context, it = self._context, self._it
-        if (it.step in _WITH_A_JOB or f.job_may_run) and (ref := f.run.job):
+        if (it.step.is_in_action or f.job_may_run) and (ref := f.run.job):
             wake, fields = partial(context.wake_node, it.node_name), f"metadata.name={ref.name}"
             context.watches.keep(it.uid, wake, JOBS, namespace=ref.namespace, fields=fields)
         else:

@@ -147,7 +147,7 @@ class Facts:
     def next_action(self) -> ActionRules | None:
         """The action that is running or comes next. None for a hold, or if none is left."""
         status, asked, owner = self.status, self.it.spec.action, self.owner
-        if status.step in {Step.ACTING, Step.CANCELLING, Step.VERIFYING}:
+        if status.step.is_in_action:
             return self.run.action
         if len(status.runs) > status.first_run:
             return self.escalation
@@ -183,6 +183,14 @@ class Facts:
         silent = not self.node or self.node.ready_status == "Unknown"
         pods = (it for it in self.pods if uid and it.owner_uid == uid and not it.finished)
         return next((it for it in pods if not (silent and it.terminating)), None)
+
+    @property
+    def job_started_after_reboot(self) -> bool:
+        """For a leader that saw neither happen. The node's own clock has stamped both."""
+        node, run, progress = self.node, self.run, self.read.job_progress
+        if not (node and node.ready and node.boot_id != run.boot_id and progress):
+            return False
+        return run.start_time <= node.status_since < (progress.start_time or run.start_time)
 
     @property
     def job_may_run(self) -> bool:

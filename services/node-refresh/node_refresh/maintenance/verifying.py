@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from node_refresh import triggers
 from node_refresh.actions import disrupts
-from node_refresh.api.maintenance_status import NOT_SEEN, Reason, Step
+from node_refresh.api.maintenance_status import NOT_SEEN, TOO_LATE, Reason, Step
 from node_refresh.blockers import Blocker
 from node_refresh.checks import daemons, stale_view
 from node_refresh.maintenance import withdrawal, workloads
@@ -17,7 +17,6 @@ from nodekeeper_common.clock import earliest, format_time
 from nodekeeper_common.nodes.node import Node
 from nodekeeper_common.text import listing
 
-_TOO_LATE = "StartedAfterReboot"
 # DaemonSets and CSINodes are not watched, so we look again.
 _RECHECK = timedelta(seconds=15)
 
@@ -65,13 +64,13 @@ def _verify_node(f: Facts, node: Node) -> Decision:
     if f.read.error:
         return awaiting(f, f"the API server ({f.read.error})")
     # The kubelet may report how the pod ended only after it has reported the new boot.
-    if progress and progress.fault and run.waiting != _TOO_LATE:
+    if progress and progress.fault and run.waiting != TOO_LATE:
         return job_failed(
             with_status(f, f.status.with_run(exit_code=progress.exit_code)), progress.fault
         )
     if run.waiting == NOT_SEEN and progress and progress.ran:
-        ran_before = progress.exit_code is not None
-        return Save(f.status.with_run(waiting="" if ran_before else _TOO_LATE))
+        ran_before = progress.exit_code is not None and not f.job_started_after_reboot
+        return Save(f.status.with_run(waiting="" if ran_before else TOO_LATE))
     # The kubelet may start the pod again. And a Job that the reboot killed would set off alerts.
     killed = (run.new_boot_id or run.exit_code) and run.exit_code != 0
     if job and killed and not (job.complete or job.deleting):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from node_refresh.blockers import Blocker
-from node_refresh.checks import availability, order, repair, replacement
+from node_refresh.checks import availability, order, repair, replacement, version_skew
 from node_refresh.maintenance.facts import Facts
 from node_refresh.pools.standing import standing_of
 from nodekeeper_common.nodes.node import Node
@@ -33,7 +33,7 @@ def _why_owner_withdrew(f: Facts, node: Node) -> str | None:
         return "the action failed on another node"
     stops = (*replacement.check_pool(owner, view), *repair.check(f.request(node), view))
     if not f.has_acted:
-        stops += (*order.check_pool(owner, view), *order.check(f.request(node), view))
+        stops += (*order.check_pool(owner, view), *version_skew.check(f.request(node), view))
     if stops:
         return stops[0].message
     return None if f.has_acted else _why_not_due(f, node)
