@@ -1,5 +1,6 @@
 """What a node's pods allow a drain to do. In virtual time."""
 
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -135,3 +136,18 @@ def test_karpenters_nodes_need_no_room_unless_it_is_asked_for():
     karpenters = {"karpenter.sh/nodepool": "default"}
     assert (rule({}), rule(karpenters)) == ("LastReplica", "None")
     assert rule(karpenters, requireRoom="All") == "All"
+
+
+def test_pods_share_what_is_equal_and_keep_it_no_longer_than_they_last():
+    cluster = VirtualCluster("a")
+    for name in ("brief-1", "brief-2"):
+        cluster.add_pod(name, "a", nodeSelector={"only": "these"})
+    one, other = (
+        [weakref.ref(it) for it in (pod.labels, pod.constraints, pod.workload)]
+        for pod in cluster.caches.pods
+    )
+    assert all(mine() is theirs() for mine, theirs in zip(one, other, strict=True))
+
+    for name in ("brief-1", "brief-2"):
+        cluster.api.remove("pods", name)
+    assert [it() for it in one] == [None] * 3

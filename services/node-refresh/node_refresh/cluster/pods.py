@@ -19,6 +19,7 @@ from node_refresh.cluster.scheduling_decoder import (
     SchedulingStatus,
     constraints_of,
 )
+from node_refresh.cluster.sharing import Sharing
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import ApiObject, Metadata, Wire
 from nodekeeper_common.clock import earliest, parse_duration, parse_time
@@ -34,7 +35,7 @@ _STARTING = {"", "ContainerCreating", "PodInitializing"}
 _OWN_FAULT = {"StartError", "ContainerCannotRun", "OOMKilled"}
 
 
-class Workload(Struct, frozen=True, cache_hash=True):
+class Workload(Struct, frozen=True, cache_hash=True, weakref=True):
     """A pod's controller. All ReplicaSets of a Deployment count as that Deployment."""
 
     kind: str
@@ -204,21 +205,27 @@ def _protection(key: str, value: str) -> Protection:
         return Protection(key, value[:100], problem=str(cause)[:200])
 
 
-@lru_cache(maxsize=4096)
-def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    return {intern(key): intern(value) for key, value in labels}
+class _Labels(dict[str, str]):
+    """A plain dict can't be referred to weakly."""
+
+    __slots__ = ("__weakref__",)
 
 
-_shared_workload = lru_cache(maxsize=4096)(Workload)
+_shared_labels, _shared_workload = Sharing[_Labels](), Sharing[Workload]()
+
+
+def _labels(metadata: Metadata) -> _Labels:
+    pairs = tuple((intern(key), intern(value)) for key, value in metadata.labels.items())
+    return _shared_labels(_Labels(pairs), pairs)
 
 
 def _workload(metadata: Metadata) -> Workload | None:
     if not (owner := metadata.controller):
         return None
-    revision = f"-{metadata.labels.get('pod-template-hash')}"
-    if owner.kind == "ReplicaSet" and owner.name.endswith(revision):
-        return _shared_workload("Deployment", metadata.namespace, owner.name.removesuffix(revision))
-    return _shared_workload(owner.kind, metadata.namespace, owner.name)
+    kind, name, revision = owner.kind, owner.name, f"-{metadata.labels.get('pod-template-hash')}"
+    if kind == "ReplicaSet" and name.endswith(revision):
+        kind, name = "Deployment", name.removesuffix(revision)
+    return _shared_workload(Workload(kind, metadata.namespace, name))
 
 
 def _job_progress(status: _Status) -> JobProgress:
@@ -285,7 +292,7 @@ def _from_wire(pod: _Pod) -> Pod:
     return Pod(
         **metadata.identity(),
         node=intern(spec.node_name),
-        labels=_shared_labels(tuple(metadata.labels.items())),
+        labels=_labels(metadata),
         created=metadata.creation_timestamp,
         workload=_workload(metadata),
         owner_api_version=intern(owner.api_version) if owner else "",

@@ -82,7 +82,7 @@ class Spread(Struct, frozen=True):
     honours_taints: bool
 
 
-class Constraints(Struct, frozen=True, cache_hash=True):
+class Constraints(Struct, frozen=True, cache_hash=True, weakref=True):
     """All that decides where a pod may run. The pods of one workload share one object."""
 
     needs: Needs = Needs()

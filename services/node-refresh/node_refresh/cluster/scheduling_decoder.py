@@ -16,6 +16,7 @@ from node_refresh.cluster.scheduling import (
     Spread,
     Term,
 )
+from node_refresh.cluster.sharing import Sharing
 from nodekeeper_common.api.labels import Requirement, Selector
 from nodekeeper_common.api.objects import Json, Metadata, Wire
 from nodekeeper_common.api.quantities import thousandths
@@ -23,6 +24,7 @@ from nodekeeper_common.nodes.placement import Affinity, Toleration
 
 USES_DRA = "it claims devices through DRA"
 _NO_POD = (Requirement("", "Exists"),)
+_shared = Sharing[Constraints]()
 
 
 @lru_cache(maxsize=1024)
@@ -136,12 +138,6 @@ def constraints_of(
         unknown=_why_unknown(spec, status),
     )
     return _shared(constraints)
-
-
-@lru_cache(maxsize=4096)
-def _shared(constraints: Constraints) -> Constraints:
-    """Equal constraints become one object, which saves memory and speeds up dictionaries."""
-    return constraints
 
 
 def _why_unknown(spec: SchedulingSpec, status: SchedulingStatus) -> str | None:
