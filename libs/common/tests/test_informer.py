@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import tracemalloc
 from datetime import datetime
 
@@ -116,6 +117,51 @@ async def test_it_catches_up_on_what_changed_vanished_or_was_replaced(watched, b
     assert watched.informer.recovered_at
 
 
+async def test_it_says_that_it_is_current_only_once_its_watch_has_shown_that(watched, background):
+    informer = watched.informer
+    background(informer.run())
+    await watched.watching()
+    counts = itertools.count(1)
+
+    async def catches_up():
+        """A write follows the question, as in a busy cluster."""
+        asking = asyncio.create_task(informer.catches_up("kube-public"))
+        while not asking.done():
+            await watched.write("busy", next(counts))
+        return asking.result()
+
+    await watched.write("a", 1)
+    await eventually(catches_up)
+    assert informer.get("default/a").count == 1
+
+    await watched.write("a", "unreadable")
+    assert not await catches_up()
+    await watched.delete("a")
+    await eventually(catches_up)
+
+    watched.proxy.inject(Fail(503), method="WATCH")
+    watched.proxy.silence_watches()
+    await watched.write("a", 2)
+    assert not await catches_up()
+
+    informer._position += 10**9  # This is what a restore of etcd leaves.
+    assert not await catches_up()
+
+
+async def test_a_cached_list_that_is_too_large_is_read_in_pages(watched, monkeypatch):
+    monkeypatch.setattr(paging, "_MOST_BYTES", 100)
+    monkeypatch.setattr(paging, "PAGE_SIZE", 16)
+    for name in "abc":
+        await watched.write(name, 1)
+
+    async def names():
+        found = await watched.informer._client.list(COUNTERS, labels="counter", cached=True)
+        return [it.name for it in found] == list("abc")
+
+    await eventually(names)
+    assert any("continue=" in request.path for request in watched.proxy.requests)
+
+
 async def test_it_resumes_a_closed_watch_without_listing_again(watched, background):
     background(watched.informer.run())
     await watched.watching()
@@ -131,7 +177,6 @@ async def test_it_lists_in_pages_and_starts_over_when_a_token_expires(
     monkeypatch.setattr(paging, "PAGE_SIZE", 2)
     for name in "abcde":
         await watched.write(name, 1)
-    watched.proxy.inject(Fail(504), path="NotOlderThan")
     expiry = watched.proxy.inject(Fail(410), path="continue=", times=1)
     background(watched.informer.run())
     await watched.informer.synced.wait()

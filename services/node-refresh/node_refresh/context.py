@@ -17,6 +17,7 @@ from node_refresh.metrics import Metrics
 from node_refresh.pools.pool import Pools
 from node_refresh.settings import Settings
 from nodekeeper_common.api.client import Client
+from nodekeeper_common.api.paging import PAGE_SIZE
 from nodekeeper_common.clock import Clock
 from nodekeeper_common.concurrency import WORKERS
 from nodekeeper_common.nodes.node import NODES, Node
@@ -81,10 +82,10 @@ class Context:
 
     async def read_pods(self, node: str) -> None:
         """Brings the cache up to date with every pod that is on the node now."""
-        version = await self.client.version_in_cache(PODS.path())
-        for pod in await self.client.list(
-            PODS, fields=on_node(node), complete=True, version=version
-        ):
+        # Before etcd 3.4.31 and 3.5.13, the API server reads every pod for such a list.
+        if len(self.pods) > PAGE_SIZE and await self.pods.catches_up(self.settings.pod_namespace):
+            return
+        for pod in await self.client.list(PODS, fields=on_node(node), complete=True):
             self.pods.absorb(pod)
 
     def announce(

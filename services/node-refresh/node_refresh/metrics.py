@@ -94,9 +94,8 @@ class Metrics:
             registry=own,
         )
 
-    def show(self, refresh: Refresh, due: datetime | None, view: View, clock: Clock) -> None:
-        name, pool = refresh.name, view.pool(refresh)
-        # The counters start from zero, so that increase() sees the first.
+    def begin(self, name: str) -> None:
+        """The counters start from zero, so that increase() sees the first."""
         if name not in self._shown:
             self._shown.add(name)
             self._drains.labels(name)
@@ -106,6 +105,9 @@ class Metrics:
             ):
                 for result in results:
                     counter.labels(name, result)
+
+    def show(self, refresh: Refresh, due: datetime | None, view: View, clock: Clock) -> None:
+        name, pool = refresh.name, view.pool(refresh)
         for phase in Phase:
             self._phase.labels(name, phase).set(phase == refresh.status.phase)
         for state in State:

@@ -127,6 +127,9 @@ class Wakeups:
             self.cluster_changed.set()
 
     def _on_budget(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
+        """A drain asks only which budgets cover a pod, and whether they are closed."""
+        if old and new and (old.selector, old.allowed < 1) == (new.selector, new.allowed < 1):
+            return
         if budget := new or old:
             for it in self.context.caches.admitted:
                 if any(each.namespace == budget.namespace for each in it.status.workloads):

@@ -103,9 +103,6 @@ class VirtualApi(Client):
             body = {"metadata": {"deletionTimestamp": format_time(self._clock())}}
         return merged(copy.copy(old), body)
 
-    async def version_in_cache(self, path):
-        return None
-
     async def list(self, resource, *, fields=None, **_):
         node = fields and fields.removeprefix("spec.nodeName=")
         found = (

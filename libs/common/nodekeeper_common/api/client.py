@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 _LIMITS = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _READ_ATTEMPTS = 4
-_CACHE_POLL_PAUSES = (0, 0.02, 0.04, 0.08)
 
 write_guard: ContextVar[Callable[[], None]] = ContextVar("write_guard", default=lambda: None)
 """This is called just before each write. In a leader's tasks, it checks the Lease."""
@@ -132,41 +131,14 @@ class Client:
             minor = msgspec.json.decode(await response.read())["gitVersion"].split(".")[1]
             return int(minor), parsedate_to_datetime(response.headers["Date"])
 
-    def pages(
-        self, path: str, query: Query, *, version: int | None = None
-    ) -> AsyncIterator[paging.Page]:
-        """With a `version` from `version_in_cache`, a short list comes from the server's cache."""
-        if version:
-            query = {**query, "resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+    def pages(self, path: str, query: Query) -> AsyncIterator[paging.Page]:
         return paging.pages(partial(self._exchange, "GET", path), query)
 
     async def revision(self, path: str, fields: str | None = None) -> int:
         """The resourceVersion that the server has reached."""
-        page = await self._page(path, {"limit": 1, "fieldSelector": fields})
+        query: Query = {"limit": 1, "fieldSelector": fields}
+        page = paging.decode_page(await self.request("GET", path, query=query))
         return int(page.metadata.resource_version)
-
-    async def version_in_cache(self, path: str) -> int | None:
-        """The current resourceVersion of a long list, if the API server's cache soon reaches it.
-
-        A list that names this version is as current as one that names none, and the server can
-        answer it without scanning etcd.
-        """
-        present = (await self._page(path, {"limit": 1})).metadata
-        if present.remaining_item_count < paging.PAGE_SIZE:
-            return None
-        # Before etcd 3.4.31 and 3.5.13, the cache advances only when an object of this kind is
-        # written, so it may never catch up.
-        for pause in _CACHE_POLL_PAUSES:
-            await asyncio.sleep(pause)
-            empty = {"resourceVersion": "0", "fieldSelector": "metadata.name=-"}
-            cached = int((await self._page(path, empty)).metadata.resource_version)
-            if cached >= int(present.resource_version):
-                # If the cache is ahead of etcd, then etcd was restored and the cache is wrong.
-                return cached if cached <= await self.revision(path) else None
-        return None
-
-    async def _page(self, path: str, query: Query) -> paging.Page:
-        return paging.decode_page(await self.request("GET", path, query=query))
 
     async def list(
         self,
@@ -177,7 +149,6 @@ class Client:
         fields: str | None = None,
         cached: bool = False,
         complete: bool = False,
-        version: int | None = None,
     ) -> list[T]:
         """List the objects. With `cached`, the answer may be a little old, but an older server need
         not scan etcd for it.
@@ -188,7 +159,7 @@ class Client:
         query = {"labelSelector": labels, "fieldSelector": fields}
         query["resourceVersion"] = "0" if cached else None
         found = []
-        async for page in self.pages(resource.path(namespace), query, version=version):
+        async for page in self.pages(resource.path(namespace), query):
             for raw in page.items or ():
                 try:
                     if (item := resource.decode(raw)) is not None:

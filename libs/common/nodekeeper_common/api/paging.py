@@ -47,8 +47,6 @@ async def pages(
         # This loop ends: a page of one object is always accepted, whatever its size.
         while True:
             paged = {**query, "limit": limit, "continue": token}
-            if query.get("resourceVersionMatch"):
-                del paged["limit"]  # With a limit, older API servers would bypass their cache.
             # A cached list may be larger, because the alternative makes the server scan etcd.
             most = _MOST_BYTES if query.get("resourceVersion") else 2 * _USUAL_BYTES
             read = partial(_read, most=most if limit > 1 else None)
@@ -56,7 +54,7 @@ async def pages(
                 break
             limit = max(limit // 8, 1)
             # The server's cache can't return a list in pages, so the next request goes to etcd.
-            query = {**query, "resourceVersion": None, "resourceVersionMatch": None}
+            query = {**query, "resourceVersion": None}
         page = decode_page(body)
         fitting = _USUAL_BYTES * len(page.items or ()) // len(body)
         limit = max(min(fitting or limit, limit * 4, PAGE_SIZE), 1)

@@ -35,6 +35,7 @@ from nodekeeper_common.text import listing
 R = TypeVar("R", bound=ApiObject)
 
 _WRITES_REMEMBERED = 256
+_CATCH_UP_PAUSES = (0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 
 
 class Informer(Store[R]):
@@ -72,6 +73,7 @@ class Informer(Store[R]):
         self._position = 0  # The resourceVersion up to which everything has been seen.
         # The versions of objects that we know from replies and that the watch has not reached yet.
         self._ahead: dict[str, int] = {}
+        self._unreadable: set[str] = set()
         self._may_be_restored = False  # Whether etcd may have been restored since we last listed.
         # For each key, the version that our last write produced and a hash of that write.
         self._last_writes: dict[str, tuple[str, int]] = {}
@@ -170,6 +172,22 @@ class Informer(Store[R]):
         self.absorb(item)
         return item
 
+    async def catches_up(self, small_namespace: str) -> bool:
+        """Whether the cache has every change that was made before this call, or soon gets it.
+
+        Any list names the server's revision, and that of a small namespace costs least. A watch
+        gets that far only with a later change of its own kind, so on a quiet cluster this is False.
+        """
+        before = self._position
+        revision = await self._client.revision(self.resource.path(small_namespace))
+        if before > revision:
+            return False  # etcd was restored, so the cache is wrong.
+        for pause in _CATCH_UP_PAUSES:
+            await asyncio.sleep(pause)
+            if self._position >= revision:
+                return not (self.problem or self._unreadable)
+        return False
+
     def absorb(self, item: R | None) -> None:
         """Cache the reply to a read or a write, unless the cache has a newer version.
 
@@ -189,6 +207,7 @@ class Informer(Store[R]):
         """
         # Versions go backwards when etcd is restored, so a new list replaces all that we knew.
         self._ahead.clear()
+        self._unreadable.clear()
         vanished = set(self.keys())
         async for page in self._client.pages(self._path, self._query):
             self._position = int(page.metadata.resource_version or self._position)
@@ -280,6 +299,7 @@ class Informer(Store[R]):
         key, version = named.key, int(named.resource_version)
         if not readable:
             log.warning("cannot read an object", kind=self.resource.kind, key=key, error=error)
+        (self._unreadable.discard if readable or deleted else self._unreadable.add)(key)
         if version < self._ahead.get(key, 0):
             return key, version
         self._ahead.pop(key, None)

@@ -139,7 +139,7 @@ def if_withdrawn(f: Facts) -> Decision | None:
 
 def if_paused(f: Facts) -> Decision | None:
     """The pause undoes a drain. A node that must stay cordoned waits, and its clock stops."""
-    paused = f.paused if f.node and _has_more_to_disrupt(f, f.node) else None
+    paused = f.paused if f.paused and f.node and _has_more_to_disrupt(f, f.node) else None
     if paused and not (f.has_acted or f.must_stay_held):
         return undo(f, Reason.INTERRUPTED, paused)
     if f.status.paused != bool(paused):

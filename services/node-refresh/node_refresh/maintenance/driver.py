@@ -27,8 +27,10 @@ from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.events import Audience
 from nodekeeper_common.text import listing
 
-# A message that only counts pods down is not worth a write for each pod.
-_BETWEEN_MESSAGES = timedelta(seconds=1)
+# A status write costs the API server more than an eviction, so most drains get none for a message
+# that only counts their pods down.
+_BETWEEN_MESSAGES, _BETWEEN_COUNTS = timedelta(seconds=1), timedelta(seconds=5)
+_COUNTING = {"Draining", "WaitingForWorkloads"}
 _MOST_DECISIONS = 50
 _MOST_NAMED = 40
 
@@ -91,7 +93,9 @@ class Driver:
             return None
         f = Facts(self._it, context.view())
         status = reported(f, blocker)
-        soon = self._written + _BETWEEN_MESSAGES if self._written else f.now
+        counts_down = blocker and blocker.reason in _COUNTING and not self._evictions.refused
+        pause = _BETWEEN_COUNTS if counts_down else _BETWEEN_MESSAGES
+        soon = self._written + pause if self._written else f.now
         if status != before and f.now < soon and _differs_only_in_words(status, before):
             return soon
         if status != before:

@@ -47,6 +47,11 @@ class Evictions:
         self._last: Sequence[Pod] = ()
         self.moved: list[str] = []
 
+    @property
+    def refused(self) -> set[str]:
+        """The UIDs of the pods whose last eviction was refused."""
+        return {uid for uid, move in self._moves.items() if move.refusals}
+
     def describe(self) -> str:
         """The pods that were in the way at the last look, those that are refused first."""
         moves = [(pod, self._moves.get(pod.uid, _Move(None))) for pod in self._last]
@@ -67,7 +72,7 @@ class Evictions:
         if self._no_place is None and len(self._moves) > 1:
             found = await room.simulate(request, f.view, context.reader)
             self._no_place = {pod.uid for pod, _ in (*found.no_place, *found.pinned)}
-        refused = {uid for uid, move in self._moves.items() if move.refusals}
+        refused = self.refused
         going = [
             it
             for it in next_to_go(pods, self._no_place or (), refused, f.view)

@@ -47,7 +47,7 @@ async def _node(f: Facts, context: Context) -> Readings:
 
 
 async def _pods(f: Facts, context: Context) -> Readings:
-    """Only a list that is current proves that no pod is left."""
+    """Only a view that is current proves that no pod is left."""
     await context.read_pods(f.name)
     return f.read
 

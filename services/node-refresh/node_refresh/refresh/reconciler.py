@@ -71,7 +71,14 @@ class RefreshReconciler:
             self._memories.pop(name, None)
             context.metrics.forget(name)
             return None
-        self._show(refresh)
+        try:
+            return await self._reconcile(refresh)
+        finally:
+            self._show(context.refreshes.get(name) or refresh)
+
+    async def _reconcile(self, refresh: Refresh) -> datetime | None:
+        context = self._context
+        context.metrics.begin(refresh.name)
         if refresh.unreadable and (blocker := first_blocker(POOL_CHECKS, refresh, context.view())):
             # Any status that we wrote would replace the one that we could not read.
             context.events.emit(
@@ -79,7 +86,7 @@ class RefreshReconciler:
             )
             return None
         try:
-            wake = await self._advance(refresh)
+            return await self._advance(refresh)
         except OutdatedCrdError as cause:
             context.events.emit(
                 REFRESHES, refresh, "OutdatedCRD", str(cause), warning=True, once=True
@@ -98,8 +105,6 @@ class RefreshReconciler:
                     audience=Audience.HISTORY,
                 )
             raise
-        self._show(context.refreshes.get(name) or refresh)
-        return wake
 
     async def _advance(self, stored: Refresh) -> datetime | None:
         context = self._context
