@@ -209,6 +209,15 @@ async def test_neither_helm_nor_argo_deletes_the_namespace_of_a_running_patch():
     assert kept["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
 
 
+async def test_argo_cd_applies_the_crds_in_an_earlier_wave_than_their_objects():
+    waves = {"CustomResourceDefinition": [], "NodeRefresh": []}
+    for it in await render({"reboots": {"enabled": True}}):
+        if it["kind"] in waves:
+            wave = it["metadata"]["annotations"].get("argocd.argoproj.io/sync-wave", 0)
+            waves[it["kind"]].append(int(wave))
+    assert max(waves["CustomResourceDefinition"]) < min(waves["NodeRefresh"])
+
+
 async def test_the_cleanup_hooks_have_the_permissions_that_cleanup_needs(sandbox):
     held = ("taint-preserver", "node-refresh", "myapp-operator")
     for name in ("a", "b"):

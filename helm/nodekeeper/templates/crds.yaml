@@ -1,6 +1,8 @@
 {{- /* Templates, not a crds/ folder, which Helm never upgrades. */}}
 {{- if .Values.crds.enabled }}
 {{- $kept := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- /* In the same wave as its CRD, Argo CD fails to apply the NodeRefresh of `reboots`. */}}
+{{- $_ := set $kept "argocd.argoproj.io/sync-wave" "-1" }}
 {{- range $service := .Subcharts }}
 {{- with $crd := $service.Files.Get "crd.yaml" | fromYaml }}
 {{- $all := list $crd }}
