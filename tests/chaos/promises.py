@@ -13,6 +13,13 @@ def _is_drained(record):
     return bool(record) and record.status.condition("Drained").status == "True"
 
 
+def _has_cordoned(record):
+    """One that is deleted while it is pending passes through its last step without a cordon."""
+    if record.step is Step.RECOVERING:
+        return record.status.cordon_time is not None
+    return not record.finished and record.step not in _BEFORE_THE_CORDON
+
+
 def _pool_of(name):
     return next((it for it in (patches.POOL, repairs.POOL) if name in it), ())
 
@@ -94,7 +101,7 @@ class Promises:
         others = [
             it
             for it in self._cluster.records_on(*pool)
-            if it.node_name != name and not it.finished and it.step not in _BEFORE_THE_CORDON
+            if it.node_name != name and _has_cordoned(it)
         ]
         known = self._failures_at_admission.get(record.uid, ())
         if pool is patches.POOL:
