@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import subprocess
 
 import pytest
 from testcontainers.compose import DockerCompose
@@ -56,6 +57,9 @@ async def stage(tmp_path_factory):
             yield Stage(Admin(client), kubelets, print)
             running.cancel()
             await asyncio.wait([running])
+    except subprocess.CalledProcessError:
+        print(*compose.get_logs())  # They go with the containers, and say why one stopped.
+        raise
     finally:
         compose.stop()
 
