@@ -451,6 +451,14 @@ async def test_a_retry_that_is_blocked_holds_no_other_node_back():
     assert (cluster.record("a").step, cluster.started) == ("Pending", ["c"])
 
 
+async def test_a_retry_that_names_nobody_is_told_in_words():
+    cluster = await failed_on_a()
+    cluster.retry("a")
+    await cluster.settle()
+
+    assert cluster.told("a", "Retrying") == ["workers: retried by someone"]
+
+
 async def test_a_retry_waits_while_someone_holds_the_node():
     cluster = await failed_on_a()
     failed = cluster.record("a").name

@@ -188,6 +188,11 @@ class Maintenance(Finalizable, frozen=True, kw_only=True):
         return self.requester or (self.spec.refresh and f"NodeRefresh {self.mark_name}") or None
 
     @property
+    def person(self) -> str:
+        """Who asked for a retry or a skip, which no NodeRefresh does. kubectl leaves no name."""
+        return self.requester or "someone"
+
+    @property
     def purpose(self) -> str:
         """Such as `asked for by alice: disk swap`."""
         asked = "asked for" + " urgently" * self.spec.urgent + f" by {self.by}" * bool(self.by)

@@ -57,7 +57,7 @@ def if_ended_by_request(f: Facts) -> Decision | None:
         message = "no longer held" if held else "its NodeMaintenance was deleted"
         return end(f, Reason.RELEASED, message, Result.SUCCEEDED if held else Result.SKIPPED)
     if f.it.skip is not None and not f.it.is_hold:
-        return end(f, Reason.SKIPPED, f"skipped by {f.it.by or 'someone'}: {f.it.skip}")
+        return end(f, Reason.SKIPPED, f"skipped by {f.it.person}: {f.it.skip}")
     return None
 
 

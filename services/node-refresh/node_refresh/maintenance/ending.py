@@ -71,7 +71,7 @@ def failed(f: Facts) -> Decision:
         if any(each.is_open_hold for each in f.view.caches.open_on(f.name)):
             message = f"the retry waits, because {f.name} is held"
             return Wait(Blocker("NodeBusy", message, f"nodekeeper release {f.name}", degraded=True))
-        return Save(_retrying(f, Step.DRAINING), Notice("Retrying", f"retried by {it.by}"))
+        return Save(_retrying(f, Step.DRAINING), Notice("Retrying", f"retried by {it.person}"))
     if not node and f.status.runs and removes_node(f.run.action):
         return succeed(f, "deleted, after its timeout")
     # An autoscaler may remove a node that was only drained. After a Job, the Job may be the cause.
@@ -108,9 +108,7 @@ def _if_job_may_run(f: Facts) -> Decision | None:
 
 def _dealt_with(f: Facts, outcome: Outcome) -> Save:
     if f.it.skip is not None:
-        message = (
-            f"skipped by {f.it.by or 'someone'}: {f.it.skip}; it had failed: {outcome.message}"
-        )
+        message = f"skipped by {f.it.person}: {f.it.skip}; it had failed: {outcome.message}"
         return end(f, Reason.SKIPPED, message)
     return Save(f.status.entering(Step.RECOVERING, f.now))
 
@@ -134,7 +132,7 @@ def recovering(f: Facts) -> Decision:
     if not f.status.release_time:
         return _give_back(f, outcome)
     if f.it.skip is not None and outcome.reason not in {Reason.VERIFIED, Reason.SKIPPED}:
-        message = f"skipped by {f.it.by or 'someone'}: {f.it.skip}"
+        message = f"skipped by {f.it.person}: {f.it.skip}"
         skipped = Outcome(Result.SKIPPED, Reason.SKIPPED, message, f.now)
         return Save(replace(f.status, outcome=skipped), Notice("NodeSkipped", message))
     if f.holder and f.holder.step is Step.PENDING:
@@ -285,7 +283,7 @@ def finished(f: Facts) -> Decision:
     if can_retry(f.it) and f.it.retry_requested and not f.it.deleting:
         return Save(
             replace(_retrying(f, Step.PENDING), outcome=None),
-            Notice("Retrying", f"retried by {f.it.by}"),
+            Notice("Retrying", f"retried by {f.it.person}"),
         )
     return Rest()
 
