@@ -314,6 +314,11 @@ def test_a_pool_that_is_kept_in_step_agrees_with_a_fresh_one(spec, changes):
         for part in ("members", "standings", "queue", "stuck", "passed_over", "unhealthy", "done"):
             assert getattr(kept, part) == getattr(fresh, part)
         assert not fresh.next_change or now < kept.next_change <= fresh.next_change
+        assert kept.queue == sorted(kept.candidates.values(), key=lambda it: it.rank)
+        found = [at for at in map(kept.due_times.found_due, kept.standings) if at]
+        stored = kept.due_times.to_store(each_node=False)
+        assert kept.due_times.first_found() == min(found, default=None)
+        assert (stored and stored.time) == max(found, default=None)
 
 
 def test_only_a_node_that_has_changed_is_judged_again(monkeypatch):

@@ -1,6 +1,6 @@
 """Since when each node has been due, for `status.due`, the metrics and the deadline."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from heapq import nsmallest
 
@@ -16,6 +16,8 @@ _MOST_NAMED = 5
 class DueTimes:
     def __init__(self, stored: Status) -> None:
         self._found: dict[str, datetime] = {}
+        self._found_in = Counter[datetime]()
+        """How many were found in each second. That is far less to look through than the nodes."""
         self._by_cause = defaultdict[str, dict[str, tuple[datetime, str, str]]](dict)
         self._summary: tuple[DueNodes, ...] | None = None
         # A new leader starts from the status, so that no wait looks shorter than it has been.
@@ -34,16 +36,17 @@ class DueTimes:
         return self._found.get(node)
 
     def first_found(self) -> datetime | None:
-        return min(self._found.values(), default=None)
+        return min(self._found_in, default=None)
 
     def note(self, name: str, standing: Standing | None, now: datetime) -> None:
         now, needs = now.replace(microsecond=0), standing.needs if standing else ()
         if not (standing and standing.is_outstanding):
-            self._found.pop(name, None)
+            self._forget(name)
         elif name not in self._found:
             stored = parse_time(self._stored_nodes.get(name)) or self._stored_time or now
             fell_due = min((need.since or stored for need in needs), default=stored)
             self._found[name] = min(max(stored, fell_due), now)
+            self._found_in[self._found[name]] += 1
         for cause in TRIGGERS:
             before = self._by_cause[cause].pop(name, None)
             if need := next((it for it in needs if it.cause == cause), None):
@@ -51,6 +54,12 @@ class DueTimes:
                 seen = before[0] if before else min(self._stored_causes.get(cause) or now, now)
                 self._by_cause[cause][name] = need.since or seen, name, need.reason
         self._summary = None
+
+    def _forget(self, name: str) -> None:
+        if found := self._found.pop(name, None):
+            self._found_in[found] -= 1
+            if not self._found_in[found]:
+                del self._found_in[found]
 
     def by_cause(self) -> tuple[DueNodes, ...]:
         if self._summary is None:
@@ -67,8 +76,8 @@ class DueTimes:
 
     def to_store(self, *, each_node: bool) -> DueSince | None:
         """A node for which there is no room gets the latest time, so no deadline comes too soon."""
-        if not (latest := max(self._found.values(), default=None)):
+        if not (latest := max(self._found_in, default=None)):
             return None
-        earlier = ((at, name) for name, at in self._found.items() if each_node)
-        oldest = nsmallest(_MOST_STORED, earlier)
+        earlier = ((at, name) for name, at in self._found.items())
+        oldest = nsmallest(_MOST_STORED, earlier) if each_node else ()
         return DueSince(latest, tuple((name, format_time(at)) for at, name in oldest))

@@ -1,5 +1,6 @@
 """The standings of all nodes of a NodeRefresh. Only a node that has changed is judged again."""
 
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -24,6 +25,10 @@ def cycle_to_judge_by(refresh: Refresh, now: datetime) -> Cycle | None:
     if not refresh.cycle and next_cycle(refresh, now).at <= now:
         return UPCOMING
     return refresh.status.cycle
+
+
+def _place(standing: Standing) -> tuple[tuple[object, ...], str]:
+    return standing.rank, standing.name
 
 
 class Pool:
@@ -55,7 +60,7 @@ class Pool:
         """The record from whose end the cooldown counts."""
         self.next_change: datetime | None = None
         self._changed = {*caches.nodes.keys(), *(it.node_name for it in caches.maintenances)}
-        self._queue: list[Standing] | None = None
+        self._queue: list[Standing] = []
 
     def note_change(self, node: str) -> None:
         self._changed.add(node)
@@ -71,12 +76,8 @@ class Pool:
 
     @property
     def queue(self) -> list[Standing]:
-        """The candidates, in the order in which they start."""
-        if self._queue is None:
-            self._queue = sorted(self.candidates.values(), key=lambda it: it.rank)
-            # The next sort is quick if it begins with this order.
-            self.candidates = {it.name: it for it in self._queue}
-        return self._queue
+        """The candidates, in the order in which they start. A copy, which outlasts an await."""
+        return self._queue.copy()
 
     @property
     def up_to_date(self) -> bool:
@@ -113,8 +114,10 @@ class Pool:
             self.next_change = earliest(self.next_change, new.until)
             for group in self._groups(new):
                 group[name] = new
-        if (old and old.action) or (new and new.action):
-            self._queue = None
+        if old and old.action:
+            del self._queue[bisect_left(self._queue, _place(old), key=_place)]
+        if new and new.action:
+            insort(self._queue, new, key=_place)
         self.due_times.note(name, new, now)
 
     def _groups(self, standing: Standing) -> Iterator[dict[str, Standing]]:
