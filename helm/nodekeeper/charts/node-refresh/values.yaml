@@ -28,7 +28,7 @@ reporter:
   tolerations: [{operator: Exists}]
   priorityClassName: ""
   resources:
-    requests: {cpu: 1m, memory: 16Mi}
+    requests: {cpu: 1m, memory: 24Mi}
     limits: {memory: 48Mi}
 
 # For the servers in config.prometheusUrl and config.alertmanagerUrl, in the release's namespace:
