@@ -53,7 +53,7 @@ class _Webhook:
 
 class _Apprise:
     def __init__(self, url: str) -> None:
-        # Apprise and its plugins take about 30 MiB, which only those who use it should pay.
+        # Apprise and its plugins take about 20 MiB, which only those who use it should pay.
         import apprise
 
         # The warnings of both libraries quote the URL and the server's answer.
