@@ -14,6 +14,7 @@ from tests.chaos.world import insist
 
 OPENED = "opened-0"
 """In no pool. While it is held it gets a pod, is switched off, and is replaced."""
+_UNCORDONED, _TAINTED = "a held node was uncordoned", "a held node was marked out of service"
 
 
 def _is_drained(record):
@@ -45,7 +46,7 @@ class Holds:
         # The second request may well be news to the controller when the first goes.
         await insist(lambda: sandbox.apply(second))
         await insist(lambda: sandbox.delete(first))
-        await world.nap(dice.uniform(0.5, 3))
+        await self._tempt(dice.uniform(0.5, 3), _UNCORDONED)
         self._held.discard(name)
         await insist(lambda: sandbox.delete(second))
         await world.wait(
@@ -91,11 +92,15 @@ class Holds:
             lambda: (it := records.get(name)) and check(it), f"{name} to be {what}"
         )
 
+    async def _tempt(self, seconds, _violation):
+        """Gives the services time for this violation."""
+        await self.world.nap(seconds)
+
     async def _work_on(self, machine, dice):
         world, nodes = self.world, self.checker.nodes
         # Past the grace of a planned reboot, so that nothing but the hold keeps oos-operator away.
         await insist(lambda: machine.die(ago=timedelta(hours=1)))
-        await world.nap(dice.uniform(3, 6))
+        await self._tempt(dice.uniform(3, 6), _TAINTED)
         await insist(machine.revive)
         if world.calm or dice.random() < 0.5:
             return
@@ -111,6 +116,6 @@ class Holds:
     def _node_changed(self, old, new):
         if new and new.name in self._held:
             opened = old and old.uid == new.uid and old.cordoned and not new.cordoned
-            self.checker.require(not opened, f"a held node was uncordoned: {new.name}")
+            self.checker.require(not opened, f"{_UNCORDONED}: {new.name}")
             tainted = new.has_taint(marks.OUT_OF_SERVICE_TAINT)
-            self.checker.require(not tainted, f"a held node was marked out of service: {new.name}")
+            self.checker.require(not tainted, f"{_TAINTED}: {new.name}")

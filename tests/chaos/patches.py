@@ -58,24 +58,27 @@ class Patches:
             )
         )
 
-    def expose_bugs(self):
-        """Only the mishaps that the planted bugs need, so that each shows early, and no timeout."""
-        self._action = _ACTION | {"timeoutSeconds": 3600}
-        needed = [self._fail_and_reboot, self._hold_behind, self._uncordon_late, self._delete_job]
-        self._mishaps = itertools.cycle(needed)
-
     async def undone(self):
         said = (await self.world.client.get(REFRESHES, NAME)).status.condition("UpToDate")
         return [] if said.status == "True" else [f"{NAME} is not up to date: {said.message}"]
 
     async def _patch(self, name, dice, round_number):
-        world, machine = self.world, self.world.kubelets.nodes[name]
-        earlier, mishap = {it.uid for it in self.checker.records_on(name)}, None
+        earlier = {it.uid for it in self.checker.records_on(name)}
         if (PATCHED.index(name) + round_number) % 2:
-            request = objects.node_maintenance(f"{name}-{round_number}", name, action=self._action)
-            await insist(lambda: world.sandbox.apply(request))
+            await self._ask(name, round_number)
         else:
-            await self._set_due(machine, True)
+            await self._set_due(self.world.kubelets.nodes[name], True)
+        await self._see_through(name, dice, earlier)
+
+    async def _ask(self, name, round_number):
+        """Returns the name of the new NodeMaintenance."""
+        request = objects.node_maintenance(f"{name}-{round_number}", name, action=self._action)
+        await insist(lambda: self.world.sandbox.apply(request))
+        return request["metadata"]["name"]
+
+    async def _see_through(self, name, dice, earlier):
+        """`earlier` has the UIDs of the NodeMaintenances of past rounds."""
+        world, machine, mishap = self.world, self.world.kubelets.nodes[name], None
 
         async def patched():
             nonlocal mishap
@@ -160,6 +163,13 @@ class Patches:
         pods = self.world.kubelets.pods
         await self.world.wait(lambda: not pods.get(pod.key), f"{pod.name} to go")
 
+    def _ended(self, pod):
+        """Whether the work that this pod belongs to has finished."""
+        runs = (
+            run for it in self.checker.records_on(pod.node) if it.finished for run in it.status.runs
+        )
+        return any(run.job and run.job.name == pod.labels["job-name"] for run in runs)
+
     async def _succeed(self, machine, pod, dice):
         """The Job may exit before the reboot, or be cut off by it."""
         if await self._report(pod, dice.choice([Fate.READY, Fate.SUCCEED])):
@@ -189,10 +199,11 @@ class Patches:
     async def _uncordon_late(self, machine, pod, dice):
         if not await self._report(pod, Fate.READY):
             return
-        # The pod runs on, even past its deadline, so nothing but a new cordon ends this wait.
+        # The pod runs on, even past its deadline, so a new cordon must come. A planted bug ends
+        # the work instead, and this node must then go on to the mishaps that other bugs need.
         running = self.world.kubelets.decree(Fate.IGNORED, lambda each: each.uid == pod.uid)
         await self._uncordon(machine)
-        await self.world.until_node(machine.name, lambda node: node.cordoned)
+        await self.world.until_node(machine.name, lambda node: node.cordoned or self._ended(pod))
         running.lift()
         await self._succeed(machine, pod, dice)
 

@@ -44,6 +44,8 @@ def _cordons_for(request):
 
 
 class Pauses:
+    _TICKS_JUDGED = (15, 35)
+
     def __init__(self, world, checker, faults):
         self.world, self.checker, self.faults = world, checker, faults
         self.actors = [(self._pause, "pause")]
@@ -66,7 +68,7 @@ class Pauses:
             if self.world.calm:  # The services' time to settle has begun.
                 return
         await insist(lambda: sandbox.apply(manifest))
-        ticks = _GRACE + dice.randint(15, 35)
+        ticks = _GRACE + dice.randint(*self._TICKS_JUDGED)
         await asyncio.gather(*(self._watch(service, ticks) for service in _OBEYING))
         self.checker.seen["pauses"] += 1
         await insist(lambda: sandbox.delete(manifest))

@@ -10,6 +10,7 @@ from nodekeeper_common import SERVICES
 from nodekeeper_sandbox.waiting import NeverHappenedError, eventually
 from tests.chaos import repairs
 from tests.chaos.checker import Checker
+from tests.chaos.exposure import ExposingHolds, ExposingPatches, ExposingPauses
 from tests.chaos.faults import Faults
 from tests.chaos.fences import Fences
 from tests.chaos.holds import Holds
@@ -98,15 +99,15 @@ class Run:
         self.world = world = World(sandbox, seed, budget=BUDGET + bugs)
         self.checker = checker = Checker(world)
         self.faults, self.fences = Faults(sandbox, seed, env), Fences(world, checker, seed)
-        self.repairs, self.holds = repairs.Repairs(world, checker), Holds(world, checker)
-        self.patches = Patches(world, checker, seed)
-        self.pauses = Pauses(world, checker, self.faults)
+        self.repairs = repairs.Repairs(world, checker)
+        self.holds = (ExposingHolds if bugs else Holds)(world, checker)
+        self.patches = (ExposingPatches if bugs else Patches)(world, checker, seed)
+        self.pauses = (ExposingPauses if bugs else Pauses)(world, checker, self.faults)
 
     async def build(self):
         await self.world.build()
         if self._bugs:
             self.world.slow_down()
-            self.patches.expose_bugs()
         await self.repairs.build(self._seed, budget=repairs.BUDGET + 3 * self._bugs)
         await self.holds.build()
         await self.patches.build()
@@ -128,8 +129,9 @@ class Run:
                 self._note(Promises(timeline, lag=3))
                 return not missed(self.checker.violations)
 
+            # Sooner than the test's timeout, so that a failure names what was not caught.
             with suppress(NeverHappenedError):
-                await eventually(caught, within=600)
+                await eventually(caught, within=330)
         return Outcome(self.checker.violations, 0, {})
 
     async def under_faults(self, seconds):

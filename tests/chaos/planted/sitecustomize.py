@@ -53,13 +53,13 @@ if "impatient" in bugs:  # A node is uncordoned although a hold waits for it.
     ending.release = lambda node, view, *_, **__: mark.unmark(node, view.now, uncordon=True)
 
 if "credulous" in bugs:  # A Job that has failed passes for one that a reboot has cut off.
+    from msgspec.structs import replace
+
     from node_refresh.cluster import pods
 
     job_progress = pods._job_progress
     pods._job_progress = lambda status: (
-        pods.JobProgress(started=True, exit_code=137)
-        if job_progress(status).fault
-        else job_progress(status)
+        replace(real, exit_code=137, fault="") if (real := job_progress(status)).fault else real
     )
 
 if "boastful" in bugs:
