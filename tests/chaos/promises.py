@@ -34,9 +34,10 @@ class Promises:
         self._failed, self._rebooted, self._blurred = set(), set(), set()
         """The Jobs that failed, that a reboot followed, and whose pod a watch lost sight of."""
         self._failures_at_admission = {}
-        self._unseen, self._late = {}, set()
-        """For each cordoned node, the pods that were bound to it since its records were last
-        written. Then the pods among those that a record's `Drained` went past."""
+        self._just_bound = {}
+        """For each cordoned node, the pods bound to it since its records were last written."""
+        self._missed_by_drain = set()
+        """The pods that were bound just before a record's `Drained` turned true."""
         for self._cluster, kind, old, new in timeline.replay(lag=lag):
             self.seen["writes judged" if self._cluster.exact else "writes not judged"] += 1
             if not self._cluster.exact:
@@ -57,7 +58,7 @@ class Promises:
     def _on_pods(self, old, new):
         node = self._cluster.nodes.get(new.node) if new else None
         if node and node.cordoned and not (old and old.node):
-            self._unseen.setdefault(new.node, set()).add(new.uid)
+            self._just_bound.setdefault(new.node, set()).add(new.uid)
         if new and new.owner_kind == "Job":
             self._job_pods[job := new.labels["job-name"]] = new
             if new.phase == "Failed" and not new.terminating:
@@ -65,7 +66,8 @@ class Promises:
             if not old:
                 message = f"a Job began on an open node: {job}"
                 self._require("Jobs begun", node and node.cordoned, message)
-                late = [it.name for it in self._cluster.pods_on(new.node) if it.uid in self._late]
+                beside = self._cluster.pods_on(new.node)
+                late = [it.name for it in beside if it.uid in self._missed_by_drain]
                 self._require("Jobs after a drain", not late, f"a Job began beside {late}: {job}")
         # Whoever evicts a pod knows of it, and so must first have taken `Drained` back.
         elif old and new and new.terminating > old.terminating and new.owner_kind == "StatefulSet":
@@ -146,9 +148,9 @@ class Promises:
             self._check_evidence(new)
         if new.step is Step.FAILED and not (old and old.step is Step.FAILED):
             self.seen["failures"] += 1
-        unseen = self._unseen.pop(new.node_name, set())
+        just_bound = self._just_bound.pop(new.node_name, set())
         if _is_drained(new) and not _is_drained(old):
-            self._check_drained(new, unseen)
+            self._check_drained(new, just_bound)
 
     def _check_end(self, record):
         """Only a person may give up a Node that has vanished under its Job."""
@@ -167,7 +169,7 @@ class Promises:
         holds = holds and record.node_name in self._cluster.nodes
         self._require("successes", holds, f"success without evidence: {record.name}, {job}")
 
-    def _check_drained(self, record, unseen):
+    def _check_drained(self, record, just_bound):
         """The scheduler can bind a pod between the last read and this write. No Job may follow."""
         name, cluster = record.node_name, self._cluster
         found = [
@@ -175,8 +177,8 @@ class Promises:
             for it in cluster.pods_on(name)
             if it.owner_kind not in {"DaemonSet", "Job"} and it.key not in record.status.pods_left
         ]
-        self._late.update(it.uid for it in found if it.uid in unseen)
-        pods = [it.name for it in found if it.uid not in unseen]
+        self._missed_by_drain.update(it.uid for it in found if it.uid in just_bound)
+        pods = [it.name for it in found if it.uid not in just_bound]
         attachments = () if "attachments" in cluster.unsure else cluster.attachments.values()
         volumes = [it.volume for it in attachments if it.node == name]
         message = f"Drained turned true too soon: {record.name}, with {pods + volumes}"
