@@ -190,7 +190,11 @@ class Kubelets:
             if not told or pod.ready != (fate is Fate.READY):
                 report = (fate, node.boot_id)
                 status = {"status": _status(pod, fate, node.boot_id)}
-                await self.pods.patch(pod, status, subresource="status", how=Patch.STRATEGIC)
+                # After a reboot only the container IDs are new. The cache leaves them out, and
+                # would take the write for one that admission has undone.
+                await self.pods.patch(
+                    pod, status, subresource="status", how=Patch.STRATEGIC, undone=lambda _: ()
+                )
                 self._reported[pod.uid] = report
         return None
 
