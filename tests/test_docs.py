@@ -18,6 +18,7 @@ from nodekeeper_common.runtime.store import Store
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PERFORMANCE = ROOT / "docs/performance.md"
 
 # A MyApp repeats these from its Deployment and its pods.
 FROM_KUBERNETES = {"CreateContainerConfigError", "DeploymentPaused", "ProgressDeadlineExceeded"}
@@ -98,3 +99,26 @@ def test_the_fields_that_are_shown_make_a_valid_noderefresh(page):
         if known & spec.keys():
             spec = {"targetNodeLabels": {"pool": "a"}, **spec}
             as_applied({**whole, "metadata": {"name": "shown"}, "spec": spec}, Store([]))
+
+
+def resources(service, *path):
+    """The request and the limit in MiB."""
+    values = yaml.safe_load((ROOT / f"helm/nodekeeper/charts/{service}/values.yaml").read_text())
+    for key in (*path, "resources"):
+        values = values[key]
+    return [int(values[each]["memory"].removesuffix("Mi")) for each in ("requests", "limits")]
+
+
+@pytest.mark.parametrize("service", SERVICES)
+def test_the_chart_requests_as_much_memory_as_was_measured(service):
+    row = re.search(rf"(?m)^\| {service}(?:,[^|]*)? \|(.*)$", PERFORMANCE.read_text())[1]
+    *peaks, request, limit = map(int, re.findall(r"\d+", row))
+    assert resources(service) == [request, limit]
+    assert max(peaks) <= request < limit
+
+
+def test_the_chart_requests_as_much_memory_as_the_reporter_needs():
+    sentence = r"peaks at (\d+) MiB .* a request of (\d+) and a limit of (\d+)"
+    peak, request, limit = map(int, re.search(sentence, PERFORMANCE.read_text()).groups())
+    assert resources("node-refresh", "reporter") == [request, limit]
+    assert peak <= request < limit

@@ -459,6 +459,15 @@ async def test_a_retry_that_names_nobody_is_told_in_words():
     assert cluster.told("a", "Retrying") == ["workers: retried by someone"]
 
 
+async def test_a_skip_that_names_nobody_is_told_in_words():
+    cluster = await failed_on_a()
+    cluster.skip("a")
+    await cluster.settle()
+
+    said = cluster.record("a").status.outcome.message
+    assert said.startswith("skipped by someone: it is known to be broken; it had failed: ")
+
+
 async def test_a_retry_waits_while_someone_holds_the_node():
     cluster = await failed_on_a()
     failed = cluster.record("a").name
