@@ -263,7 +263,7 @@ async def test_only_an_urgent_request_takes_a_node_from_a_routine_drain(sandbox)
     await until(sandbox, "a", "Draining")
 
 
-async def test_a_cordon_that_a_slow_api_refused_is_tried_again_in_30_seconds(sandbox):
+async def test_a_cordon_that_a_slow_api_refused_is_tried_again_in_a_minute(sandbox):
     await add_nodes(sandbox, "a", "b")
     replica = await start(sandbox)
 
@@ -274,7 +274,7 @@ async def test_a_cordon_that_a_slow_api_refused_is_tried_again_in_30_seconds(san
     replica.proxy.inject(Fail(403), method="PATCH", path="/nodes/a", times=1)
     await ask(sandbox, "a", "a")
     await until(sandbox, "a", "Pending", saying="the cordon was refused")
-    forks.move_clock(replica, seconds=30)
+    await a_minute()
     await until(sandbox, "a", "Held")
 
 

@@ -105,6 +105,8 @@ class ControlPlane:
             f"--root-ca-file={self.ca}",
             f"--node-monitor-grace-period={node_grace_seconds}s",
             "--node-monitor-period=1s",
+            # A claim that the binder sees before its volume waits this long.
+            "--pvclaimbinder-sync-period=1s",
             # By default it creates this folder in a place that only root may write.
             "--flex-volume-plugin-dir=flex-volumes",
         )
