@@ -27,6 +27,8 @@ from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import consistently, eventually
 from tests.forks import move_clock
 
+pytestmark = pytest.mark.slow  # Whole rollouts, at the pace of the real Job controller.
+
 UNPATCHED = {"unpatched": "true"}
 
 

@@ -20,6 +20,8 @@ from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.waiting import eventually
 from tests.forks import move_clock
 
+pytestmark = pytest.mark.slow  # Whole rollouts, at the pace of the real Job controller.
+
 PROTECTED = "nodekeeper.io/do-not-disrupt"
 SCRATCH = {"volumes": [{"name": "data", "emptyDir": {}}]}
 

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
 from nodekeeper_common.nodes.writes import NodeChange
@@ -30,6 +32,7 @@ from oos_operator_builders import (
 )
 
 
+@pytest.mark.slow  # Kubernetes collects the pods of such a node every 20 s.
 async def test_a_dead_node_gives_up_its_stateful_pod_and_is_released_when_it_is_back(sandbox):
     (victim,) = await add(sandbox, "victim")
     await sandbox.apply(objects.stateful_set("db"))
