@@ -112,21 +112,20 @@ class Promises:
             for it in self._cluster.records_on(*pool)
             if it.node_name != name and _has_cordoned(it)
         ]
-        known = self._failures_at_admission.get(record.uid, ())
         if pool is patches.POOL:
             out = sorted({name, patches.LEAVING, *(it.node_name for it in others)})
             what = "cordons by hand" if record.by_hand else "routine cordons"
             message = f"a pool's one budget was overdrawn: {out}"
             self._require(what, len(out) <= patches.BUDGET, message)
             # A failure that is stored after the admission may come too late to stop the cordon.
+            known = self._failures_at_admission.get(record.uid, ())
             failed = [it.name for it in others if it.failure and it.uid in known]
             message = f"a node was taken past a failure: {record.name}, past {failed}"
             self._require("cordons judged for failures", not failed, message)
         elif pool:
-            # A failure uses no budget here. If a person uncordons its node between this admission
-            # and this cordon, that puts one more node in service, and the admission stays right.
-            back = [it for it in others if it.uid in known and not it.has_node]
-            busy = (it for it in (record, *others) if not it.failure and it not in back)
+            # A failure uses no budget here. If a person uncordons its node while this one is being
+            # admitted, that puts one more node in service, whichever write is stored first.
+            busy = (it for it in (record, *others) if it.result is not Result.FAILED)
             work = {it.node_name: it.cause for it in busy}
             routine = sorted(node for node, cause in work.items() if cause != "conditions")
             message = f"too many repairs at once: {sorted(work)}"
