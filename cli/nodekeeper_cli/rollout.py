@@ -138,6 +138,8 @@ async def _annotate(
 
 async def run_abort(flags: Namespace) -> None:
     async with open_caller(flags) as caller:
+        # The controller can undo a drain before the second list, which would then not name it.
+        earlier = await caller.client.list(MAINTENANCES)
         abort = await _store_abort(caller, flags.name, flags.reason)
         records = await caller.client.list(MAINTENANCES)
         work = [it for it in records if it.mark_name == flags.name and _is_unfinished(it)]
@@ -151,7 +153,9 @@ async def run_abort(flags: Namespace) -> None:
     failed = sorted(it.node_name for it in work if it.step is Step.FAILED)
     begun = {it.node_name for it in work if it.failure or it.step.is_in_action}
     acting = sorted(begun - {*failed})
-    undone = sorted({it.node_name for it in work} - begun)
+    ended = {it.uid for it in records if it.result in {Result.SUCCEEDED, Result.FAILED}}
+    stopped = [it for it in earlier if it.mark_name == flags.name and it.uid not in ended]
+    undone = sorted({it.node_name for it in (*work, *stopped) if _is_unfinished(it)} - begun)
     if flags.output == "json":
         answer = {
             "name": flags.name,

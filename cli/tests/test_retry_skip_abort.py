@@ -1,6 +1,7 @@
 """A rollout in trouble, taken to its end with the commands, and the record that this leaves."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -19,6 +20,8 @@ from node_refresh_builders import (
     until_step,
     watching,
 )
+from nodekeeper_cli import rollout
+from nodekeeper_cli.main import _parser
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import parse_time, utc_now
 from nodekeeper_common.nodes.node import NODES
@@ -163,6 +166,27 @@ async def test_a_skip_reaches_every_pool_and_no_command_doubles_or_disturbs_othe
     await nodekeeper("hold", "a", "--reason", "disk")
     await nodekeeper("retry", "a", status=1)
     assert not any(it.retry_requested for it in await records_of(sandbox))
+
+
+async def test_an_abort_names_a_drain_that_is_undone_before_the_command_looks(
+    sandbox, replica, monkeypatch, capsys
+):
+    node, _ = await add_nodes(sandbox, "a", "b")
+    await hold_drain(sandbox, node)
+    await apply_refresh(sandbox, action=JOB, maxUnavailable=2)
+    await until_step(sandbox, "a", "Draining")
+    store = rollout._store_abort
+
+    async def store_and_dawdle(*arguments):
+        abort = await store(*arguments)
+        await node.until(released)
+        return abort
+
+    monkeypatch.setattr(rollout, "_store_abort", store_and_dawdle)
+    monkeypatch.setenv("KUBECONFIG", str(sandbox.plane.kubeconfig))
+    await rollout.run_abort(_parser().parse_args(["abort", "workers", "--reason=x", "-o", "json"]))
+
+    assert "a" in json.loads(capsys.readouterr().out)["undone"]
 
 
 async def test_an_abort_undoes_drains_sees_actions_through_and_resumes_with_the_rest(
