@@ -37,6 +37,7 @@ CYCLE = Cycle("cycle", NOW - timedelta(hours=1))
 POOL = {"pool": "a"}
 SETTINGS = Settings(pod_namespace="nodekeeper", pod_name="node-refresh-0")
 LAST_REFRESHED = "nodekeeper.io/last-refreshed"
+NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 KARPENTER = "karpenter.sh/termination"
 JOBS = "nodekeeper-jobs"
 JOB = {"type": "Job", "template": "patch"}
@@ -133,7 +134,11 @@ async def start(sandbox, **env):
 
 async def add_nodes(sandbox, *names, labels=POOL, **more):
     """They are refreshed in the order of their names, if that is the order given."""
-    return [await sandbox.kubelets.add(name, labels=labels, **more) for name in names]
+    added = [await sandbox.kubelets.add(name, labels=labels, **more) for name in names]
+    # The API server gives every new Node this taint, and the node controller then removes it.
+    for machine in added:
+        await machine.until(lambda node: not (node.ready and node.has_taint(NOT_READY_TAINT)))
+    return added
 
 
 async def run_on(sandbox, node, *manifests):
@@ -216,6 +221,16 @@ async def until_step(sandbox, node, step, reason=None, *, naming="", within=60):
         raise AssertionError([(it.step, it.status.condition("Progressing")) for it in records])
 
     return await eventually(reached, f"{node} to be at {step}", within=within)
+
+
+async def until_job_runs(sandbox, node):
+    """Waits until the controller has stored that the Job on this node has started."""
+
+    async def seen():
+        acting = (it for it in await records_of(sandbox, node) if it.step is Step.ACTING)
+        return any(not it.status.runs[-1].waiting for it in acting)
+
+    await eventually(seen, f"the Job on {node} to run")
 
 
 def reason_of(status):

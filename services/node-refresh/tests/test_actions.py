@@ -22,6 +22,7 @@ from node_refresh_builders import (
     run_on,
     start,
     uncordon,
+    until_job_runs,
     until_status,
     until_step,
     watching,
@@ -32,6 +33,7 @@ from nodekeeper_sandbox import kubelets, objects
 from nodekeeper_sandbox.kubelets import Fate
 from nodekeeper_sandbox.proxy import Before, Fail
 from nodekeeper_sandbox.waiting import consistently, eventually
+from tests.forks import move_clock
 
 
 @pytest.fixture
@@ -100,10 +102,10 @@ async def test_a_failure_undoes_the_drains_beside_it_and_a_deleted_job_is_not_ma
 async def test_only_a_new_boot_and_a_ready_node_end_a_reboot_even_with_the_refresh_gone(cluster):
     a, b = await add_nodes(cluster, "a", "b")
     jobs_on(cluster, Fate.READY, "a")
-    await start(cluster)
+    replica = await start(cluster)
     manifest = await apply_refresh(cluster, action=REBOOT)
 
-    await eventually(lambda: [pod for pod in cluster.kubelets.find(node="a") if pod.ready])
+    await until_job_runs(cluster, "a")
     await a.die()
     a.boot_id = "second"
     await a.revive(ready=False)
@@ -123,9 +125,30 @@ async def test_only_a_new_boot_and_a_ready_node_end_a_reboot_even_with_the_refre
     await b.reboot()
     await b.until(refreshed)
 
-    await apply_refresh(cluster, action={**REBOOT, "timeoutSeconds": 1})
+    await apply_refresh(cluster, action=REBOOT)
+    await until_job_runs(cluster, "a")
+    move_clock(replica, minutes=30)
     await until_status(cluster, "Failed", "ActionFailed")
     assert (await a.get()).cordoned
+
+
+async def test_a_job_counts_as_run_although_the_watch_reports_its_start_after_the_reboot(cluster):
+    a, _ = await add_nodes(cluster, "a", "b")
+    jobs_on(cluster, Fate.IGNORED, "a")
+    replica = await start(cluster)
+    await apply_refresh(cluster, action=REBOOT)
+    await eventually(lambda: cluster.kubelets.find(node="a"))
+
+    replica.proxy.silence_watches("/pods")
+    jobs_on(cluster, Fate.READY, "a")
+    await eventually(lambda: [pod for pod in cluster.kubelets.find(node="a") if pod.ready])
+    lingering = jobs_on(cluster, Fate.IGNORED, "a")
+    await a.reboot()
+    await until_step(cluster, "a", "Verifying")
+    replica.proxy.close_watches("/pods")
+    lingering.lift()
+
+    await a.until(refreshed)
 
 
 async def test_delete_is_only_for_nodes_whose_machine_ends_with_them(cluster):
@@ -188,8 +211,9 @@ async def test_the_controllers_own_node_goes_last_and_only_after_a_handover(clus
     made = await plan(await look_at(cluster), SETTINGS, manifest)
     assert (made.done, [turn.state for turn in made.nodes]) == (2, ["blocked"])
 
-    standby = await replica_on("standby", "b")
+    # The leader's pod is bare, and the standby's is all that the leader waits for.
     await apply_refresh(cluster, action=JOB, drain={"evictBarePods": True})
+    standby = await replica_on("standby", "b")
     await until_status(cluster, "Succeeded", progress="3/3")
 
     await cluster.event("a", "HandingOver", "standby")

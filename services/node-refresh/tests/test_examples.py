@@ -101,8 +101,26 @@ async def test_servers_are_upgraded_in_place_and_then_agents_after_a_drain(sandb
 
     assert sandbox.kubelets.find(app="dns")[0].uid == dns.uid
     assert [it.result for it in await records_of(sandbox)] == [Result.SUCCEEDED] * 4
-    jobs = await sandbox.client.list(resources.JOBS, namespace=JOBS)
-    assert not any(it["status"].get("failed") for it in jobs)
+
+    # A failed Job would set off alerts. A deleted one stays until the garbage collector is done.
+    async def only_complete_jobs_are_left():
+        jobs = await sandbox.client.list(resources.JOBS, namespace=JOBS)
+        return [it["status"].get("succeeded") for it in jobs] == [1, 1]
+
+    await eventually(only_complete_jobs_are_left)
+
+
+async def test_a_job_that_was_cut_off_is_judged_by_its_pod_although_the_watch_lags(sandbox):
+    first, _ = await cluster_to_upgrade(sandbox, "k3s")
+    replica = await start(sandbox)
+    await sandbox.apply(documents("k3s.yaml")[0])
+    pod = await job_pod(sandbox, first)
+
+    replica.proxy.silence_watches("/pods")
+    await end_pod(sandbox, pod, 255)
+
+    record = await until_step(sandbox, "s1", "Verifying", "StillDue")
+    assert record.status.runs[-1].exit_code == 255
 
 
 @pytest.mark.parametrize("code", [1, pytest.param(255, marks=pytest.mark.slow)])

@@ -68,6 +68,18 @@ async def _job(f: Facts, context: Context) -> Readings:
     return replace(f.read, job=job, job_progress=context.job_progress(f.name, ref.uid))
 
 
+async def _job_pod(f: Facts, context: Context) -> Readings:
+    """A Job is judged by its pod, and the watch may report that pod after the Job or the reboot."""
+    job, run = f.read.job, f.run
+    if not job:
+        return f.read
+    start_unseen = run.waiting and f.node and f.node.boot_id != run.boot_id
+    end_unseen = job.failure and run.exit_code is None
+    if start_unseen or end_unseen:
+        await context.read_pods(f.name)
+    return replace(f.read, job_progress=context.job_progress(f.name, job.uid))
+
+
 async def _before_deletion(f: Facts, context: Context) -> Readings:
     if f.node and not (f.run.job or f.node.deleted):
         await context.read_pause()
@@ -159,7 +171,8 @@ _GATHERED: dict[Step, tuple[Gather, ...]] = {
     Step.DRAINING: (_node, _job, _jobs_of_pods),
     Step.DETACHING: (_node, _job, _pods, _jobs_of_pods, _kept_volumes, _checks),
     Step.HELD: (_node, _jobs_of_pods, _kept_volumes, _restarts),
-    Step.ACTING: (_node, _job, _before_deletion, _jobs_of_pods, _restarts),
+    # `_job_pod` comes last, because the Node can change during any of the other reads.
+    Step.ACTING: (_node, _job, _before_deletion, _jobs_of_pods, _restarts, _job_pod),
     Step.CANCELLING: (_job, _pods),
     Step.VERIFYING: (_node, _job, _daemon_sets),
     Step.FAILED: (_node, _job, _wanted_replicas),
