@@ -161,7 +161,12 @@ async def a_sick_node_is_repaired(stage: Stage) -> None:
     await machine.set_condition("KernelDeadlock", True)
     stage.say(f"The problem detector reports it on {pod.node}, where `worker` runs")
     stage.say(f"Event: {(await stage.admin.event(pod.node, 'NodeCordoned'))['message']}")
-    await eventually(lambda: stage.kubelets.find(node=pod.node, app="reboot"), "the Job to run")
+
+    def job_has_run() -> bool:
+        pods = stage.kubelets.find(node=pod.node, app="reboot")
+        return any(it.phase == "Succeeded" for it in pods)
+
+    await eventually(job_has_run, "the Job to run")
     (moved,) = await eventually(lambda: stage.ready("worker"), "worker to move", within=_PATIENCE)
     _expect(moved.node != pod.node, "the reboot began before the pod had moved")
     stage.say(f"`worker` runs on {moved.node}, and a Job reboots {pod.node}")

@@ -72,10 +72,14 @@ async def test_a_node_is_held_through_everything_until_the_last_request_goes(san
     assert waited.returncode == 0, waited.stderr
     await sandbox.event("a", "SilenceFailed", "ALERTMANAGER_URL is not set")
 
+    async def name_is_free():
+        return not await sandbox.client.find(resources.NODE_MAINTENANCES, "a")
+
     seen = []
     async with watching(sandbox, NODES, lambda nodes: seen.append(nodes.get("a"))):
         await sandbox.client.delete(resources.NODE_MAINTENANCES, "a")
         await a.until(lambda node: "nodemaintenance/script" in node.annotations.values())
+        await eventually(name_is_free)
         await nodekeeper("hold", "a", "--reason", "disk swap", "--for", "2h", "--wait")
         await nodekeeper("pause", "--reason", "fire")
         forks.move_clock(replica, hours=3)

@@ -129,7 +129,7 @@ async def test_a_plain_config_map_stops_fences_and_taints_but_no_recovery(sandbo
         await dead.die(ago=timedelta(hours=1))
         await withheld(sandbox, dead, "Paused")
         await back.reboot()
-        await back.until(lambda node: node.ready)
+        await eventually(lambda: [it for it in replica.logs("waiting") if it["node"] == "back"])
         forks.move_clock(replica, minutes=2)
         await back.until(lambda node: not is_tainted(node))
         assert not fence.about("dead")

@@ -24,8 +24,7 @@ spec:
 async def test_a_plan_names_nodes_pods_and_blockers_and_changes_nothing(
     sandbox, nodekeeper, tmp_path
 ):
-    for name in ("first", "second"):
-        await sandbox.kubelets.add(name, labels={"pool": "a"})
+    await add_nodes(sandbox, "first", "second")
     await sandbox.apply(objects.deployment("web", nodeName="first"))
     await sandbox.apply(objects.bare_pod("lonely", nodeName="second"))
     await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.pods) == 2)

@@ -35,8 +35,8 @@ pytestmark = pytest.mark.slow  # Whole rollouts, at the pace of the real Job con
 UNPATCHED = {"unpatched": "true"}
 
 
-@pytest.fixture
-async def replica(sandbox):
+async def start_installed(sandbox):
+    """Call this once the scene is set, so that the replica's first lists show all of it."""
     await sandbox.install(ALL_SWITCHES)
     await sandbox.declare("node-refresh")
     return await start(sandbox)
@@ -67,10 +67,11 @@ async def entry(nodekeeper, reason, *node):
 
 
 async def test_a_retry_runs_the_current_template_in_place_and_the_report_proves_it(
-    sandbox, nodekeeper, replica
+    sandbox, nodekeeper
 ):
     await add_nodes(sandbox, "a", "b")
     broken = sandbox.kubelets.decree(Fate.FAIL, lambda pod: objects.IMAGE in pod.images.values())
+    await start_installed(sandbox)
     manifest = await apply_refresh(sandbox, action=JOB)
     await until_status(sandbox, "Failed", "ActionFailed")
 
@@ -115,9 +116,10 @@ async def test_a_retry_runs_the_current_template_in_place_and_the_report_proves_
         assert fields == [by, done["cause"], nodes["a"]["action"], result]
 
 
-async def test_a_skipped_node_is_given_back_and_stays_visibly_skipped(sandbox, nodekeeper, replica):
+async def test_a_skipped_node_is_given_back_and_stays_visibly_skipped(sandbox, nodekeeper):
     a, *_ = await add_nodes(sandbox, "a", "b", "c")
     broken = sandbox.kubelets.decree(Fate.FAIL, lambda pod: pod.node == "a")
+    await start_installed(sandbox)
     await apply_refresh(sandbox, action=JOB)
     await until_step(sandbox, "a", "Failed")
 
@@ -145,11 +147,12 @@ async def test_a_skipped_node_is_given_back_and_stays_visibly_skipped(sandbox, n
 
 
 async def test_a_skip_reaches_every_pool_and_no_command_doubles_or_disturbs_other_work(
-    sandbox, nodekeeper, replica
+    sandbox, nodekeeper
 ):
     a, _ = await add_nodes(sandbox, "a", "b", labels={"pool": "a", **UNPATCHED})
     await sandbox.kubectl("label", "node", "b", "unpatched-")
     await hold_drain(sandbox, a)
+    await start_installed(sandbox)
     for name in ("first", "second"):
         await apply_refresh(sandbox, name, action=JOB, when={"labels": UNPATCHED})
     draining = await until_step(sandbox, "a", "Draining")
@@ -190,11 +193,12 @@ async def test_an_abort_names_a_drain_that_is_undone_before_the_command_looks(
 
 
 async def test_an_abort_undoes_drains_sees_actions_through_and_resumes_with_the_rest(
-    sandbox, nodekeeper, replica
+    sandbox, nodekeeper
 ):
     _, b, _, _ = await add_nodes(sandbox, "a", "b", "c", "d")
     budget = await hold_drain(sandbox, b)
     slow = sandbox.kubelets.decree(Fate.READY)
+    replica = await start_installed(sandbox)
     await apply_refresh(sandbox, action=JOB, maxUnavailable=2)
     await until_step(sandbox, "a", "Acting", naming="to complete")
     await until_step(sandbox, "b", "Draining")
@@ -224,9 +228,10 @@ async def test_an_abort_undoes_drains_sees_actions_through_and_resumes_with_the_
     assert sorted((await taken(sandbox))[2:5]) == ["b", "c", "d"]
 
 
-async def test_an_abort_calls_off_a_retry_that_still_waits(sandbox, nodekeeper, replica):
+async def test_an_abort_calls_off_a_retry_that_still_waits(sandbox, nodekeeper):
     a, _ = await add_nodes(sandbox, "a", "b")
     await sandbox.kubectl("annotate", "node", "a", "nodekeeper.io/do-not-disrupt=true")
+    await start_installed(sandbox)
     await apply_refresh(sandbox, action=JOB)
     await until_step(sandbox, "b", "Finished")
     await nodekeeper("skip", "a", "--reason", "busy")
@@ -243,10 +248,11 @@ async def test_an_abort_calls_off_a_retry_that_still_waits(sandbox, nodekeeper, 
 
 
 async def test_a_node_that_was_uncordoned_after_a_failure_counts_until_its_action_succeeds(
-    sandbox, nodekeeper, replica
+    sandbox, nodekeeper
 ):
     a, _ = await add_nodes(sandbox, "a", "b")
     broken = sandbox.kubelets.decree(Fate.FAIL, lambda pod: pod.node == "a")
+    await start_installed(sandbox)
     await apply_refresh(sandbox, action=JOB)
 
     async def views():
@@ -275,10 +281,11 @@ async def test_a_node_that_was_uncordoned_after_a_failure_counts_until_its_actio
     assert await views() == (True, "ok", [])
 
 
-async def test_a_retry_passes_the_loop_guard_and_never_opens_the_node(sandbox, nodekeeper, replica):
+async def test_a_retry_passes_the_loop_guard_and_never_opens_the_node(sandbox, nodekeeper):
     (a,) = await add_nodes(sandbox, "a", labels={"pool": "a", **UNPATCHED})
     await add_nodes(sandbox, "b")
     broken = sandbox.kubelets.decree(Fate.FAIL)
+    await start_installed(sandbox)
     await apply_refresh(sandbox, action=JOB, when={"labels": UNPATCHED})
     await until_step(sandbox, "a", "Failed")
     broken.lift()

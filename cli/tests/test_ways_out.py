@@ -11,13 +11,13 @@ from node_refresh_builders import (
     released,
     run_on,
     start,
+    until_job_runs,
     until_status,
     until_step,
 )
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import objects
 from nodekeeper_sandbox.kubelets import Fate
-from nodekeeper_sandbox.waiting import eventually
 from tests.forks import move_clock
 
 pytestmark = pytest.mark.slow  # Whole rollouts, at the pace of the real Job controller.
@@ -26,8 +26,8 @@ PROTECTED = "nodekeeper.io/do-not-disrupt"
 SCRATCH = {"volumes": [{"name": "data", "emptyDir": {}}]}
 
 
-@pytest.fixture
-async def replica(sandbox):
+async def start_installed(sandbox):
+    """Call this once the scene is set, so that the replica's first lists show all of it."""
     await sandbox.install(ALL_SWITCHES)
     await sandbox.declare("node-refresh")
     return await start(sandbox)
@@ -44,7 +44,7 @@ async def fix(nodekeeper, subject):
     return found
 
 
-async def test_from_nodes_that_cannot_start(sandbox, nodekeeper, replica):
+async def test_from_nodes_that_cannot_start(sandbox, nodekeeper):
     a, b, c, d = await add_nodes(sandbox, *"abcd")
     await a.edit(NodeChange(cordoned=True))
     await b.edit(NodeChange(annotations={PROTECTED: "true"}))
@@ -53,6 +53,7 @@ async def test_from_nodes_that_cannot_start(sandbox, nodekeeper, replica):
     await sandbox.kubectl("annotate", "pods", "-l", "app=shy", f"{PROTECTED}=true")
     await add_nodes(sandbox, "spare", labels={})
     await nodekeeper("pause", "--reason", "fire")
+    await start_installed(sandbox)
     await apply_refresh(sandbox)
     await until_status(sandbox, "Idle", "Paused")
 
@@ -65,14 +66,14 @@ async def test_from_nodes_that_cannot_start(sandbox, nodekeeper, replica):
     await until_status(sandbox, "Succeeded", progress="4/4")
 
 
-async def test_from_a_stuck_drain_and_from_workloads_that_do_not_recover(
-    sandbox, nodekeeper, replica
-):
+async def test_from_a_stuck_drain_and_from_workloads_that_do_not_recover(sandbox, nodekeeper):
     a, b = await add_nodes(sandbox, "a", "b")
     await add_nodes(sandbox, "spare", labels={})
     await hold_drain(sandbox, a)
     await run_on(sandbox, b, objects.deployment("web"))
-    sandbox.kubelets.decree(Fate.UNREADY, lambda it: it.labels["app"] == "web" and it.node != "b")
+    old = {pod.uid for pod in sandbox.kubelets.pods}
+    sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.uid not in old)
+    replica = await start_installed(sandbox)
     await apply_refresh(sandbox, workloadReadyTimeoutSeconds=60)
 
     await until_step(sandbox, "a", "Draining", naming="guarded")
@@ -86,12 +87,12 @@ async def test_from_a_stuck_drain_and_from_workloads_that_do_not_recover(
     await until_status(sandbox, "Succeeded", progress="1/2")
 
 
-async def test_from_a_job_that_overruns_and_from_a_node_that_vanishes(sandbox, nodekeeper, replica):
+async def test_from_a_job_that_overruns_and_from_a_node_that_vanishes(sandbox, nodekeeper):
     a, b, *_ = await add_nodes(sandbox, "a", "b", "c", "d")
     slow = sandbox.kubelets.decree(Fate.READY, lambda pod: pod.node in {"a", "b"})
+    replica = await start_installed(sandbox)
     await apply_refresh(sandbox, action={**JOB, "timeoutSeconds": 600})
-    await until_step(sandbox, "a", "Acting", naming="to complete")
-    await eventually(lambda: [pod for pod in sandbox.kubelets.find(node="a") if pod.ready])
+    await until_job_runs(sandbox, "a")
     move_clock(replica, minutes=11)
     await until_step(sandbox, "a", "Failed")
 
@@ -112,8 +113,9 @@ async def test_from_a_job_that_overruns_and_from_a_node_that_vanishes(sandbox, n
     await until_status(sandbox, "Succeeded")
 
 
-async def test_from_an_overdue_hold(sandbox, nodekeeper, replica):
+async def test_from_an_overdue_hold(sandbox, nodekeeper):
     a, _ = await add_nodes(sandbox, "a", "b")
+    await start_installed(sandbox)
     await nodekeeper("hold", "a", "--reason", "swap", "--for", "1s", "--wait")
     await sandbox.event("a", "MaintenanceOverdue")
     await nodekeeper.follow(await fix(nodekeeper, "Node a"), "release")

@@ -12,6 +12,7 @@ from ds_taint_manager_builders import (
     a_pod,
     agent,
     is_open,
+    pod_ready,
     start,
     stays_closed,
     verdict_on,
@@ -75,6 +76,8 @@ async def test_a_node_opens_as_the_last_of_driver_devices_and_condition_arrives(
     (finding,) = await checkup(await look(), Settings(), running=True)
     assert "eight" in finding.problem
 
+    # The pod must be on the node before NetworkUnavailable taints it.
+    await pod_ready(sandbox, machine, "all")
     daemon_set["metadata"]["annotations"] = {RESOURCE: "nvidia.com/gpu=8"}
     await sandbox.apply(daemon_set)
     await report(allocatable={"nvidia.com/gpu": "7"})

@@ -153,12 +153,17 @@ async def test_the_secret_and_the_bundles_are_not_fought_over(sandbox, meddler):
     replica = await sandbox.start(SERVICE, "webhook")
     first = Keyring.read(await secret_data(sandbox))
 
-    async def gives_way():
-        await set_bundles(sandbox, theirs := first.bundle + new_keyring().data()["tls.crt"])
-        await rests(replica, "webhookconfigurations")
-        return await bundles(sandbox) == {theirs}
+    async def restored():
+        return await bundles(sandbox) == {first.bundle}
 
-    await eventually(gives_way)
+    # It writes the same bundle three times, counting the first, and then gives way.
+    theirs = first.bundle + new_keyring().data()["tls.crt"]
+    for _ in range(2):
+        await set_bundles(sandbox, theirs)
+        await eventually(restored)
+    await set_bundles(sandbox, theirs)
+    await rests(replica, "webhookconfigurations")
+    assert await bundles(sandbox) == {theirs}
     await set_bundles(sandbox, b"")
     await eventually(lambda: "keeps undoing our change to the caBundle" in replica.output())
 

@@ -154,7 +154,9 @@ async def test_a_drain_that_times_out_is_undone_and_the_others_go_on(sandbox):
     (pod,) = sandbox.kubelets.find(app="guarded")
     replica = await start(sandbox)
 
-    await apply_refresh(sandbox, drain={"timeoutSeconds": 3})
+    await apply_refresh(sandbox)
+    await until_step(sandbox, "a", "Draining", naming="budget guarded")
+    move_clock(replica, minutes=15)
     status = await until_status(sandbox, "Failed")
 
     assert pod.key in message_of(status)
@@ -166,7 +168,7 @@ async def test_a_drain_that_times_out_is_undone_and_the_others_go_on(sandbox):
         "Degraded": "True",
     }
     assert "lastRefreshTimestamp" not in status
-    assert parse_time(status["nextRefreshTimestamp"]) <= utc_now() + timedelta(minutes=1)
+    assert parse_time(status["nextRefreshTimestamp"]) <= utc_now() + timedelta(minutes=15 + 1)
     await a.until(lambda node: released(node) and not refreshed(node))
     assert refreshed(await b.get())
     assert (await admins.get()).cordoned
@@ -232,7 +234,9 @@ async def test_an_error_is_not_taken_for_an_empty_node(sandbox):
     replica = await start(sandbox)
     replica.proxy.inject(Fail(), path="nodeName%3Da", when=lambda _: bool(cordons(replica)))
 
-    await apply_refresh(sandbox, drain={"timeoutSeconds": 2})
+    await apply_refresh(sandbox)
+    await until_step(sandbox, "a", "Detaching", naming="injected 500")
+    move_clock(replica, minutes=15)
     assert "injected 500" in message_of(await until_status(sandbox, "Failed", "NodesLeft"))
 
     await a.until(lambda node: released(node) and not refreshed(node))
@@ -298,10 +302,13 @@ async def test_deleting_the_refresh_removes_its_cordon_even_if_no_controller_saw
 async def test_the_next_node_waits_until_the_applications_are_ready_again(sandbox):
     a, b = await add_nodes(sandbox, "a", "b")
     await run_on(sandbox, a, objects.deployment("web", 2), objects.stateful_set("db"))
-    stuck = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.node == "b")
+    old = {pod.uid for pod in sandbox.kubelets.pods}
+    stuck = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.uid not in old)
     replica = await start(sandbox)
 
-    await apply_refresh(sandbox, workloadReadyTimeoutSeconds=2)
+    await apply_refresh(sandbox)
+    await until_step(sandbox, "a", "Recovering", "WaitingForWorkloads")
+    move_clock(replica, minutes=10)
     message = message_of(await until_status(sandbox, "Failed", "WorkloadsNotReady"))
     assert "default/web" in message
     assert "default/db" in message
@@ -310,6 +317,7 @@ async def test_the_next_node_waits_until_the_applications_are_ready_again(sandbo
     await sandbox.apply(objects.deployment("web", 0))
     replica.kill()
     successor = await start(sandbox)
+    move_clock(successor, minutes=10)
     await until_step(sandbox, "a", "Recovering", "WorkloadsNotReady", naming="a: StatefulSet")
     assert not cordons(successor)
     stuck.lift()

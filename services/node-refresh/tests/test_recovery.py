@@ -27,6 +27,7 @@ from node_refresh_builders import (
     refreshed,
     run_on,
     start,
+    until_job_runs,
     until_step,
 )
 from nodekeeper_common.api import resources
@@ -105,7 +106,7 @@ async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_
     await eventually(lambda: sum(pod.ready for pod in kubelets.find()) == 6)
     replica = await start(sandbox)
     await apply_refresh(sandbox, action=REBOOT)
-    await eventually(lambda: any(pod.ready for pod in kubelets.find(node="a", app="patch")))
+    await until_job_runs(sandbox, "a")
 
     # The patch restarts the runtime before it reboots, and the reboot leaves that status behind.
     silent = kubelets.decree(Fate.IGNORED, lambda pod: pod.labels["app"] != "patch")
@@ -134,7 +135,7 @@ async def test_a_rebooted_node_waits_for_its_daemons_and_a_broken_one_costs_one_
     move_clock(replica, seconds=120)
     await a.until(refreshed)
 
-    await eventually(lambda: any(pod.ready for pod in kubelets.find(node="b", app="patch")))
+    await until_job_runs(sandbox, "b")
     kubelets.decree(Fate.CRASH_LOOP, lambda pod: "storage-" in pod.name and pod.node == "b")
     await b.reboot()
     await until_step(sandbox, "b", "Verifying", naming="default/storage")
@@ -165,12 +166,12 @@ async def test_a_node_that_is_back_with_seven_of_eight_gpus_stops_the_rollout(sa
     replica = await start(sandbox)
     await apply_refresh(sandbox, action=REBOOT)
 
-    await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(node="a", app="patch")))
+    await until_job_runs(sandbox, "a")
     move_clock(replica, seconds=10)
     await a.reboot()
     await a.until(refreshed)
 
-    await eventually(lambda: any(pod.ready for pod in sandbox.kubelets.find(node="b", app="patch")))
+    await until_job_runs(sandbox, "b")
     await has_gpus(b, "7")
     await b.reboot()
     lack = "DaemonSet default/gpu to provide the resource nvidia.com/gpu=8 (it has 7)"
@@ -196,7 +197,8 @@ async def test_controllers_of_any_kind_are_awaited_unless_they_want_no_replaceme
     for each in (("db-0", "db", "a"), ("db-1", "db", "b"), ("shrunk-0", "shrunk", "a")):
         await operate(*each)
     await eventually(lambda: sum(pod.ready for pod in sandbox.kubelets.find()) == 4)
-    slow = sandbox.kubelets.decree(Fate.UNREADY, lambda it: it.node == "b" and "bare" in it.name)
+    (old,) = sandbox.kubelets.find(app="bare")
+    slow = sandbox.kubelets.decree(Fate.UNREADY, lambda it: "bare" in it.name and it.uid != old.uid)
     starting = sandbox.kubelets.decree(Fate.UNREADY, lambda pod: pod.name == "db-2")
     replica = await start(sandbox)
 

@@ -21,6 +21,7 @@ from node_refresh_builders import (
     start,
     status_of,
     uncordon,
+    until_job_runs,
     until_status,
     until_step,
 )
@@ -89,7 +90,7 @@ async def test_a_patch_costs_one_reboot_of_its_node_whatever_restarts(cluster):
     await eventually(lambda: refusal.hits)
     assert not started(first)
     refusal.lift()
-    await eventually(lambda: started(first))
+    await until_job_runs(cluster, "b")
     await b.reboot()
     await verifying(cluster, b)
     (due,) = (await status_of(cluster))["due"]
