@@ -104,7 +104,7 @@ async def test_no_stranger_lands_on_a_returning_node_while_both_controllers_are_
     async def replace(machine, delay):
         await asyncio.sleep(delay)
         await machine.delete(wait=False)
-        await machine.gone(within=180)
+        await eventually(lambda: not nodes.get(machine.name), "its Node to go", within=180)
         await machine.register(taints=[STARTUP])
 
     async with watching_for_exposure(sandbox) as (nodes, exposed), asyncio.TaskGroup() as tasks:

@@ -172,10 +172,11 @@ async def test_a_skip_reaches_every_pool_and_no_command_doubles_or_disturbs_othe
 
 
 async def test_an_abort_names_a_drain_that_is_undone_before_the_command_looks(
-    sandbox, replica, monkeypatch, capsys
+    sandbox, monkeypatch, capsys
 ):
     node, _ = await add_nodes(sandbox, "a", "b")
     await hold_drain(sandbox, node)
+    await start_installed(sandbox)
     await apply_refresh(sandbox, action=JOB, maxUnavailable=2)
     await until_step(sandbox, "a", "Draining")
     store = rollout._store_abort

@@ -1,11 +1,11 @@
 """Empties a sandbox between tests, which is far quicker than starting another."""
 
-import asyncio
 from contextlib import suppress
 
 from nodekeeper_common.api import resources
 from nodekeeper_common.api.objects import Json
 from nodekeeper_common.api.resources import Resource
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.errors import ConflictError, NotFoundError
 from nodekeeper_sandbox.sandbox import Sandbox
 from nodekeeper_sandbox.waiting import eventually
@@ -81,5 +81,5 @@ async def _delete_all(sandbox: Sandbox, resource: Resource[Json]) -> bool:
         for metadata in everything
         if metadata["name"] not in _SYSTEM and not metadata["name"].startswith(_SYSTEM_PREFIXES)
     ]
-    await asyncio.gather(*map(delete, ours))
+    await for_each(ours, delete)
     return bool(ours)

@@ -46,7 +46,7 @@ async def test_a_node_stays_closed_while_one_of_two_daemon_sets_has_no_pod_yet(s
     event = await stays_closed(sandbox, machine, str(Need("default/storage", WaitReason.NO_POD)))
     assert (event["type"], event["involvedObject"]["uid"]) == ("Normal", machine.uid)
     await metric_becomes(replica, "nodes_waiting", 1, daemonset="default/storage")
-    assert await replica.metric("node_taint_manager_nodes_waiting") == 1
+    await metric_becomes(replica, "nodes_waiting", 1)
     assert await replica.metric("node_taint_manager_longest_wait_seconds") > 0
     before = await machine.get()
 

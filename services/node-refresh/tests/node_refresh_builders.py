@@ -1,8 +1,9 @@
 """Records for the pure tests, and a small cluster for those on the sandbox."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from node_refresh.refresh.decision import ChooseNode, decide
 from node_refresh.settings import Settings
 from nodekeeper_common.api import resources
 from nodekeeper_common.clock import utc_now
+from nodekeeper_common.errors import ConflictError, NotFoundError
 from nodekeeper_common.nodes.node import DETAILED_NODES, NODES, Node, NodeCondition
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_common.runtime.informer import Informer
@@ -149,9 +151,27 @@ async def run_on(sandbox, node, *manifests):
     for manifest in manifests:
         await sandbox.apply(manifest)
     for manifest in manifests:
+        await eventually(partial(_runs_only_on, sandbox, node, manifest), f"pods on {node.name}")
         await until_ready(sandbox, manifest)
     for other in others:
         await other.taint(remove=["test/elsewhere"])
+
+
+async def _runs_only_on(sandbox, node, manifest):
+    """The scheduler may see a pod before the taints. A pod that it puts elsewhere is replaced."""
+    labels = manifest["spec"].get("template", manifest)["metadata"]["labels"]
+    namespace = manifest["metadata"].get("namespace", "default")
+    pods = [it for it in sandbox.kubelets.find(**labels) if it.namespace == namespace]
+    for pod in pods:
+        if pod.node not in {"", node.name}:
+            with suppress(NotFoundError, ConflictError):
+                await sandbox.client.delete(
+                    resources.PODS, pod.name, namespace=namespace, uid=pod.uid
+                )
+    if not pods and manifest["kind"] == "Pod":
+        await sandbox.apply(manifest)
+    wanted = manifest["spec"].get("replicas", 1)
+    return [(it.node, it.ready) for it in pods] == [(node.name, True)] * wanted
 
 
 async def until_ready(sandbox, manifest):

@@ -159,6 +159,9 @@ async def test_a_hold_cancels_no_failover_and_a_machine_in_maintenance_is_never_
         await eventually(sent)
         await consistently(sent, seconds=0.3)
 
+    def counts_from_the_release(entry):
+        return entry["node"] == "held" and "left maintenance" in entry["reason"]
+
     async with scripted_bmc(machines) as bmc:
         file = write_bmcs(tmp_path, {name: {"address": bmc.address(name)} for name in names})
         replica = await start(sandbox, FENCE_REDFISH_FILE=file, FENCE_POWER_ON="true", **NO_OUTAGES)
@@ -173,6 +176,7 @@ async def test_a_hold_cancels_no_failover_and_a_machine_in_maintenance_is_never_
         await sandbox.delete(holds["draining"])
         await sandbox.delete(holds["held"])
         await resets_stay(draining=["ForceOff", "On"])
+        await eventually(lambda: any(map(counts_from_the_release, replica.logs("waiting"))))
         move_clock(replica, minutes=15)
         await held.until(is_tainted)
         assert (machines["held"].resets[0], machines["flashing"].resets) == ("ForceOff", [])

@@ -88,6 +88,8 @@ class Fleet:
             await self.running(name)
 
 
+# Hypothesis draws in a thread, and blames a strategy if the event loop uses `random` meanwhile.
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module inside strategies")
 @pytest.mark.slow
 @pytest.mark.parametrize("finalizer", [True, False])
 async def test_no_taint_is_lost_or_back_from_the_dead_and_no_temporary_one_returns(
