@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from nodekeeper_common.api import resources
+from nodekeeper_common.concurrency import for_each
 from nodekeeper_common.nodes.marks import STARTUP_TAINT
 from nodekeeper_common.nodes.node import NODES
 from nodekeeper_common.runtime.informer import Informer
@@ -132,7 +133,7 @@ async def test_no_stranger_lands_on_a_returning_node_while_both_controllers_are_
 @pytest.mark.slow
 async def test_with_the_preserver_held_back_a_stranger_lands_unless_the_gate_waits(sandbox):
     machines, preserver = await dedicated_pool(sandbox)
-    await asyncio.gather(*(machine.delete() for machine in machines))
+    await for_each(machines, lambda machine: machine.delete())
     preserver.kill()
 
     async with watching_for_exposure(sandbox) as (_, exposed):

@@ -102,7 +102,8 @@ class Rule:
 @dataclass(eq=False)
 class _Watch:
     path: str
-    upstream: aiohttp.ClientResponse
+    upstream: aiohttp.ClientResponse | None = None
+    """None until the real server has answered."""
     silent: bool = False
     last_words: bytes = b""
     over: asyncio.Event = field(default_factory=asyncio.Event)
@@ -165,7 +166,8 @@ class Proxy:
         for watch in self._matching(path):
             watch.last_words = json.dumps(_EXPIRED).encode() + b"\n" if expired else b""
             watch.over.set()
-            watch.upstream.close()
+            if watch.upstream:
+                watch.upstream.close()
 
     def writes(self, path: str = "") -> list[Request]:
         """The writes so far whose path matches, leaving out those to Leases and the history."""
@@ -194,15 +196,23 @@ class Proxy:
             request.body = json.dumps(fault.change(request.json())).encode()
         if isinstance(fault, Fail | Drop) and (method == "WATCH" or not fault.applied):
             return _refuse(incoming, fault)
+        # A watch counts as open from here on, so that no fault misses one that is on its way.
+        watch = _Watch(request.path) if method == "WATCH" else None
+        if watch:
+            self._watches.add(watch)
         try:
-            response = await self._forward(incoming, request)
+            response = await self._forward(incoming, request, watch)
         except (aiohttp.ClientError, OSError):
             return _refuse(incoming, Drop())
+        finally:
+            self._watches.discard(watch)
         if isinstance(fault, After):
             await asyncio.shield(asyncio.ensure_future(fault.call()))
         return _refuse(incoming, fault) if isinstance(fault, Fail | Drop) else response
 
-    async def _forward(self, incoming: web.BaseRequest, request: Request) -> web.StreamResponse:
+    async def _forward(
+        self, incoming: web.BaseRequest, request: Request, watch: _Watch | None
+    ) -> web.StreamResponse:
         # An API server that is starting refuses everyone until it has read the roles. So, like a
         # load balancer, the proxy passes nothing to or from a server that is not ready.
         if not self._plane.serving:
@@ -219,8 +229,8 @@ class Proxy:
             if restarts != self._plane.restarts:
                 return _refuse(incoming, Drop())
             request.status = upstream.status
-            if request.method == "WATCH" and upstream.ok:
-                return await self._stream(incoming, _Watch(request.path, upstream))
+            if watch and upstream.ok:
+                return await _stream(incoming, upstream, watch)
             body = await upstream.read()
             if upstream.status == 403 and re.search(rb"cannot \w+ resource", body):
                 request.refusal = json.loads(body)["message"]
@@ -228,23 +238,22 @@ class Proxy:
             headers = {key: upstream.headers[key] for key in kept if key in upstream.headers}
             return web.Response(status=upstream.status, body=body, headers=headers)
 
-    async def _stream(self, incoming: web.BaseRequest, watch: _Watch) -> web.StreamResponse:
-        response = web.StreamResponse()
-        self._watches.add(watch)
-        try:
-            await response.prepare(incoming)
-            rest = b""
-            with suppress(aiohttp.ClientConnectionError):
-                async for chunk in watch.upstream.content.iter_any():
-                    lines, newline, rest = (rest + chunk).rpartition(b"\n")
-                    if not watch.silent:
-                        await response.write(lines + newline)
-            if watch.silent:
-                await watch.over.wait()
-            await response.write(watch.last_words)
-        finally:
-            self._watches.discard(watch)
-        return response
+
+async def _stream(
+    incoming: web.BaseRequest, upstream: aiohttp.ClientResponse, watch: _Watch
+) -> web.StreamResponse:
+    response, rest, watch.upstream = web.StreamResponse(), b"", upstream
+    await response.prepare(incoming)
+    if not watch.over.is_set():
+        with suppress(aiohttp.ClientConnectionError):
+            async for chunk in upstream.content.iter_any():
+                lines, newline, rest = (rest + chunk).rpartition(b"\n")
+                if not watch.silent:
+                    await response.write(lines + newline)
+    if watch.silent:
+        await watch.over.wait()
+    await response.write(watch.last_words)
+    return response
 
 
 def _refuse(incoming: web.BaseRequest, fault: Fail | Drop) -> web.Response:
