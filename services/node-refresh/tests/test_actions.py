@@ -1,5 +1,7 @@
 """Jobs, reboots, deletion, the handover and surge, on the sandbox."""
 
+from datetime import timedelta
+
 import pytest
 
 from node_refresh.cluster.pods import PODS
@@ -28,6 +30,7 @@ from node_refresh_builders import (
     watching,
 )
 from nodekeeper_common.api import resources
+from nodekeeper_common.clock import format_time, utc_now
 from nodekeeper_common.nodes.writes import NodeChange
 from nodekeeper_sandbox import kubelets, objects
 from nodekeeper_sandbox.kubelets import Fate
@@ -149,6 +152,28 @@ async def test_a_job_counts_as_run_although_the_watch_reports_its_start_after_th
     lingering.lift()
 
     await a.until(refreshed)
+
+
+async def test_a_reboot_before_the_job_is_no_success_although_the_watch_reports_it_later(cluster):
+    a, _ = await add_nodes(cluster, "a", "b")
+    frozen = jobs_on(cluster, Fate.IGNORED, "a")
+    replica = await start(cluster)
+    await apply_refresh(cluster, action=REBOOT)
+    (pod,) = await eventually(lambda: cluster.kubelets.find(node="a"))
+
+    replica.proxy.silence_watches("/nodes")
+    a.clock_skew = timedelta(seconds=5)  # Timestamps have whole seconds.
+    await a.reboot()
+    running = {"running": {"startedAt": format_time(utc_now() + 2 * a.clock_skew)}}
+    status = {"phase": "Running", "containerStatuses": [{"name": "app", "state": running}]}
+    await cluster.client.patch(
+        resources.PODS, pod.name, {"status": status}, namespace=JOBS, subresource="status"
+    )
+
+    await until_step(cluster, "a", "Verifying")
+    replica.proxy.close_watches("/nodes")
+    frozen.lift()
+    await until_step(cluster, "a", "Failed", naming="nothing shows that Job")
 
 
 async def test_delete_is_only_for_nodes_whose_machine_ends_with_them(cluster):

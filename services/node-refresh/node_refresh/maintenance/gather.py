@@ -69,15 +69,19 @@ async def _job(f: Facts, context: Context) -> Readings:
 
 
 async def _job_pod(f: Facts, context: Context) -> Readings:
-    """A Job is judged by its pod, and the watch may report that pod after the Job or the reboot."""
+    """Pods and Nodes have separate watches, so neither shows what came first without a read."""
     job, run = f.read.job, f.run
     if not job:
         return f.read
-    start_unseen = run.waiting and f.node and f.node.boot_id != run.boot_id
-    end_unseen = job.failure and run.exit_code is None
-    if start_unseen or end_unseen:
+    rebooted_first = run.waiting and f.node and f.node.boot_id != run.boot_id
+    failed_first = job.failure and run.exit_code is None
+    if rebooted_first or failed_first:
         await context.read_pods(f.name)
-    return replace(f.read, job_progress=context.job_progress(f.name, job.uid))
+    progress = context.job_progress(f.name, job.uid)
+    # A reboot from before the Job's start must not pass for the Job's own.
+    if run.action.expect_reboot and run.waiting and progress and progress.ran:
+        await context.nodes.refresh(f.name)
+    return replace(f.read, job_progress=progress)
 
 
 async def _before_deletion(f: Facts, context: Context) -> Readings:
