@@ -78,6 +78,7 @@ async def test_a_pause_undoes_the_drain_and_the_history_tells_of_it(sandbox, nod
         await until_status(sandbox, "Succeeded")
         assert sorted(cordons(second)) == ["a", "b"]
         assert refreshed(await b.get())
+        await eventually(lambda: second.logs("CycleSucceeded"))
         assert await second.terminate() == 0
     assert [each["reason"] for each in posted] == ["Paused", "Resumed", "CycleSucceeded"]
     assert HOOK not in first.output() + second.output()

@@ -69,6 +69,16 @@ class Replica(Process):
         ]
         return sum(values) if values else None
 
+    async def until_metric(self, metric: str, value: float, /, **labels: str) -> None:
+        """A service counts a write only after its reply, and others can see the write before."""
+
+        async def reached() -> bool:
+            found = await self.metric(metric, **labels)
+            assert found == value, found
+            return True
+
+        await eventually(reached, f"{metric} to be {value:g}")
+
     async def leads(self) -> bool:
         return await self.metric("leader_election_master_status") == 1
 

@@ -118,8 +118,13 @@ async def test_the_budget_never_blocks_a_drain_for_good(sandbox, operator):
     await reports(sandbox, "shop", "Unschedulable", "Degraded")
     await until(sandbox, objects.my_app("shop"), lambda app: app["status"]["readyReplicas"] == 1)
     assert not await evict(second)
-    move_clock(operator, minutes=15)
-    await eventually(lambda: evict(second))
+
+    async def evicts_later():
+        """Nothing shows when the operator has begun to count, so the clock moves more than once."""
+        move_clock(operator, minutes=15)
+        return await evict(second)
+
+    await eventually(evicts_later)
     assert (await sandbox.event("shop", "BudgetLoosened"))["type"] == "Warning"
     await sandbox.kubectl("uncordon", "worker")
     await until(sandbox, BUDGET, lambda found: found["spec"]["maxUnavailable"] == 1)
@@ -146,11 +151,9 @@ async def test_old_pods_keep_their_traffic_while_a_new_port_rolls_out(sandbox, o
     await until(
         sandbox, service_of("shop"), lambda it: it["spec"]["ports"][0]["targetPort"] == 8080
     )
-    sent = [
-        each.json()["spec"]["ports"][0]
-        for each in operator.proxy.writes("/services/")
-        if each.status == 200
-    ]
+    writes = operator.proxy.writes("/services/")
+    await eventually(lambda: all(each.status for each in writes), "the replies")
+    sent = [each.json()["spec"]["ports"][0] for each in writes if each.status == 200]
     assert [each["targetPort"] for each in sent] == ["http", 8080]
 
 

@@ -390,7 +390,7 @@ async def test_the_finalizer_holds_until_the_children_are_gone_and_then_the_seri
     for kind in ("deployment", "service"):
         labels = {"resource_type": kind, "namespace": "default"}
         assert await operator.metric("myapp_managed_resources_total", **labels) == 1
-    assert await operator.metric("myapp_reconcile_duration_seconds_count", name="web")
+    await eventually(lambda: operator.metric("myapp_reconcile_duration_seconds_count", name="web"))
     assert await operator.metric("myapp_active_reconciles", namespace="default") is not None
     assert await operator.metric("myapp_controller_info", git_commit="unknown") == 1
     assert [await operator.get(path) for path in ("/health", "/ready")] == [(200, "ok\n")] * 2

@@ -72,7 +72,7 @@ async def test_a_job_that_fails_stops_the_cycle_until_its_node_is_uncordoned_by_
     pod = job["spec"]["template"]["spec"]
     assert job["spec"]["backoffLimit"] == 0
     assert (pod["restartPolicy"], pod["automountServiceAccountToken"]) == ("Never", False)
-    assert await replica.metric("node_refresh_nodes_total", result="action_failed") == 1
+    await replica.until_metric("node_refresh_nodes_total", 1, result="action_failed")
 
     await apply_refresh(cluster, action=JOB)
     await uncordon(a)
@@ -192,7 +192,7 @@ async def test_delete_is_only_for_nodes_whose_machine_ends_with_them(cluster):
     status = await until_status(cluster, "Failed", progress="1/3")
     assert f"b (it lacks the finalizer {KARPENTER}" in message_of(status)
     assert cordons(replica) == ["a"]
-    assert await replica.metric("node_refresh_nodes_total", result="success") == 1
+    await replica.until_metric("node_refresh_nodes_total", 1, result="success")
 
 
 async def test_without_its_switch_or_template_no_node_is_touched_and_the_status_says_so(sandbox):

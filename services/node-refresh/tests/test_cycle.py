@@ -175,7 +175,7 @@ async def test_a_drain_that_times_out_is_undone_and_the_others_go_on(sandbox):
     assert [each.uid for each in sandbox.kubelets.find(app="guarded")] == [pod.uid]
     await sandbox.event("a", "BudgetClosed", "default/guarded")
     await sandbox.event("a", "DrainTimedOut", pod.name)
-    assert await replica.metric("node_refresh_nodes_total", result="timeout") == 1
+    await replica.until_metric("node_refresh_nodes_total", 1, result="timeout")
 
     await sandbox.delete(budget)
     move_clock(replica, seconds=60)
@@ -274,8 +274,8 @@ async def test_a_node_that_is_taken_from_us_in_mid_drain_is_let_go(sandbox):
     assert status["progress"] == "2/5"
     for node in (uncordoned, dead, replaced, scrubbed):
         await node.until(lambda node: released(node) and not refreshed(node))
-    assert await replica.metric("node_refresh_nodes_total", result="success") == 2
-    assert await replica.metric("node_refresh_nodes_total", result="gone") == 2
+    await replica.until_metric("node_refresh_nodes_total", 2, result="success")
+    await replica.until_metric("node_refresh_nodes_total", 2, result="gone")
 
 
 async def test_deleting_the_refresh_removes_its_cordon_even_if_no_controller_saw_it(sandbox):
@@ -372,7 +372,7 @@ async def test_nothing_starts_while_suspended_outside_the_window_alone_or_unsele
     status = await until_status(sandbox, "Idle", "OutsideWindow")
     assert parse_time(status["nextRefreshTimestamp"]) == opens
     due = "node_refresh_next_due_timestamp_seconds"
-    assert await replica.metric(due, name="workers") == opens.timestamp()
+    await replica.until_metric(due, opens.timestamp(), name="workers")
     assert await replica.metric(due, name="suspended") is None
     assert not replica.proxy.writes("/nodes/")
 
