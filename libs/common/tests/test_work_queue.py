@@ -36,6 +36,24 @@ async def test_live_keys_go_ahead_of_the_backlog_and_each_key_comes_once():
 
 
 @in_virtual_time
+async def test_a_controller_stops_although_an_error_takes_the_place_of_the_cancellation():
+    async def request():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise ApiError("the connection was lost")
+
+    async def reconcile(_):
+        await asyncio.gather(request())
+
+    controller = await control(reconcile)
+    await asyncio.sleep(1)
+    controller.task.cancel()
+    await asyncio.sleep(1)
+    assert controller.task.cancelled()
+
+
+@in_virtual_time
 async def test_a_deadline_wakes_its_key_at_that_moment_and_not_before():
     calls = []
 

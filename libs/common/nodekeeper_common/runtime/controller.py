@@ -87,17 +87,22 @@ class Controller:
     async def run(self, reconcile: Reconcile) -> None:
         queue = self._queue = WorkQueue()
         self.enqueue_all()
+        # Cancelling a worker is not enough, since an error at the same moment can take its place.
+        cancelled = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(self._workers):
-                    workers.create_task(self._work(queue, reconcile))
+                    workers.create_task(self._work(queue, reconcile, cancelled.done))
+                await cancelled
         finally:
             queue.close()
             self._queue = None
             self._failures, self._refusals = log.Problems(), log.Problems()
 
-    async def _work(self, queue: WorkQueue, reconcile: Reconcile) -> None:
-        while True:
+    async def _work(
+        self, queue: WorkQueue, reconcile: Reconcile, must_stop: Callable[[], bool]
+    ) -> None:
+        while not must_stop():
             key = await queue.get()
             self._started[key] = time.monotonic()
             try:
